@@ -1,0 +1,81 @@
+"""Reaching the Ray cluster that is there, or starting an embedded one."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cluster.environment import LOCAL_RAY, node_environment
+from cluster.errors import InputError
+from cluster.head import is_listening, usable_cores
+from cluster.shell import say
+
+# Workers' output stays in the dashboard's logs: standard output is for results alone.
+QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def ray_cluster() -> Iterator[None]:
+    """Connect for the length of the block, unless the caller is connected already."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    address = os.environ.get("RAY_ADDRESS") or _last_started_here()
+    embedded = address in (None, "local")
+    on_loopback = embedded or str(address).startswith("127.0.0.1:")
+    loopback = {name: LOCAL_RAY[name] for name in ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]}
+    with _environment(loopback if on_loopback else {}):
+        import ray
+
+    try:
+        if embedded:
+            say("No Ray cluster is running; starting an embedded one.")
+            with _environment(node_environment()):
+                ray.init("local", num_cpus=usable_cores(), include_dashboard=False, **QUIET)
+        else:
+            _join(str(address))
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS is {address}, which only takes jobs. "
+            "Put `ray job submit --` before this command, or unset RAY_ADDRESS."
+        )
+    # Ray itself would retry a dead address for minutes, in silence.
+    if address != "auto" and not is_listening(address):
+        raise InputError(f"No Ray cluster answers at {address}. Correct or unset RAY_ADDRESS.")
+    try:
+        ray.init(address, **QUIET)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+
+
+def _last_started_here() -> str | None:
+    """The address that `ray start` or `cluster up` left on this machine, if it still answers."""
+    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    file = Path(temporary, "ray", "ray_current_cluster")
+    address = file.read_text().strip() if file.exists() else ""
+    return address if is_listening(address) else None
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,159 @@
+"""A DeepSpeed engine around a plain module, with state that is the same under every ZeRO stage.
+
+Weights and optimizer state go in and come out as whole tensors by parameter name. So a checkpoint
+holds no pickle, and resumes exactly on any number of workers.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cluster.ranks import Ranks
+from cluster.settings import ClusterSettings
+
+Tensors = dict[str, Tensor]
+
+# The element-wise state of the optimizers that the engine can save.
+MOMENTS = {
+    torch.optim.Adam: ("exp_avg", "exp_avg_sq"),
+    torch.optim.AdamW: ("exp_avg", "exp_avg_sq"),
+    torch.optim.Adagrad: ("sum",),
+}
+
+
+class Engine:
+    """Trains `model`, whose `forward` returns its named losses. Every rank calls every method."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        settings: ClusterSettings,
+        ranks: Ranks,
+        accumulation: int = 1,
+        clip: float = 0.0,
+    ) -> None:
+        import deepspeed
+
+        # Otherwise the first CPU engine spends minutes compiling a shared-memory collective.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        if settings.zero_stage == 3:
+            # Gather everything for the whole pass: tables are shared between input and output, and
+            # weights are used outside the `forward` of the layer that owns them.
+            deepspeed.utils.set_z3_leaf_modules(model, [type(model)])
+        self._model, self._ranks, self._zero_stage = model, ranks, settings.zero_stage
+        self._moments = MOMENTS[type(optimizer)]
+        self._accumulation = accumulation
+        size = sum(parameter.numel() for parameter in model.parameters())
+        bucket = min(max(size, 1024), 50_000_000)  # DeepSpeed's own buckets take 2 GB each.
+        config = {
+            "train_micro_batch_size_per_gpu": 1,  # Only for DeepSpeed's sample counter.
+            "gradient_accumulation_steps": accumulation,
+            "gradient_clipping": clip,
+            # Autocast keeps the weights in fp32, so both precisions save the same state.
+            "torch_autocast": {
+                "enabled": uses_bf16(settings, ranks.device),
+                "dtype": "bfloat16",
+                "lower_precision_safe_modules": [],
+            },
+            "zero_allow_untested_optimizer": True,
+            "zero_optimization": {
+                "stage": settings.zero_stage,
+                "reduce_bucket_size": bucket,
+                "allgather_bucket_size": bucket,
+            },
+        }
+        self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+
+    def step(self, micro_batches: Iterable[Any], learning_rate: float) -> Tensors:
+        """One update from the sum of the losses over all ranks' micro-batches.
+
+        Returns this rank's part of each loss.
+        """
+        self._set_learning_rate(learning_rate)
+        totals: Tensors = {}
+        for inputs in micro_batches:
+            losses = self._engine(inputs)
+            # DeepSpeed averages over ranks and micro-batches; the rows carry their own weights.
+            self._engine.backward(sum(losses.values()) * self._ranks.count * self._accumulation)
+            self._engine.step()
+            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        return totals
+
+    def weights(self) -> Tensors:
+        """A copy of the model's whole state dict, on the CPU."""
+        from deepspeed.utils import safe_get_full_fp32_param
+
+        state = dict(self._model.state_dict())
+        if self._zero_stage == 3:
+            state |= {name: safe_get_full_fp32_param(p) for name, p in self._parameters()}
+        return {name: _copy_out(tensor) for name, tensor in state.items()}
+
+    def optimizer_state(self) -> Tensors:
+        from deepspeed.utils import safe_get_full_optimizer_state
+
+        return {
+            f"{name}/{moment}": _copy_out(
+                safe_get_full_optimizer_state(parameter, moment)
+                if self._zero_stage
+                else self._torch_optimizer.state[parameter][moment]
+            )
+            for name, parameter in self._parameters()
+            for moment in self._moments
+        }
+
+    def restore_optimizer(self, state: Tensors, steps: int, micro_batches: Iterable[Any]) -> None:
+        """Continue from an `optimizer_state` that was taken after `steps` updates.
+
+        Optimizers create their state at their first step, so one is taken on `micro_batches`, at a
+        learning rate of zero.
+        """
+        from deepspeed.utils import safe_set_full_optimizer_state, safe_set_local_optimizer_state
+
+        self.step(micro_batches, learning_rate=0.0)
+        for name, parameter in self._parameters():
+            for moment in self._moments:
+                value = state[f"{name}/{moment}"].to(self._ranks.device)
+                if self._zero_stage == 0:
+                    self._torch_optimizer.state[parameter][moment].copy_(value)
+                elif self._zero_stage < 3:
+                    safe_set_full_optimizer_state(parameter, value, moment)
+                else:  # The setter above fails when the ranks do not divide the parameter evenly.
+                    padded = functional.pad(
+                        value.flatten(), (0, -value.numel() % self._ranks.count)
+                    )
+                    part = padded.view(self._ranks.count, -1)[self._ranks.rank]
+                    safe_set_local_optimizer_state(parameter, part, moment)
+        for slot in self._torch_optimizer.state.values():
+            if "step" in slot:
+                slot["step"].fill_(steps)
+
+    def close(self) -> None:
+        """Free the engine's partitions and hooks. The model cannot be used afterwards."""
+        self._engine.destroy()
+
+    def _parameters(self) -> list[tuple[str, nn.Parameter]]:
+        return list(self._model.named_parameters())
+
+    @property
+    def _torch_optimizer(self) -> torch.optim.Optimizer:
+        # Not the one that was passed in: ZeRO wraps it and, if it is Adagrad, makes a new one.
+        optimizer = self._engine.optimizer
+        return optimizer.optimizer if self._zero_stage else optimizer
+
+    def _set_learning_rate(self, rate: float) -> None:
+        for group in self._torch_optimizer.param_groups:
+            group["lr"] = rate
+
+
+def uses_bf16(settings: ClusterSettings, device: torch.device) -> bool:
+    if settings.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return settings.precision == "bf16"
+
+
+def _copy_out(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -1,0 +1,22 @@
+"""The base of all settings classes, and the settings that place a run on a cluster."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ClusterSettings(Settings):
+    workers: PositiveInt | Literal["auto"] = "auto"
+    """`auto` is one for each GPU or, on CPUs, one for each node."""
+    device: Literal["auto", "gpu", "cpu"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 on GPUs that have it, and otherwise fp32."""
+    zero_stage: int = Field(0, ge=0, le=3)
+    wait_seconds: NonNegativeFloat = 600
+    """How long to wait for a busy or autoscaling cluster to make room."""
+    retries: NonNegativeInt = 2
+    """How often lost workers are restarted from the last checkpoint."""

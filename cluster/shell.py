@@ -1,0 +1,58 @@
+"""What every command has in common: results on stdout, progress on stderr, one-line errors."""
+
+import json
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from cluster.errors import TidegraphError
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def new_app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    )
+
+
+def run_app(app: typer.Typer, module: str, default_command: str | None = None) -> None:
+    """Run `app` on the process's arguments, taking `default_command` when they name none."""
+    arguments = sys.argv[1:]
+    if default_command and (not arguments or _is_option_or_setting(arguments[0])):
+        arguments = [default_command, *arguments]
+    # `ray job stop` sends SIGTERM. Unwinding, rather than dying, frees the run's lease.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        app(arguments, prog_name=f"python -m {module}")
+    except TidegraphError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_code)
+
+
+def _is_option_or_setting(argument: str) -> bool:
+    return argument != "--help" and (argument.startswith("-") or "=" in argument)
+
+
+def say(line: str) -> None:
+    """Tell the user how things are going."""
+    print(line, file=sys.stderr, flush=True)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2, ensure_ascii=False))
+
+
+def print_fields(result: Mapping[str, Any], as_json: bool) -> None:
+    """Print a flat result, one field a line."""
+    if as_json:
+        print_json(result)
+        return
+    width = max(map(len, result))
+    for name, value in result.items():
+        if isinstance(value, Mapping):
+            value = ", ".join(f"{key}: {item}" for key, item in value.items()) or "none"
+        print(f"{name.replace('_', ' '):<{width}}  {value}")

@@ -1,0 +1,146 @@
+"""Folders on any fsspec URL, with writes that are seen whole or not at all."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from cluster.errors import InputError
+
+STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
+
+
+class StorageError(InputError):
+    """A URL cannot be read or written."""
+
+
+class MissingFileError(StorageError):
+    """Nothing lies at a URL."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A place that holds files. It is only a URL, so it can be sent to any worker."""
+
+    url: str
+
+    @classmethod
+    def at(cls, url: str | os.PathLike[str]) -> "Folder":
+        """The folder at a path or URL. Paths become absolute: workers run in other directories."""
+        text = os.fspath(url).removeprefix("file://")
+        if not text.strip():
+            raise InputError("An empty string is not a path or URL.")
+        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    def locate(self, name: str = "") -> tuple[Any, str]:
+        """The file system, and the path of `name` within it."""
+        # Without a listing cache, because other processes write here too.
+        filesystem, path = fsspec.core.url_to_fs(self.url, use_listings_cache=False)
+        return filesystem, f"{path}/{name}" if name else path
+
+    def names(self) -> list[str]:
+        """The sorted names of what lies directly in the folder; none if it does not exist."""
+        with self._errors("list"), suppress(FileNotFoundError, NotADirectoryError):
+            filesystem, path = self.locate()
+            entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
+            return sorted(entry.rpartition("/")[2] for entry in entries - {path})
+        return []
+
+    def read(self, name: str) -> bytes:
+        with self._errors("read", name):
+            filesystem, path = self.locate(name)
+            try:
+                return filesystem.cat_file(path)
+            except FileNotFoundError:
+                raise MissingFileError(f"{self / name}: no such file.") from None
+
+    def read_json(self, name: str) -> Any:
+        try:
+            return json.loads(self.read(name))
+        except ValueError as error:
+            raise StorageError(f"{self / name} is damaged: {error}.") from None
+
+    def write(self, name: str, content: bytes) -> None:
+        """Create or replace a file."""
+        with self._errors("write", name):
+            filesystem, path = self.locate(name)
+            if self.is_local:
+                with _draft_of(Path(path), content) as draft:
+                    draft.replace(path)
+            else:
+                filesystem.pipe_file(path, content)
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file only if there is none. Of several racing writers, exactly one gets True."""
+        with self._errors("write", name):
+            filesystem, path = self.locate(name)
+            try:
+                if self.is_local:
+                    with _draft_of(Path(path), content) as draft:
+                        os.link(draft, path)
+                else:
+                    filesystem.pipe_file(path, content, mode="create")
+            except OSError:
+                # Some S3 servers tell the loser of a race with a plain OSError.
+                if filesystem.exists(path):
+                    return False
+                raise
+            return True
+
+    def remove(self, name: str) -> None:
+        with self._errors("remove", name), suppress(FileNotFoundError):
+            filesystem, path = self.locate(name)
+            filesystem.rm_file(path)
+
+    @contextmanager
+    def _errors(self, action: str, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except Exception as error:  # Every fsspec back end has exception types of its own.
+            place = self / name if name else self
+            raise StorageError(f"Cannot {action} {place}: {error}") from error
+
+
+@contextmanager
+def _draft_of(target: Path, content: bytes) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".draft-{uuid.uuid4().hex}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def default_storage() -> Folder:
+    """Where default run folders and catalogue data are kept."""
+    return Folder.at(os.environ.get(STORAGE_VARIABLE) or "~/.tidegraph")

@@ -1,0 +1,56 @@
+"""Atomic publishing: immutable files first, then the next numbered manifest, exclusively."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.errors import InputError
+from cluster.storage import Folder, json_bytes
+
+
+def numbers_in(folder: Folder, suffix: str) -> list[int]:
+    """The numbers of the files that are called `<number><suffix>`, ascending."""
+    pattern = re.compile(rf"(\d+){re.escape(suffix)}")
+    return sorted(int(match[1]) for name in folder.names() if (match := pattern.fullmatch(name)))
+
+
+def numbered(number: int, suffix: str = ".json") -> str:
+    return f"{number:06d}{suffix}"
+
+
+def require_format(place: object, found: object, newest: int) -> None:
+    """Refuse what a later release wrote, rather than misread it."""
+    if not isinstance(found, int) or found > newest:
+        raise InputError(
+            f"{place} has format {found}, and this release reads formats up to {newest}. "
+            "Upgrade Tidegraph."
+        )
+
+
+@dataclass(frozen=True)
+class Versions:
+    """The published versions of a store or a model, numbered from 1."""
+
+    folder: Folder
+    format: int
+
+    def latest(self) -> int:
+        """The number of the newest version, or 0 before the first."""
+        return max(numbers_in(self.folder / "manifests", ".json"), default=0)
+
+    def manifest(self, version: int) -> dict[str, Any]:
+        manifest = self.folder.read_json(f"manifests/{numbered(version)}")
+        require_format(self.folder, manifest.get("format"), self.format)
+        return manifest
+
+    def add_file(self, kind: str, suffix: str, content: bytes) -> str:
+        """Store a file under the name of its content, so that no version's file is ever changed."""
+        name = f"{kind}/{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+        self.folder.write(name, content)
+        return name
+
+    def commit(self, version: int, manifest: dict[str, Any]) -> bool:
+        """Publish `version`. False if another writer did so first: look again, and retry."""
+        content = json_bytes({"format": self.format, **manifest})
+        return self.folder.create(f"manifests/{numbered(version)}", content)
