@@ -1,0 +1,76 @@
+"""Global batches, planned from the seed and the epoch, and dealt to ranks.
+
+The plan does not depend on the number of ranks. Batches are padded with zero-weight rows until
+they divide evenly, so no row is dropped, every rank takes the same number of steps, and a step's
+number is all that resuming needs to know.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_service.graph import TIME, Facts
+
+Positions = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's part of one global batch."""
+
+    step: int
+    """Counted from 0 over all epochs of the stage."""
+    rows: Facts
+    positions: Positions
+    """Of the rows among the stage's rows. Noise is keyed by them."""
+    weights: NDArray[np.float32]
+    """They sum to 1 over the global batch; padding has 0."""
+
+    def split(self, parts: int) -> list["Batch"]:
+        pieces = (np.split(array, parts) for array in (self.rows, self.positions, self.weights))
+        return [Batch(self.step, *piece) for piece in zip(*pieces, strict=True)]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What one stage trains on, and in which order."""
+
+    select: Callable[[Facts], Facts]
+    """From all facts of the store to the stage's training rows."""
+    seed: tuple[int, ...]
+    epochs: int
+    batch_size: int
+    accumulation: int = 1
+    by_time: bool = False
+    """Keep each batch within one time step, which may leave it smaller than `batch_size`."""
+
+    def plan(self, rows: Facts, epoch: int) -> list[Positions]:
+        """The global batches of one epoch. Every epoch has equally many."""
+        if not len(rows):
+            return []
+        chance = np.random.default_rng([*self.seed, epoch])
+        order = chance.permutation(len(rows))
+        groups = [order]
+        if self.by_time:
+            order = order[np.argsort(rows[order, TIME], kind="stable")]
+            groups = np.split(order, np.flatnonzero(np.diff(rows[order, TIME])) + 1)
+        batches = [
+            batch
+            for group in groups
+            for batch in np.array_split(group, -(-len(group) // self.batch_size))
+        ]
+        return [batches[index] for index in chance.permutation(len(batches))]
+
+    def deal(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
+        """One rank's part of every step of every epoch."""
+        rows, step = self.select(facts), 0
+        for epoch in range(self.epochs):
+            for batch in self.plan(rows, epoch):
+                size = len(batch) + -len(batch) % (ranks * self.accumulation)
+                slots = np.arange(size).reshape(ranks, -1)[rank]
+                positions = batch[slots % len(batch)]  # Padding repeats real rows.
+                weights = ((slots < len(batch)) / len(batch)).astype(np.float32)
+                yield Batch(step, rows[positions], positions, weights)
+                step += 1

@@ -1,0 +1,114 @@
+"""The Ray Data side of training: the store's Parquet in, one stream of batches for each rank out.
+
+Ray Train's own equal split drops the remainder and differs from run to run. Here each rank's
+shard is its part of the planned batches, cut by a Ray Data task that runs ahead of the worker.
+"""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+import ray.data
+import ray.train
+
+from data_service.batches import Batch, Feed
+from data_service.graph import Facts
+from data_service.store import Store, to_facts
+
+FACTS = "facts"
+BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
+STEPS_A_TABLE = 64
+
+
+def read_store(store: Store) -> ray.data.Dataset:
+    """Read the store's facts, in their order, into the cluster's memory, once for the whole run."""
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.execution_options.preserve_order = True
+    filesystem, root = store.folder.locate()
+    facts = ray.data.read_parquet(
+        [f"{root}/{file}" for file in store.fact_files],
+        filesystem=pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem)),
+        partitioning=None,  # A folder called `lr=0.1` is not a column.
+        override_num_blocks=len(store.fact_files),
+    )
+    facts.set_name("store")
+    return facts.repartition(1).materialize()
+
+
+class PlannedShards(ray.train.DataConfig):
+    """Gives every rank all facts, for history and filters, and its own batches of each stage."""
+
+    def __init__(self, feeds: list[Feed]) -> None:
+        super().__init__(datasets_to_split=[])
+        self._feeds = {_stage_name(stage): feed for stage, feed in enumerate(feeds)}
+
+    def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
+        return dict.fromkeys([FACTS, *self._feeds], facts)
+
+    def configure(
+        self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
+    ) -> list[dict[str, ray.data.DataIterator]]:
+        return [
+            {name: self._shard(name, facts, rank, world_size) for name, facts in datasets.items()}
+            for rank in range(world_size)
+        ]
+
+    def _shard(
+        self, name: str, facts: ray.data.Dataset, rank: int, ranks: int
+    ) -> ray.data.DataIterator:
+        if name == FACTS:
+            return facts.iterator()
+        shard = facts.map_batches(
+            deal_batches,
+            fn_args=(self._feeds[name], rank, ranks),
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=0,  # The workers hold every CPU. A task that asked for one would never run.
+        )
+        shard.context.target_max_block_size = BLOCK_BYTES
+        shard.set_name(f"{name}-rank-{rank}")
+        return shard.iterator()
+
+
+def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator[pa.Table]:
+    """One rank's batches, as tables with a row for each step."""
+    batches = feed.deal(to_facts(facts), rank, ranks)
+    while group := list(islice(batches, STEPS_A_TABLE)):
+        yield pa.table(
+            {
+                "step": [batch.step for batch in group],
+                "rows": [batch.rows.ravel() for batch in group],
+                "positions": [batch.positions for batch in group],
+                "weights": [batch.weights for batch in group],
+            }
+        )
+
+
+def worker_facts() -> Facts:
+    """Inside a Ray Train worker: all facts of the store."""
+    return to_facts(pa.concat_tables(_tables(FACTS)))
+
+
+def worker_batches(stage: int) -> Iterator[Batch]:
+    """Inside a Ray Train worker: this rank's batches of a stage, from its first step."""
+    for table in _tables(_stage_name(stage)):
+        for index, step in enumerate(table["step"].to_pylist()):
+            rows, positions, weights = (
+                np.array(table[name][index].values) for name in ("rows", "positions", "weights")
+            )
+            yield Batch(step, rows.reshape(len(positions), -1), positions, weights)
+
+
+def _tables(name: str) -> Iterator[pa.Table]:
+    shard = ray.train.get_dataset_shard(name)
+    return iter(shard.iter_batches(batch_size=None, batch_format="pyarrow"))
+
+
+def _stage_name(stage: int) -> str:
+    return f"stage-{stage}"

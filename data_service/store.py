@@ -1,0 +1,123 @@
+"""The store: facts and vocabularies as Parquet, under numbered manifests. See docs/formats.md."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+from cluster.versions import Versions
+from data_service.graph import COLUMNS, Facts, Graph, Kind
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Store:
+    """One version of a store. It never changes, whatever is written to the folder later."""
+
+    folder: Folder
+    version: int
+    manifest: dict[str, Any]
+
+    @classmethod
+    def find(cls, folder: Folder, version: int | None = None) -> "Store | None":
+        """The given or the newest version, or None if the folder holds no store."""
+        versions = Versions(folder, FORMAT)
+        latest = versions.latest()
+        if not latest:
+            return None
+        manifest = versions.manifest(version or latest)
+        return cls(folder, version or latest, manifest) if "fact_files" in manifest else None
+
+    @classmethod
+    def create(cls, folder: Folder, graph: Graph) -> "Store":
+        """Fill a new store. If the folder holds these very facts already, nothing is written."""
+        versions = Versions(folder, FORMAT)
+        if not versions.latest():
+            # Losing a race needs no retry: the comparison below judges what the winner wrote.
+            versions.commit(1, _write_files(versions, graph))
+        store = cls.find(folder)
+        if store is None or store.fingerprint != graph.fingerprint:
+            raise InputError(f"{folder} holds other data already. Choose another place.")
+        return store
+
+    @property
+    def kind(self) -> Kind:
+        return self.manifest["kind"]
+
+    @property
+    def fingerprint(self) -> str:
+        return self.manifest["fingerprint"]
+
+    @property
+    def synthetic(self) -> bool:
+        return self.manifest["synthetic"]
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return self.manifest["layout"]
+
+    @property
+    def fact_files(self) -> list[str]:
+        return self.manifest["fact_files"]
+
+    def entities(self) -> list[str]:
+        return read_names(self.folder, self.manifest["entity_files"])
+
+    def relations(self) -> list[str]:
+        return read_names(self.folder, self.manifest["relation_files"])
+
+    def facts(self) -> Facts:
+        """All facts, read by this process. Training reads them through Ray Data instead."""
+        return to_facts(_read_parquet(self.folder, self.fact_files))
+
+
+def to_facts(table: pa.Table) -> Facts:
+    return np.stack([column.to_numpy() for column in table.columns], axis=1, dtype=np.int64)
+
+
+def add_names(versions: Versions, kind: str, names: list[str]) -> str:
+    """Store a vocabulary, for a store or a model."""
+    table = pa.table({"id": np.arange(len(names), dtype=np.int32), "name": pa.array(names, "str")})
+    return _add_parquet(versions, kind, table)
+
+
+def read_names(folder: Folder, files: list[str]) -> list[str]:
+    return _read_parquet(folder, files)["name"].to_pylist()
+
+
+def _write_files(versions: Versions, graph: Graph) -> dict[str, Any]:
+    columns = {
+        name: column.astype(np.int64 if name == "time" else np.int32)
+        for name, column in zip(COLUMNS[graph.kind], graph.facts.T, strict=True)
+    }
+    return {
+        "kind": graph.kind,
+        "fingerprint": graph.fingerprint,
+        "synthetic": graph.synthetic,
+        "layout": graph.layout,
+        "counts": {
+            "rows_read": len(graph.facts) + sum(graph.dropped.values()),
+            "facts": len(graph.facts),
+            "dropped": graph.dropped,
+            "entities": len(graph.entities),
+            "relations": len(graph.relations),
+        },
+        "fact_files": [_add_parquet(versions, "facts", pa.table(columns))],
+        "entity_files": [add_names(versions, "entities", graph.entities)],
+        "relation_files": [add_names(versions, "relations", graph.relations)],
+    }
+
+
+def _add_parquet(versions: Versions, kind: str, table: pa.Table) -> str:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return versions.add_file(kind, ".parquet", sink.getvalue().to_pybytes())
+
+
+def _read_parquet(folder: Folder, files: list[str]) -> pa.Table:
+    return pa.concat_tables(pq.ParquetFile(pa.BufferReader(folder.read(f))).read() for f in files)

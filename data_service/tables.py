@@ -1,0 +1,128 @@
+"""Small text tables as people save them: any usual separator, a header or none, empty rows."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+
+# The words by which a header names each column.
+HEADINGS = {
+    "subject": {"subject", "head", "source", "s", "h"},
+    "relation": {"relation", "predicate", "rel", "r", "p"},
+    "object": {"object", "tail", "target", "o", "t"},
+    "time": {"time", "timestamp", "date", "day", "step", "ts", "t"},
+    "name": {"name", "entity", "relation", "label"},
+    "id": {"id", "index"},
+}
+SEPARATORS = ("\t", ";", "|", ",", " ")  # The rarest within names comes first.
+SAMPLE_LINES = 50
+QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+@dataclass(frozen=True)
+class Table:
+    file: str
+    lines: list[int]
+    """The line, from 1, that each row stands on."""
+    rows: list[list[str]]
+
+    def refuse(self, row: int, cause: str) -> NoReturn:
+        raise InputError(f"{self.file}, line {self.lines[row]}: {cause}")
+
+
+def find_file(folder: Folder, name: str, present: Sequence[str]) -> str | None:
+    """Which of the `present` names is `name`, whatever its letter case."""
+    matches = [other for other in present if other.casefold() == name]
+    if len(matches) > 1:
+        raise InputError(f"{folder} holds both {matches[0]} and {matches[1]}. Keep one.")
+    return matches[0] if matches else None
+
+
+def read_table(folder: Folder, name: str, columns: Sequence[str], spare: int = 0) -> Table:
+    """The text of `columns` in every row. Up to `spare` further columns are ignored."""
+    file = str(folder / name)
+    lines = _lines(file, folder.read(name))
+    separator = _separator([line for _, line in lines[:SAMPLE_LINES]], len(columns))
+    records = [(number, _cells(line, separator)) for number, line in lines]
+    records = [(number, cells) for number, cells in records if cells]
+
+    positions, widest = list(range(len(columns))), len(columns) + spare
+    for index, (_, header) in enumerate(records[:SAMPLE_LINES]):
+        if named := _positions_in(header, columns):
+            positions, widest = named, len(header)
+            records = [record for record in records[index:] if record[1] != header]
+            break
+        if sum(map(bool, header)) >= len(columns):
+            break  # A row of data, so what stands above it is no title.
+
+    table = Table(file, [number for number, _ in records], [])
+    needed = max(positions) + 1
+    for row, (_, cells) in enumerate(records):
+        if not needed <= len(cells) <= widest:
+            table.refuse(
+                row,
+                f"expected {len(columns)} fields ({', '.join(columns)}) but found {len(cells)} in "
+                f"{separator.join(cells)[:80]!r}.",
+            )
+        values = [cells[position] for position in positions]
+        if not all(values):
+            table.refuse(row, f"the {columns[values.index('')]} is empty.")
+        table.rows.append(values)
+    return table
+
+
+def _lines(file: str, content: bytes) -> list[tuple[int, str]]:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
+    return [(number, line) for number, line in numbered if line.strip()]
+
+
+def _separator(sample: list[str], width: int) -> str:
+    """The first separator that gives at least half of the sample enough fields."""
+    for separator in SEPARATORS:
+        if 2 * sum(len(_cells(line, separator)) >= width for line in sample) >= len(sample):
+            return separator
+    return next((mark for mark in SEPARATORS if any(mark in line for line in sample)), "\t")
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """A line's fields, without the empty ones that spreadsheets add at the end."""
+    if '"' not in line:
+        cells = line.split(None if separator == " " else separator)
+    elif separator == "\t":
+        # Tab-separated files come quoted and unquoted, and names hold bare quotes.
+        quoted = [(cell, QUOTED.fullmatch(cell.strip())) for cell in line.split("\t")]
+        cells = [match[1].replace('""', '"') if match else cell for cell, match in quoted]
+    else:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _positions_in(header: list[str], columns: Sequence[str]) -> list[int] | None:
+    """Where `header` puts each of the columns, or None if it is no header."""
+    # `Head Entity` and `subject_id` name the same column as `head`.
+    words = [re.split(r"[\s_-]+", cell.casefold().lstrip("# ")) for cell in header]
+    words = [
+        parts if set(parts[1:]) <= {"id", "name", "entity", "step"} else [""] for parts in words
+    ]
+    positions: list[int] = []
+    for column in columns:
+        for end in (-1, 0):
+            found = [at for at, parts in enumerate(words) if parts[end] in HEADINGS[column]]
+            if found := [at for at in found if at not in positions]:
+                positions.append(found[0])
+                break
+        else:
+            return None
+    return positions

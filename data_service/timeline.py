@@ -1,0 +1,48 @@
+"""Time steps and splits of a stream of events."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from data_service.graph import TIME, Facts, Graph, with_inverses
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """All in the data's own unit of time, which may count days, hours or seconds."""
+
+    origin: int
+    step: int
+    valid_from: int
+    test_from: int
+
+    def in_steps(self, facts: Facts) -> Facts:
+        """The facts with their time counted in steps from the origin."""
+        stepped = facts.copy()
+        stepped[:, TIME] = (facts[:, TIME] - self.origin) // self.step
+        return stepped
+
+    def split(self, facts: Facts, name: str) -> Facts:
+        """The facts of `train`, `valid` or `test`, with their time in steps."""
+        part = np.digitize(facts[:, TIME], [self.valid_from, self.test_from])
+        return self.in_steps(facts[part == {"train": 0, "valid": 1, "test": 2}[name]])
+
+    def training_queries(self, facts: Facts) -> Facts:
+        return with_inverses(self.split(facts, "train"))
+
+
+def event_graph(
+    events: Facts,
+    entities: list[str],
+    relations: list[str],
+    valid_from: int,
+    test_from: int,
+    synthetic: bool = False,
+) -> Graph:
+    """Events in a fixed order, by time first, and without repeats."""
+    facts = np.unique(events[:, [3, 0, 1, 2]], axis=0)[:, [1, 2, 3, 0]]
+    times = np.unique(facts[:, TIME])
+    timeline = Timeline(int(times[0]), int(np.gcd.reduce(np.diff(times))), valid_from, test_from)
+    repeats = len(events) - len(facts)
+    dropped = {"repeat": repeats} if repeats else {}
+    return Graph("events", facts, entities, relations, asdict(timeline), dropped, synthetic)
