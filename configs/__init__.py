@@ -1,0 +1,1 @@
+"""Named YAML recipes, one folder for each learner."""

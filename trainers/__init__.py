@@ -1,0 +1,1 @@
+"""The learners, and the loop, ranking and run folder that they share."""

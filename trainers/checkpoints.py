@@ -1,0 +1,79 @@
+"""Everything that resuming needs, in one safetensors file. See docs/formats.md."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import safetensors
+import safetensors.torch
+
+from cluster.engine import Tensors
+from cluster.storage import Folder
+from cluster.versions import numbered, numbers_in, require_format
+
+FORMAT = 1
+SUFFIX = ".safetensors"
+KEPT = 2
+TENSOR_GROUPS = ("carried", "weights", "best", "optimizer")
+
+
+@dataclass
+class Checkpoint:
+    """Where a run stands. The loop keeps its state in one, and saves it now and then."""
+
+    stage: int = 0
+    step: int = 0
+    """Steps done in this stage."""
+    best_mrr: float | None = None
+    stale_epochs: int = 0
+    epoch_totals: dict[str, float] = field(default_factory=dict)
+    """Sums over the steps of the unfinished epoch."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    results: list[dict[str, Any]] = field(default_factory=list)
+    """Of the concluded stages."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Wall time of each command that worked on the run, by when it started."""
+    carried: Tensors = field(default_factory=dict)
+    """The weights that the previous stage kept."""
+    weights: Tensors = field(default_factory=dict)
+    best: Tensors = field(default_factory=dict)
+    """Empty while `weights` are the best."""
+    optimizer: Tensors = field(default_factory=dict)
+
+
+def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
+    values = {item.name: getattr(checkpoint, item.name) for item in fields(checkpoint)}
+    tensors = {
+        f"{group}:{name}": tensor
+        for group in TENSOR_GROUPS
+        for name, tensor in values.pop(group).items()
+    }
+    header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
+    earlier = numbers_in(folder, SUFFIX)
+    name = numbered(max(earlier, default=0) + 1, SUFFIX)
+    folder.write(name, safetensors.torch.save(tensors, header))
+    for number in earlier[: 1 - KEPT]:
+        folder.remove(numbered(number, SUFFIX))
+
+
+def load_checkpoint(folder: Folder) -> tuple[Checkpoint, list[str]]:
+    """The newest whole checkpoint, or a fresh one, and the names of damaged newer files."""
+    damaged = []
+    for number in reversed(numbers_in(folder, SUFFIX)):
+        name = numbered(number, SUFFIX)
+        content = folder.read(name)
+        try:
+            tensors = safetensors.torch.load(content)
+        except safetensors.SafetensorError:
+            damaged.append(name)
+            continue
+        # safetensors reads metadata only from local files. It is JSON behind an 8-byte length.
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        values = json.loads(header["__metadata__"]["checkpoint"])
+        require_format(folder / name, values.pop("format"), FORMAT)
+        checkpoint = Checkpoint(**values)
+        for key, tensor in tensors.items():
+            group, _, tensor_name = key.partition(":")
+            getattr(checkpoint, group)[tensor_name] = tensor
+        return checkpoint, damaged
+    return Checkpoint(), damaged

@@ -1,0 +1,29 @@
+"""The forecast to beat: what happened often and lately will happen again. Nothing is learned."""
+
+import torch
+from torch import Tensor
+
+from data_service.history import History
+
+HALF_LIVES = (2.0, 14.0, 100.0)
+RECENT_EVENTS = 2**16
+
+
+def baseline_scores(history: History, subjects: Tensor, relations: Tensor, now: int) -> Tensor:
+    """[rows, entities]: decayed counts of (s, r, o); far less, of (s, any, o) and (any, r, o).
+
+    `history` must have been built with HALF_LIVES.
+    """
+    recent = history.latest(now, RECENT_EVENTS)
+    asked, row = relations.unique(return_inverse=True)
+    popular = torch.zeros(history.relation_count, history.entity_count, device=subjects.device)
+    ones = torch.ones_like(history.objects[recent], dtype=popular.dtype)
+    popular.index_put_((history.relations[recent], history.objects[recent]), ones, accumulate=True)
+    popular = popular[asked]
+    scores = (0.01 * popular / popular.sum(1, keepdim=True).clamp(min=1))[row]
+    for weight, past in (
+        (1.0, history.answers(subjects, relations, now)),
+        (0.05, history.partners(subjects, now)),
+    ):
+        scores[past.query, past.entity] += weight * past.counts.decayed.sum(1)
+    return scores

@@ -1,0 +1,87 @@
+"""The conditional Transformer denoiser (Eq. 5), which computes only what the target needs."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainers.diffutkg.settings import ModelSettings
+
+
+class Layer(nn.Module):
+    """A post-norm Transformer encoder layer that can update all tokens, or the target alone."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        width, self.heads = settings.width, settings.heads
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)  # A bias would cancel in the softmax.
+        self.value = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.expand = nn.Linear(width, settings.feed_forward)
+        self.contract = nn.Linear(settings.feed_forward, width)
+        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def update_target(
+        self, target: Tensor, history: Tensor, present: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The new target [rows, width], and its attention to the history [rows, heads, length].
+
+        With one query, q·(K h) = (Kᵀq)·h and Σ a (V h) = V (Σ a h). So the key and value matrices
+        move onto the query's side, and no history token is ever multiplied by a matrix.
+        """
+        rows, width = target.shape
+        query = self.query(target).view(rows, self.heads, -1) / math.sqrt(width / self.heads)
+        probe = torch.einsum("bhd,hdw->bhw", query, self.key.weight.view(self.heads, -1, width))
+        to_history = (probe @ history.mT).masked_fill(~present[:, None], -torch.inf)
+        attention = torch.cat([probe @ target[:, :, None], to_history], dim=2).softmax(2)
+        mixed = attention[:, :, :1] * target[:, None] + attention[:, :, 1:] @ history
+        values = torch.einsum("bhw,hdw->bhd", mixed, self.value.weight.view(self.heads, -1, width))
+        return self._finish(target, values.flatten(1) + self.value.bias), attention[:, :, 1:]
+
+    def update_all(self, tokens: Tensor, present: Tensor) -> Tensor:
+        """The new [rows, length, width] tokens. Padding is kept out of every matrix product."""
+        slots = present.flatten().nonzero().squeeze(1)
+
+        def padded(packed: Tensor) -> Tensor:
+            empty = packed.new_zeros(present.numel(), packed.shape[1])
+            return empty.index_copy_(0, slots, packed).view(tokens.shape)
+
+        packed = tokens.flatten(0, 1).index_select(0, slots)
+        query, key, value = (
+            padded(projection(packed)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for projection in (self.query, self.key, self.value)
+        )
+        mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None])
+        mixed = mixed.transpose(1, 2).reshape(present.numel(), -1).index_select(0, slots)
+        return padded(self._finish(packed, mixed))
+
+    def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        tokens = self.attention_norm(tokens + self.dropout(self.output(attended)))
+        change = self.contract(functional.gelu(self.expand(tokens)))
+        return self.feed_forward_norm(tokens + self.dropout(change))
+
+
+class Denoiser(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.layers))
+        # The last layer's history tokens are never read, so even `encoder` does not compute them.
+        self.full_layers = settings.layers - 1 if settings.denoiser == "encoder" else 0
+        self.attention_maps = (settings.layers - self.full_layers) * settings.heads
+
+    def forward(self, target: Tensor, history: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted clean target, and [rows, attention_maps, length] weights on the history."""
+        maps = []
+        for depth, layer in enumerate(self.layers):
+            assert isinstance(layer, Layer)
+            if depth < self.full_layers:
+                tokens = torch.cat([target[:, None], history], dim=1)
+                tokens = layer.update_all(tokens, functional.pad(present, (1, 0), value=True))
+                target, history = tokens[:, 0], tokens[:, 1:]
+            else:
+                target, attention = layer.update_target(target, history, present)
+                maps.append(attention)
+        return target, torch.cat(maps, dim=1)

@@ -1,0 +1,57 @@
+"""The forecasting protocol: both directions, all entities, the time-aware filter."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cluster.ranks import Ranks
+from data_service.graph import Facts, with_inverses
+from data_service.history import History
+from trainers.ranking import KnownAnswers, Metrics, chunk_size, rank_all, rank_answers, summarize
+
+Scorer = Callable[[Tensor, Tensor, int], Tensor]
+"""From the subjects and relations of one time step, and that step, to [rows, entities] scores."""
+
+
+class Queries:
+    """(s, r, ?, t) and (o, r⁻¹, ?, t) for each event of a split, in order of time."""
+
+    def __init__(self, events: Facts, history: History, ranks: Ranks) -> None:
+        self._history, self._ranks = history, ranks
+        directed = torch.from_numpy(with_inverses(events)).to(ranks.device)
+        directed = directed[directed[:, 3].argsort(stable=True)]
+        self.subjects, self.relations, self.answers, self.times = directed.T.contiguous()
+        # Splits never share a time step, so this split holds all true answers of its questions.
+        self._questions = directed[:, [0, 1, 3]].unique(dim=0, return_inverse=True)[1]
+        self._known = KnownAnswers(self._questions, self.answers, history.entity_count)
+        sizes = self.times.unique_consecutive(return_counts=True)[1].tolist()
+        steps = torch.arange(len(directed), device=ranks.device).split(sizes)
+        self._chunks = [c for step in steps for c in step.split(chunk_size(history.entity_count))]
+
+    def rank(self, scorer: Scorer) -> Tensor:
+        """[queries, 2]: the raw and the filtered rank of each answer."""
+
+        def rank_chunk(rows: Tensor) -> Tensor:
+            scores = scorer(self.subjects[rows], self.relations[rows], int(self.times[rows[0]]))
+            return rank_answers(scores, self.answers[rows], [self._known.of(self._questions[rows])])
+
+        return rank_all(self._chunks, rank_chunk, 2, self._ranks)
+
+    def metrics(self, scorer: Scorer) -> Metrics:
+        """Filtered metrics, with the raw ones and those of each kind of query beside them."""
+        raw, filtered = self.rank(scorer).T
+        seen = torch.cat([self._occurred(rows, int(self.times[rows[0]])) for rows in self._chunks])
+        kinds = {
+            "seen": seen,
+            "unseen": ~seen,
+            "absent_from_training": ~self._occurred(slice(None), int(self.times[0])),
+            "objects": self.relations % 2 == 0,
+            "subjects": self.relations % 2 == 1,
+        }
+        by_kind = {name: summarize(filtered[chosen]) for name, chosen in kinds.items()}
+        return {**summarize(filtered), "raw": summarize(raw), **by_kind}
+
+    def _occurred(self, rows: Tensor | slice, before: int) -> Tensor:
+        facts = self.subjects[rows], self.relations[rows], self.answers[rows]
+        return self._history.occurrences(*facts, before).count > 0

@@ -1,0 +1,184 @@
+"""The DiffuTKG model: a plain module for one device. See docs/diffutkg.md for the readings."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from data_service.history import Window
+from trainers import randomness
+from trainers.diffutkg.context import SUMMARY_FEATURES, Context
+from trainers.diffutkg.denoiser import Denoiser
+from trainers.diffutkg.diffusion import Schedule
+from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.prior import LearnedPrior, refine
+from trainers.diffutkg.settings import DiffuTKGSettings
+
+SCALE = 0.3  # Of the embeddings at the start, and of the noise.
+EXACT_INTERVALS, INTERVAL_BUCKETS = 16, 64
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Queries with their answers, for training."""
+
+    context: Context
+    answers: Tensor
+    noise_keys: Tensor
+    weights: Tensor
+    seen: Tensor
+    """Whether the answer has completed this (s, r) before."""
+    seen_share: float
+    """Of `seen`, over the whole training set."""
+
+
+class DiffuTKG(nn.Module):
+    name_entity: Tensor
+    name_word: Tensor
+
+    def __init__(
+        self, settings: DiffuTKGSettings, entities: int, relations: int, words: NameWords
+    ) -> None:
+        super().__init__()
+        self.settings, self.schedule = settings, Schedule(settings.diffusion)
+        width = settings.model.width
+
+        def table(rows: int, wanted: bool = True) -> nn.Parameter | None:
+            return nn.Parameter(SCALE * torch.randn(rows, width)) if wanted else None
+
+        self.entities = nn.Parameter(SCALE * torch.randn(entities, width))
+        self.steps = nn.Parameter(SCALE / 10 * torch.randn(settings.diffusion.steps, width))
+        self.words = table(words.vocabulary, settings.model.name_words)
+        self.relations = table(2 * relations, settings.model.relations)
+        self.intervals = table(INTERVAL_BUCKETS, settings.model.intervals)
+        self.register_buffer("name_entity", words.entity.cpu())
+        self.register_buffer("name_word", words.word.cpu())
+
+        self.read_subject = nn.Linear(width, width) if settings.model.subject else None
+        self.dropout = nn.Dropout(settings.model.dropout)
+        self.denoiser = Denoiser(settings.model)
+        self.confidence = nn.Sequential(
+            nn.Linear(width + SUMMARY_FEATURES, 64), nn.ReLU(), nn.Linear(64, 1)
+        )
+        self.prior = None
+        if settings.prior.learned:
+            maps = self.denoiser.attention_maps
+            self.prior = LearnedPrior(width, settings.prior.width, 2 * relations, maps)
+
+    def forward(self, examples: Examples) -> dict[str, Tensor]:
+        """The terms of Eq. 10, each summed over the rows with their weights."""
+        context, answers, loss = examples.context, examples.answers, self.settings.loss
+        table = self.entity_table()
+        clean = table.index_select(0, answers)
+        keys = examples.noise_keys
+        steps = 1 + randomness.integers(randomness.key_of(keys), 1, self.schedule.steps)[:, 0]
+        noisy = self.schedule.corrupt(clean, steps, self._noise(keys))
+        history = self._history_tokens(table, context.window)
+        denoised, attention = self._denoise(noisy, steps, history, table, context)
+
+        losses = {}
+        if loss.reconstruction == "mse":
+            losses["reconstruction"] = (SCALE * denoised - clean).square().mean(1)
+            if self.prior:  # It still needs a ranking loss, which must not reach the denoiser.
+                logits = self._logits(
+                    denoised.detach(), attention.detach(), table.detach(), context
+                )
+                losses["prior"] = functional.cross_entropy(logits, answers, reduction="none")
+        else:
+            logits = self._logits(denoised, attention, table, context)
+            losses["reconstruction"] = functional.cross_entropy(logits, answers, reduction="none")
+        # Computed even at weight 0, so that every parameter has a gradient on every rank.
+        losses["uncertainty"] = loss.uncertainty * uncertainty_loss(
+            self._seen_logit(denoised, context), examples.seen, examples.seen_share
+        )
+        return {name: (value.float() * examples.weights).sum() for name, value in losses.items()}
+
+    def scores(self, context: Context) -> Tensor:
+        """[rows, entities] logits, from noise that is a function of the query alone (Eq. 11)."""
+        inference, table = self.settings.inference, self.entity_table()
+        history = self._history_tokens(table, context.window)
+        keys = randomness.key_of(
+            self.settings.seed, context.now, context.subjects, context.relations
+        )
+        chain = self.schedule.chain(inference.steps)
+        noisy = self._noise(keys)
+        for step, following in zip(chain, [*chain[1:], 0], strict=True):
+            steps = torch.full_like(keys, step)
+            denoised, attention = self._denoise(noisy, steps, history, table, context)
+            if following:
+                noise = self._noise(randomness.key_of(keys, step))
+                noisy = self.schedule.step_back(noisy, SCALE * denoised, step, following, noise)
+        logits = self._logits(denoised, attention, table, context)
+        if not inference.refinement:
+            return logits
+        confidence = self._seen_logit(denoised, context).sigmoid()
+        if not self.settings.loss.uncertainty:  # The head has learned nothing.
+            confidence = torch.ones_like(confidence)
+        return refine(logits, context.answers, confidence, inference.refinement)
+
+    def entity_table(self) -> Tensor:
+        """E_e: each entity's own row, plus the mean of its name's words."""
+        table: Tensor = self.entities
+        if self.training and (share := self.settings.model.entity_dropout):
+            # Whole rows, so that the model learns to do with a name alone, as for a newcomer.
+            table = table * (torch.rand_like(table[:, :1]) >= share)
+        if self.words is None:
+            return table
+        starts = torch.searchsorted(self.name_entity, torch.arange(len(table), device=table.device))
+        return table + functional.embedding_bag(self.name_word, self.words, starts, mode="mean")
+
+    def _noise(self, keys: Tensor) -> Tensor:
+        return SCALE * randomness.normal(keys, self.settings.model.width)
+
+    def _history_tokens(self, table: Tensor, window: Window) -> Tensor:
+        """Eq. 1 and 5: object + relation + interval, [rows, length, width]."""
+        tokens = functional.embedding(window.objects, table)
+        if self.relations is not None:
+            tokens += functional.embedding(window.relations, self.relations)
+        if self.intervals is not None:
+            tokens += functional.embedding(interval_bucket(window.gaps), self.intervals)
+        return tokens
+
+    def _denoise(
+        self, noisy: Tensor, steps: Tensor, history: Tensor, table: Tensor, context: Context
+    ) -> tuple[Tensor, Tensor]:
+        """f_θ of Eq. 5, at unit scale: SCALE times it is the predicted embedding."""
+        step = self.steps.index_select(0, steps - 1)
+        target = noisy + step
+        if self.relations is not None:
+            target = target + self.relations.index_select(0, context.relations)
+        if self.intervals is not None:
+            target = target + self.intervals[0]
+        if self.read_subject:
+            target = target + self.read_subject(table.index_select(0, context.subjects))
+        if self.settings.model.denoiser == "encoder":
+            history = history + step[:, None]
+        return self.denoiser(self.dropout(target), history, context.window.present)
+
+    def _logits(
+        self, denoised: Tensor, attention: Tensor, table: Tensor, context: Context
+    ) -> Tensor:
+        logits = (SCALE * self.dropout(denoised)) @ table.T  # Eq. 6
+        return self.prior(logits, denoised, attention, context) if self.prior else logits.float()
+
+    def _seen_logit(self, denoised: Tensor, context: Context) -> Tensor:
+        """Eq. 8, over τ: the evidence that the answer has been seen with this (s, r)."""
+        logit = self.confidence(torch.cat([denoised, context.summary], dim=1))[:, 0]
+        return logit.float() / self.settings.loss.temperature
+
+
+def uncertainty_loss(logits: Tensor, seen: Tensor, seen_share: float) -> Tensor:
+    """Eq. 9 by row: its mean over the training set is the seen mean plus the unseen mean.
+
+    Dividing by the classes' shares of the training set, not of the batch, keeps the loss the same
+    however a batch is split between workers.
+    """
+    losses = functional.softplus(torch.where(seen, -logits, logits))
+    return losses / torch.where(seen, seen_share, 1 - seen_share)
+
+
+def interval_bucket(gaps: Tensor) -> Tensor:
+    """Short gaps as they are; longer ones in four buckets for each doubling."""
+    coarse = EXACT_INTERVALS + (4 * (gaps.clamp(min=1) / EXACT_INTERVALS).log2()).long()
+    return torch.where(gaps < EXACT_INTERVALS, gaps, coarse.clamp(max=INTERVAL_BUCKETS - 1))

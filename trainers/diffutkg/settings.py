@@ -1,0 +1,76 @@
+"""DiffuTKG's settings. Their values, with comments, are in configs/diffutkg/."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from cluster.settings import Settings
+from trainers.settings import RunSettings
+
+Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ModelSettings(Settings):
+    denoiser: Literal["target_only", "encoder"]
+    width: PositiveInt
+    layers: PositiveInt
+    heads: PositiveInt
+    feed_forward: PositiveInt
+    history_length: PositiveInt
+    dropout: Probability
+    entity_dropout: Probability
+    subject: bool
+    name_words: bool
+    relations: bool
+    intervals: bool
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
+        return self
+
+
+class PriorSettings(Settings):
+    learned: bool
+    width: PositiveInt
+    partners: PositiveInt
+    recent_events: PositiveInt
+    half_lives: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+
+class DiffusionSettings(Settings):
+    schedule: Literal["released", "equation_3"]
+    steps: int = Field(ge=2, le=10_000)
+    scale: float = Field(gt=0, le=50)
+    """δ. Above 50, the variance of the last step would pass 1."""
+
+
+class LossSettings(Settings):
+    reconstruction: Literal["cross_entropy", "mse"]
+    uncertainty: NonNegativeFloat
+    temperature: PositiveFloat
+
+
+class InferenceSettings(Settings):
+    steps: PositiveInt
+    refinement: NonNegativeFloat
+
+
+class DiffuTKGSettings(RunSettings):
+    learner: ClassVar[str] = "diffutkg"
+
+    model: ModelSettings
+    prior: PriorSettings
+    diffusion: DiffusionSettings
+    loss: LossSettings
+    inference: InferenceSettings
+
+    @model_validator(mode="after")
+    def _chain_fits_schedule(self) -> Self:
+        if self.inference.steps > self.diffusion.steps:
+            raise ValueError(
+                f"inference.steps={self.inference.steps} is more than the "
+                f"diffusion.steps={self.diffusion.steps} that there are"
+            )
+        return self

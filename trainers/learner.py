@@ -1,0 +1,59 @@
+"""What the shared loop needs to know about a method."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import nn
+
+from cluster.engine import Tensors
+from cluster.ranks import Ranks
+from data_service.batches import Batch, Feed
+from data_service.graph import Facts
+from data_service.store import Store
+from trainers.ranking import Metrics
+from trainers.settings import RunSettings
+
+AnySettings = TypeVar("AnySettings", bound=RunSettings)
+AnyModel = TypeVar("AnyModel", bound=nn.Module)
+
+
+class Learner(ABC, Generic[AnySettings, AnyModel]):
+    """A method applied to one store. Each worker has one.
+
+    A run is a sequence of stages. Each builds a model, trains it on its feed, keeps the weights
+    that validate best, and concludes with results.
+    """
+
+    stage_word: ClassVar[str] = ""
+    """What progress lines call a stage; nothing if there is only one."""
+
+    def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
+        self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
+
+    @classmethod
+    @abstractmethod
+    def feeds(cls, settings: AnySettings, store: Store) -> list[Feed]:
+        """One for each stage."""
+
+    @abstractmethod
+    def build(self, stage: int, carried: Tensors) -> AnyModel:
+        """The stage's starting model, from the weights that the stage before it kept.
+
+        Calling the model on `inputs` gives its named losses, as weighted sums over the rows.
+        """
+
+    @abstractmethod
+    def inputs(self, stage: int, batch: Batch) -> Any:
+        """What the model's `forward` takes for one micro-batch."""
+
+    @abstractmethod
+    def validate(self, stage: int, model: AnyModel) -> float | None:
+        """The validation MRR, or None if the stage has nothing to validate on."""
+
+    @abstractmethod
+    def conclude(self, stage: int, model: AnyModel) -> Metrics:
+        """The stage's results, as JSON values."""
+
+    @abstractmethod
+    def metrics(self, results: list[Metrics]) -> Metrics:
+        """The content of metrics.json, from every stage's results."""

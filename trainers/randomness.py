@@ -1,0 +1,42 @@
+"""Random numbers that are a function of a key, not of what was drawn before.
+
+A row's noise is then the same in any batch, on any rank and device, and after a resume.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+MASK = 2**32 - 1
+
+
+def key_of(*parts: Tensor | int) -> Tensor:
+    """One 32-bit key from several integers, or from tensors of them that broadcast."""
+    key = torch.tensor(0)
+    for part in parts:
+        key = _mix((key + 0x9E3779B9 + part) & MASK)
+    return key
+
+
+def uniform(keys: Tensor, count: int) -> Tensor:
+    """[*keys.shape, count] numbers strictly between 0 and 1."""
+    bits = _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
+    return ((bits >> 9) + 0.5) / 2**23
+
+
+def normal(keys: Tensor, count: int) -> Tensor:
+    return math.sqrt(2) * torch.erfinv(2 * uniform(keys, count) - 1)
+
+
+def integers(keys: Tensor, count: int, below: int) -> Tensor:
+    """[*keys.shape, count] integers from 0 to `below` - 1."""
+    bits = _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
+    return bits * below >> 32
+
+
+def _mix(bits: Tensor) -> Tensor:
+    """An xorshift-multiply hash. Its 31-bit multipliers cannot overflow int64."""
+    bits = (bits ^ bits >> 16) * 0x21F0AAAD & MASK
+    bits = (bits ^ bits >> 15) * 0x735A2D97 & MASK
+    return bits ^ bits >> 15

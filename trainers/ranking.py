@@ -1,0 +1,82 @@
+"""From scores to ranks to metrics, the same for every learner. See docs/evaluation.md."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cluster.errors import RunError
+from cluster.ranks import Ranks
+from data_service.ragged import members
+
+Metrics = dict[str, Any]
+Pairs = tuple[Tensor, Tensor]
+"""(query, entity): positions in a matrix of scores."""
+
+SCORES_AT_ONCE = 2**22
+
+
+class KnownAnswers:
+    """The true answers of every question. A question is any non-negative integer key."""
+
+    def __init__(self, questions: Tensor, answers: Tensor, entities: int) -> None:
+        self._entities = entities
+        self._keys = (questions * entities + answers).unique()
+
+    def of(self, questions: Tensor) -> Pairs:
+        query, positions = members(self._keys, questions, self._entities)
+        return query, self._keys[positions] % self._entities
+
+
+def rank_answers(scores: Tensor, answers: Tensor, filters: Sequence[Pairs] = ()) -> Tensor:
+    """[queries, 1 + filters]: each answer's raw rank, then its rank under each filter.
+
+    Ties take their mean rank. A filter lists true answers, which do not count against the one
+    that is asked for. A row with a NaN score has NaN ranks.
+    """
+    own = scores.gather(1, answers[:, None])
+    # A rival counts 1 if it scores higher, 1/2 if equal and 0 if lower: (sign + 1) / 2.
+    # Equal infinities differ by NaN, whose sign is 0: a tie, as it should be.
+    signs = (scores - own).sign_()
+    raw = 1 + (signs.sum(1).double() + scores.shape[1] - 1) / 2
+    raw[scores.amax(1).isnan()] = torch.nan
+    ranks = [raw]
+    for query, entity in filters:
+        rival = (entity != answers[query]) & (entity < scores.shape[1])
+        query, entity = query[rival], entity[rival]
+        ranks.append(raw.index_add(0, query, (signs[query, entity].double() + 1) / -2))
+    return torch.stack(ranks, dim=1)
+
+
+def rank_all(
+    chunks: Sequence[Tensor], rank_chunk: Callable[[Tensor], Tensor], columns: int, ranks: Ranks
+) -> Tensor:
+    """[queries, columns] ranks, the same on every worker, each computed by exactly one.
+
+    `chunks` divides the positions of the queries between calls of `rank_chunk`.
+    """
+    found = torch.zeros(sum(map(len, chunks)), columns, dtype=torch.float64, device=ranks.device)
+    with torch.no_grad():
+        for chunk in ranks.share(chunks):
+            found[chunk] = rank_chunk(chunk)
+    ranks.total(found)
+    # Raised only now, so that all workers stop together.
+    if broken := int(found.isnan().any(1).sum()):
+        raise RunError(
+            f"The model gave NaN scores for {broken} of {len(found)} queries. "
+            "Lower train.learning_rate, or set train.clip."
+        )
+    return found
+
+
+def chunk_size(entities: int) -> int:
+    """How many queries to score at once against that many candidates."""
+    return max(1, SCORES_AT_ONCE // entities)
+
+
+def summarize(ranks: Tensor) -> Metrics:
+    """MRR and Hits@k as fractions; None when there is no query."""
+    values = {"mrr": 1 / ranks, **{f"hits@{k}": (ranks <= k).double() for k in (1, 3, 10)}}
+    means = {name: float(value.mean()) if len(ranks) else None for name, value in values.items()}
+    return {**means, "queries": len(ranks)}

@@ -1,0 +1,113 @@
+"""Results for people: the same tables in the terminal and in the run's report.html."""
+
+import io
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+from cluster.shell import print_json
+from trainers.run_folder import RunFolder
+from trainers.settings import PINNED, flatten
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+METRIC_HEADINGS = {
+    "mrr": "MRR",
+    "hits@1": "Hits@1",
+    "hits@3": "Hits@3",
+    "hits@10": "Hits@10",
+    "queries": "Queries",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table whose first column names its rows."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    note: str = ""
+
+
+def metrics_section(title: str, rows: Mapping[str, Mapping[str, Any]], note: str = "") -> Section:
+    cells = [[name, *(row[key] for key in METRIC_HEADINGS)] for name, row in rows.items()]
+    return Section(title, ["", *METRIC_HEADINGS.values()], cells, note)
+
+
+def print_result(result: dict[str, Any], sections: list[Section], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for section in sections:
+        title = f"{section.title}{' (synthetic data)' * result['synthetic']}"
+        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
+        for index, column in enumerate(section.columns):
+            table.add_column(column, justify="right" if index else "left")
+        for row in section.rows:
+            table.add_row(*map(as_text, row))
+        console.print(table)
+    console.print(f"Report: {result['run']}/report.html", soft_wrap=True)
+
+
+def write_report(run: RunFolder, sections: list[Section]) -> None:
+    import jinja2
+
+    config, history = run.config() or {}, run.history()
+    pinned = config.pop(PINNED)
+    templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters["text"] = as_text
+    page = templates.from_string(resources.files("trainers").joinpath("report.jinja").read_text())
+    html = page.render(
+        name=run.folder.name,
+        pinned=pinned,
+        metrics=run.metrics(),
+        sections=sections,
+        curves=_as_image(_curves(history)) if history else None,
+        settings=flatten(config),
+    )
+    run.folder.write("report.html", html.encode())
+
+
+def as_text(value: Any) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _curves(history: list[dict[str, Any]]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    loss, validation, speed = figure.subplots(1, 3)
+    for stage in sorted({epoch["stage"] for epoch in history}):  # Lines break between stages.
+        epochs = {at: epoch for at, epoch in enumerate(history, 1) if epoch["stage"] == stage}
+        names = dict.fromkeys(name for epoch in history for name in epoch["losses"])
+        for colour, name in enumerate(names):
+            values = [epoch["losses"].get(name) for epoch in epochs.values()]
+            loss.plot(list(epochs), values, f"C{colour}.-", label=name if 1 in epochs else None)
+        for axes, key in ((validation, "valid_mrr"), (speed, "queries_per_second")):
+            axes.plot(list(epochs), [epoch[key] for epoch in epochs.values()], "C0.-")
+    for axes, title in ((loss, "Loss"), (validation, "Validation MRR"), (speed, "Queries/s")):
+        axes.set(title=title, xlabel="epoch")
+        axes.locator_params(axis="x", integer=True)
+        axes.spines[["top", "right"]].set_visible(False)
+    loss.legend(frameon=False)
+    speed.set_ylim(bottom=0)
+    return figure
+
+
+def _as_image(figure: "Figure") -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg")
+    return f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
