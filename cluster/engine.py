@@ -40,10 +40,6 @@ class Engine:
 
         # Otherwise the first CPU engine spends minutes compiling a shared-memory collective.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        if settings.zero_stage == 3:
-            # Gather everything for the whole pass: tables are shared between input and output, and
-            # weights are used outside the `forward` of the layer that owns them.
-            deepspeed.utils.set_z3_leaf_modules(model, [type(model)])
         self._model, self._ranks, self._zero_stage = model, ranks, settings.zero_stage
         self._moments = MOMENTS[type(optimizer)]
         self._accumulation = accumulation

@@ -15,7 +15,7 @@ class ClusterSettings(Settings):
     device: Literal["auto", "gpu", "cpu"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 on GPUs that have it, and otherwise fp32."""
-    zero_stage: int = Field(0, ge=0, le=3)
+    zero_stage: int = Field(default=0, ge=0, le=3)
     wait_seconds: NonNegativeFloat = 600
     """How long to wait for a busy or autoscaling cluster to make room."""
     retries: NonNegativeInt = 2

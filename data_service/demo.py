@@ -23,7 +23,7 @@ OPENINGS = (
     ("Rebels", "Attack", "Army", False),
     ("Press", "Criticize", "President", False),
 )
-# How the target's side answers a day or two later: (role that answers, or the target itself; action).
+# How the target's side answers a day or two later: (a role, or None for the target itself; action).
 REPLIES = {
     "Make a visit": (None, "Praise"),
     "Praise": (None, "Sign an agreement with"),

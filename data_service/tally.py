@@ -51,14 +51,19 @@ class Tally:
         count = (stops - self._starts[groups]) * known
         last = (stops - 1).clamp_(min=0)
         gap = torch.where(count > 0, now - (self._stamps[last] - base), torch.inf)
-        decayed = self._decayed[last] * torch.exp2(-gap[:, None] / self._half_lives)
+        decayed = self._decayed[last] * self._decay(gap)
         return Counts(count, decayed, gap, last)
+
+    def _decay(self, ages: Tensor) -> Tensor:
+        # In float32 the last bit depends on an element's place in the tensor, and so on unrelated
+        # events. That would be enough to break ties between equal counts one way or the other.
+        return torch.exp2(-ages.double()[:, None] / self._half_lives).float()
 
     def _running_counts(self, groups: Tensor, longest: int) -> Tensor:
         """total[i] = 1 + carry[i] * total[i - 1], as a scan that doubles its reach each round."""
         same_group = (groups[1:] == groups[:-1])[:, None]
         carry = torch.zeros(len(groups), len(self._half_lives), device=groups.device)
-        carry[1:] = torch.exp2(-self._stamps.diff()[:, None] / self._half_lives) * same_group
+        carry[1:] = self._decay(self._stamps.diff()) * same_group
         total, reach = torch.ones_like(carry), 1
         while reach < longest:
             total[reach:] += carry[reach:] * total[:-reach]

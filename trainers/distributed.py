@@ -83,8 +83,16 @@ def fit_on_cluster(
 
 
 def _worker_environment(gpu: bool) -> dict[str, str]:
-    # DeepSpeed would take a GPU that it finds on the node, whatever cluster.device says.
-    return {} if gpu else {"DS_ACCELERATOR": "cpu"}
+    if gpu:
+        return {}
+    return {
+        "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
+        # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
+        "GOMP_SPINCOUNT": "10000",
+        # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
+        "MALLOC_MMAP_THRESHOLD_": str(2**28),
+        "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    }
 
 
 def _require_shared_storage(store: Store, run: RunFolder) -> None:

@@ -58,7 +58,7 @@ class RunSettings(Settings):
     learner: ClassVar[str]
     """The folder of `configs/` that holds the recipes."""
 
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     train: TrainSettings
     cluster: ClusterSettings = ClusterSettings()
 
@@ -105,7 +105,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{prefix}{name}.")

@@ -85,7 +85,7 @@ class ContextBuilder:
         )
 
     def _spreads(self, subjects: Tensor, relations: Tensor, now: int, past: Past) -> list[Tensor]:
-        """Weight that flows from each query to all entities, along recent events and shared words."""
+        """Weight that flows from each query to all entities, by recent events and shared words."""
         history, words, entities = self.history, self.words, self.history.entity_count
         rows = torch.arange(len(subjects), device=subjects.device)
         recent = history.latest(now, self.settings.prior.recent_events)
@@ -137,7 +137,7 @@ def count_features(counts: Counts) -> Tensor:
 
 
 def _summarize(answers: Past, rows: int) -> Tensor:
-    """How often and how lately each (s, r) was answered, and by how many, and how many just once."""
+    """How often and how lately each (s, r) was answered, by how many, and how many just once."""
     counts = answers.counts
     terms = torch.column_stack([counts.count, counts.decayed, counts.count > 0, counts.count == 1])
     sums = terms.new_zeros(rows, terms.shape[1]).index_add_(0, answers.query, terms)

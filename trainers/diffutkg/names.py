@@ -12,7 +12,7 @@ WORD = re.compile(r"[^\W_]+")
 
 @dataclass(frozen=True)
 class NameWords:
-    """A flat list of (entity, word) pairs, sorted by entity. Words of one name only are left out."""
+    """(entity, word) pairs, sorted by entity. A word that only one name has is left out."""
 
     entity: Tensor
     word: Tensor

@@ -32,7 +32,9 @@ class LearnedPrior(nn.Module):
         nn.init.normal_(self.last_relation.weight, std=0.1)
         self.pair_layer = nn.Linear(width, width)
         self.read_activity = nn.Sequential(
-            nn.Linear(COUNT_FEATURES, 32), nn.SiLU(), nn.Linear(32, ACTIVITY_WIDTH)
+            nn.Linear(COUNT_FEATURES, 32),
+            nn.SiLU(),
+            nn.Linear(32, ACTIVITY_WIDTH, bias=False),  # A bias would cancel in the softmax.
         )
 
     def forward(

@@ -23,7 +23,7 @@ def sections(metrics: dict[str, Any]) -> list[Section]:
         "objects": "(s, r, ?)",
         "subjects": "(?, r, o)",
     }
-    by_kind = {}
+    by_kind: dict[str, Any] = {}
     for key, name in parts.items():
         by_kind |= {name: test[key], f"{name}, baseline": baseline["test"][key]}
     return [
@@ -37,6 +37,6 @@ def sections(metrics: dict[str, Any]) -> list[Section]:
         metrics_section(
             "Test, by kind of query",
             by_kind,
-            "An answer is seen if the same subject, relation and object occurred at an earlier time.",
+            "An answer is seen if the same subject, relation and object occurred earlier.",
         ),
     ]

@@ -1,0 +1,53 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from cluster.engine import Engine
+from cluster.ranks import Ranks
+from cluster.settings import ClusterSettings
+
+
+class Regression(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(5, 3)
+
+    def forward(self, rows):
+        output = self.layer(rows)
+        self.output_dtype = output.dtype
+        return {"error": (output.float() - 1).square().sum()}
+
+
+@pytest.mark.parametrize("zero_stage", range(4))
+@pytest.mark.parametrize("optimizer_type", [torch.optim.AdamW, torch.optim.Adagrad])
+def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, optimizer_type):
+    torch.manual_seed(0)
+    # Growing gradients: with steady ones, these optimizers would hide whether they are clipped.
+    plain, batches = Regression(), [size * torch.randn(6, 5) for size in (0.1, 1, 10, 3)]
+    model = copy.deepcopy(plain)
+    settings = ClusterSettings(zero_stage=zero_stage)
+    engine = Engine(model, optimizer_type(model.parameters()), settings, Ranks(), 2, clip=0.5)
+    optimizer = optimizer_type(plain.parameters(), lr=0.05)
+    for rows in batches:
+        loss = plain(rows)["error"]
+        loss.backward()
+        nn.utils.clip_grad_norm_(plain.parameters(), 0.5)
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.testing.assert_close(engine.step(rows.chunk(2), 0.05)["error"], loss.detach())
+    torch.testing.assert_close(engine.weights(), dict(plain.state_dict()))
+    engine.close()
+
+
+@pytest.mark.parametrize("zero_stage", range(4))
+def test_bf16_computes_in_bf16_and_keeps_fp32_weights(alone, zero_stage):
+    model, rows = Regression(), torch.randn(4, 5)
+    settings = ClusterSettings(precision="bf16", zero_stage=zero_stage)
+    engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+    losses = [engine.step([rows], 0.05)["error"] for _ in range(10)]
+    assert model.output_dtype == torch.bfloat16
+    assert losses[-1] < losses[0]
+    assert {weight.dtype for weight in engine.weights().values()} == {torch.float32}
+    engine.close()

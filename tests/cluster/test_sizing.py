@@ -1,0 +1,35 @@
+import pytest
+
+from cluster.errors import InputError
+from cluster.settings import ClusterSettings
+from cluster.sizing import Node, Workers, size_workers
+
+
+@pytest.mark.parametrize(
+    ("asked", "nodes", "expected"),
+    [
+        ({}, [Node(2)], Workers(1, 2, False)),
+        ({"workers": 2}, [Node(2)], Workers(2, 1, False)),
+        ({"workers": 3}, [Node(8)], Workers(3, 2, False)),
+        ({}, [Node(0), Node(16), Node(16)], Workers(2, 16, False)),
+        ({}, [Node(4), Node(16, 4)], Workers(4, 1, True)),
+        ({"device": "cpu"}, [Node(16, 4)], Workers(1, 16, False)),
+        ({"device": "gpu", "workers": 8}, [Node(2, 0, True)], Workers(8, 1, True)),
+        ({}, [Node(0, 0, True)], Workers(1, 1, False)),
+    ],
+)
+def test_workers_fit_the_nodes(asked, nodes, expected):
+    assert size_workers(ClusterSettings(**asked), nodes) == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "nodes", "message"),
+    [
+        ({"workers": 3}, [Node(2)], "needs 3 CPUs.*has 2.*cluster.workers=2"),
+        ({"device": "gpu"}, [Node(64)], "needs 1 GPU.*has 0.*cluster.device=cpu"),
+        ({"workers": 2}, [Node(8, 1)], "needs 2 GPUs.*cluster.workers=1"),
+    ],
+)
+def test_a_fixed_cluster_that_is_too_small_is_refused(asked, nodes, message):
+    with pytest.raises(InputError, match=message):
+        size_workers(ClusterSettings(**asked), nodes)

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cluster.errors import InputError
+from cluster.lease import sole_writer
+from cluster.storage import Folder, MissingFileError, StorageError, json_bytes
+from cluster.versions import Versions
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    if request.param == "disk":
+        return Folder.at(tmp_path / "folder")
+    request.getfixturevalue("s3")
+    return Folder.at(f"s3://runs/{uuid.uuid4().hex}")
+
+
+def test_files_are_written_listed_read_and_removed(folder):
+    assert folder.names() == []
+    folder.write("a/b.txt", b"old")
+    folder.write("a/b.txt", b"new")
+    folder.write("c.txt", b"")
+    assert folder.names() == ["a", "c.txt"]
+    assert (folder / "a").read("b.txt") == b"new"
+    folder.remove("c.txt")
+    with pytest.raises(MissingFileError, match=r"c\.txt"):
+        folder.read("c.txt")
+
+
+def test_a_race_for_a_version_has_exactly_one_winner(folder):
+    versions = Versions(folder, format=1)
+    with ThreadPoolExecutor(6) as pool:
+        won = list(pool.map(lambda writer: versions.commit(1, {"writer": writer}), range(6)))
+    assert sum(won) == 1
+    assert versions.latest() == 1
+    assert versions.manifest(1) == {"format": 1, "writer": won.index(True)}
+
+
+def test_a_later_format_is_refused(tmp_path):
+    Versions(Folder.at(tmp_path), format=2).commit(1, {})
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        Versions(Folder.at(tmp_path), format=1).manifest(1)
+
+
+def test_an_unknown_protocol_is_one_message():
+    with pytest.raises(StorageError, match="nosuch://bucket"):
+        Folder.at("nosuch://bucket").names()
+
+
+def test_a_second_writer_is_refused_until_the_first_is_done(folder):
+    with (
+        sole_writer(folder),
+        pytest.raises(InputError, match="being written by process"),
+        sole_writer(folder),
+    ):
+        pass
+    with sole_writer(folder):
+        assert (folder / ".lease").names() == ["000001.json", "000002.json"]
+
+
+def test_a_living_writer_keeps_its_lease_past_the_lifetime(tmp_path):
+    folder = Folder.at(tmp_path)
+    with sole_writer(folder, lifetime=1.5):
+        time.sleep(2)
+        with pytest.raises(InputError), sole_writer(folder):
+            pass
+
+
+def test_the_lease_of_a_writer_on_another_machine_expires(tmp_path):
+    folder = Folder.at(tmp_path)
+
+    def claim(seconds):
+        holder = {"host": "elsewhere", "pid": 1, "expires": time.time() + seconds}
+        folder.write(".lease/000001.json", json_bytes(holder))
+
+    claim(60)
+    with pytest.raises(InputError, match="elsewhere"), sole_writer(folder):
+        pass
+    claim(-1)
+    with sole_writer(folder):
+        assert folder.read_json(".lease/000002.json")["host"] != "elsewhere"
+
+
+def test_the_lease_of_a_writer_that_died_here_is_taken_at_once(tmp_path):
+    die = (
+        "import os, sys; from cluster.lease import *\n"
+        "with sole_writer(Folder.at(sys.argv[1])): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", die, tmp_path], check=True)
+    folder = Folder.at(tmp_path)
+    assert folder.read_json(".lease/000001.json")["expires"] > time.time()
+    with sole_writer(folder):
+        assert folder.read_json(".lease/000002.json")["expires"] > time.time()

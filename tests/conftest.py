@@ -1,0 +1,112 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import command, free_port, unavailable, wait_until
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keeps the tests away from the developer's own storage, token, cluster and credentials."""
+    home = tmp_path_factory.mktemp("home")
+    ray_folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # Socket paths must be short.
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "RAY_")) or name == "TIDEGRAPH_STORAGE":
+                patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_TMPDIR", ray_folder)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("DS_ACCELERATOR", "cpu")
+        patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        yield home
+    shutil.rmtree(ray_folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("TIDEGRAPH_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        unavailable("TIDEGRAPH_TEST_DATA does not name a folder with the public data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def s3(private_home, tmp_path_factory):
+    """A real SeaweedFS server on loopback, with the buckets `events` and `runs`."""
+    import s3fs
+
+    if not shutil.which("weed"):
+        unavailable("SeaweedFS's `weed` is not on PATH (conda-forge has it as seaweedfs)")
+    folder, port = tmp_path_factory.mktemp("s3"), free_port()
+    identity = {
+        "name": "tests",
+        "credentials": [{"accessKey": "tests", "secretKey": "not-a-secret"}],
+        "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    ports = [
+        f"-{part}.port{kind}={port if (part, kind) == ('s3', '') else free_port()}"
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    ]
+    arguments = (
+        f"weed server -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -s3 "
+        f"-s3.config={folder}/s3.json -s3.port.iceberg=0 -master.volumeSizeLimitMB=256 "
+        "-volume.max=100"
+    ).split()
+    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
+        server = subprocess.Popen([*arguments, *ports], stdout=log, stderr=log)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "tests")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-secret")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        try:
+            from cluster.head import is_listening
+
+            wait_until(lambda: is_listening(f"127.0.0.1:{port}"), 90)
+            filesystem = s3fs.S3FileSystem(use_listings_cache=False)
+            for bucket in ("events", "runs"):
+                filesystem.mkdir(bucket)
+            yield filesystem
+        finally:
+            server.kill()
+            server.wait()
+
+
+@pytest.fixture(scope="module")
+def head(private_home):
+    """The cluster that one module's tests share. It offers 4 CPUs, whatever the machine has."""
+    ports = ("--port", free_port(), "--dashboard-port", free_port())
+    try:
+        yield json.loads(command("cluster", "up", "--cpus", 4, *ports, "--json").stdout)
+    finally:
+        command("cluster", "down")
+
+
+@pytest.fixture(scope="session")
+def alone(private_home):
+    """A process group of one, so that real DeepSpeed engines run without Ray."""
+    import torch.distributed as dist
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCAL_RANK", "0")
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        yield

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_service.batches import Feed
+
+
+def rows_at(times):
+    return np.column_stack([np.arange(len(times)), *np.zeros((2, len(times)), int), times])
+
+
+@given(
+    times=st.lists(st.integers(0, 4), min_size=1, max_size=40),
+    batch_size=st.integers(1, 12),
+    ranks=st.integers(1, 4),
+    accumulation=st.integers(1, 3),
+    by_time=st.booleans(),
+)
+def test_any_number_of_ranks_shares_the_same_batches(
+    times, batch_size, ranks, accumulation, by_time
+):
+    rows = rows_at(times)
+    feed = Feed(lambda facts: facts, (7,), 2, batch_size, accumulation, by_time)
+    plans = [feed.plan(rows, epoch) for epoch in range(2)]
+    for plan in plans:
+        assert sorted(np.concatenate(plan)) == list(range(len(rows)))
+    assert len(plans[0]) == len(plans[1])
+
+    dealt = [feed.deal(rows, rank, ranks) for rank in range(ranks)]
+    for step, (planned, *parts) in enumerate(zip([*plans[0], *plans[1]], *dealt, strict=True)):
+        micro_batches = [micro for part in parts for micro in part.split(accumulation)]
+        assert {(micro.step, len(micro.rows)) for micro in micro_batches} == {
+            (step, -(-len(planned) // (ranks * accumulation)))
+        }
+        found = np.concatenate([micro.rows for micro in micro_batches])
+        weights = np.concatenate([micro.weights for micro in micro_batches])
+        assert found[weights > 0].tolist() == rows[planned].tolist()
+        assert weights.sum() == pytest.approx(1)
+        assert len(planned) <= batch_size
+        assert not by_time or len(set(found[:, 3])) == 1
+
+
+def test_the_order_follows_the_seed_and_the_epoch():
+    def order(seed, epoch):
+        feed = Feed(lambda facts: facts, (seed,), 2, 8)
+        return np.concatenate(feed.plan(rows_at([0] * 50), epoch)).tolist()
+
+    assert order(0, 0) == order(0, 0)
+    assert order(0, 1) != order(0, 0) != order(1, 0)

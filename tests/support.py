@@ -1,0 +1,174 @@
+"""Helpers that several test modules use."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import time
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cluster.storage import Folder
+from data_service.store import Store
+from data_service.timeline import event_graph
+
+ROOT = Path(__file__).parent.parent
+TINY = {
+    "model": {"width": 16, "heads": 2, "feed_forward": 32, "history_length": 6},
+    "prior": {"width": 8, "partners": 4, "recent_events": 40},
+    "train": {"epochs": 2, "batch_size": 16},
+}
+NO_DROPOUT = {"model.dropout": 0, "model.entity_dropout": 0}
+_ports = count(21000)
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("TIDEGRAPH_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def free_port():
+    """Below the range that the system hands out, so that nothing takes it before it is used."""
+    for port in _ports:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)):
+                return port
+    raise AssertionError
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+
+
+def command(module, *arguments, expect=0, **options):
+    """Run `python -m module` as a user would."""
+    done = subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=280,
+        **options,
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def as_arguments(overrides):
+    from trainers.settings import flatten
+
+    return [f"{key}={value}" for key, value in flatten(overrides).items()]
+
+
+def small_events(seed=0, entities=12, relations=3, days=10, a_day=9):
+    """A graph whose last four days are validation and test, two each."""
+    chance = np.random.default_rng(seed)
+    size = days * a_day
+    columns = [chance.integers(0, n, size) for n in (entities, relations, entities)]
+    events = np.column_stack([*columns, np.repeat(np.arange(days), a_day)])
+    names = [f"{('Police', 'Court', 'Army')[n % 3]} (Land{n // 3})" for n in range(entities)]
+    return event_graph(events, names, [f"does {n}" for n in range(relations)], days - 4, days - 2)
+
+
+def store_of(graph, folder):
+    return Store.create(Folder.at(folder), graph)
+
+
+def write_benchmark(graph, folder):
+    """The graph in the benchmark layout."""
+    folder.mkdir(parents=True, exist_ok=True)
+    split = np.digitize(graph.facts[:, 3], [graph.layout["valid_from"], graph.layout["test_from"]])
+    for number, name in enumerate(("train", "valid", "test")):
+        np.savetxt(folder / f"{name}.txt", graph.facts[split == number], fmt="%d", delimiter="\t")
+    for name, names in (("entity2id", graph.entities), ("relation2id", graph.relations)):
+        (folder / f"{name}.txt").write_text("".join(f"{n}\t{i}\n" for i, n in enumerate(names)))
+    return folder
+
+
+class Interrupted(Exception):
+    pass
+
+
+def fit_here(learner_type, settings, store, folder, stop_at=None):
+    """The product's loop and engine, on the current process group, with the batches dealt here.
+
+    `stop_at` is the (stage, step) at which to break off.
+    """
+    import torch.distributed as dist
+
+    from cluster.ranks import Ranks
+    from trainers.loop import Loop
+    from trainers.run_folder import RunFolder
+
+    ranks = Ranks(dist.get_rank(), dist.get_world_size())
+    learner = learner_type(settings, store, store.facts(), ranks)
+    run = RunFolder(Folder.at(folder))
+    if ranks.leads:
+        run.pin(settings, "a test", store)
+
+    def batches(stage):
+        feed = learner.feeds(settings, store)[stage]
+        for batch in feed.deal(learner.facts, ranks.rank, ranks.count):
+            if (stage, batch.step) == stop_at:
+                raise Interrupted
+            yield batch
+
+    try:
+        Loop(learner, run, batches, lambda line: None, time.time()).fit()
+    except Interrupted:
+        assert stop_at
+    else:
+        assert not stop_at, "the run ended before it could be interrupted"
+    dist.barrier()
+    return run
+
+
+def fit_on_ranks(count, jobs, scratch):
+    """`fit_here(*job)` for each job, in turn, on `count` processes joined by gloo."""
+    (scratch / "jobs").write_bytes(pickle.dumps(jobs))
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.support", str(scratch)],
+            cwd=ROOT,
+            env={**os.environ, "RANK": str(r), "LOCAL_RANK": str(r), "WORLD_SIZE": str(count)},
+        )
+        for r in range(count)
+    ]
+    try:
+        wait_until(
+            lambda: any(p.poll() for p in processes) or all(p.poll() == 0 for p in processes), 280
+        )
+        assert [process.poll() for process in processes] == [0] * count
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def final_weights(run):
+    from trainers.saved_model import SavedModel
+
+    return SavedModel.open(run.model, run.pinned()["learner"]).weights()
+
+
+def losses_of(run):
+    return [value for epoch in run.history() for value in epoch["losses"].values()]
+
+
+if __name__ == "__main__":
+    import torch
+
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group(
+        "gloo",
+        init_method=f"file://{sys.argv[1]}/rendezvous",
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+    )
+    for job in pickle.loads(Path(sys.argv[1], "jobs").read_bytes()):
+        fit_here(*job)
+    torch.distributed.destroy_process_group()

@@ -1,0 +1,163 @@
+"""End to end, as a user works: a head node, `ray job submit`, and a real S3 server."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import requests
+import torch
+
+from cluster.storage import Folder
+from tests.support import (
+    NO_DROPOUT,
+    TINY,
+    as_arguments,
+    command,
+    final_weights,
+    fit_here,
+    losses_of,
+    small_events,
+    store_of,
+    wait_until,
+    write_benchmark,
+)
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.run_folder import RunFolder
+
+# The server comes first, because jobs inherit their credentials from the head node.
+pytestmark = pytest.mark.usefixtures("s3", "head")
+
+
+def submit(head, *arguments):
+    job = ["ray", "job", "submit", "--address", head["dashboard"], "--", "python", "-m"]
+    done = subprocess.run([*job, *map(str, arguments)], capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def train_workers(head):
+    token = Path(head["token_file"]).read_text()
+    reply = requests.get(
+        f"{head['dashboard']}/api/v0/actors", headers={"Authorization": f"Bearer {token}"}
+    )
+    actors = reply.json()["data"]["result"]["result"]
+    return [
+        a["pid"] for a in actors if (a["class_name"], a["state"]) == ("RayTrainWorker", "ALIVE")
+    ]
+
+
+def test_a_job_on_two_workers_through_s3_equals_one_process(head, s3, alone, tmp_path):
+    graph, changes = small_events(), TINY | NO_DROPOUT
+    s3.put(f"{write_benchmark(graph, tmp_path / 'files')}/", "events/small/", recursive=True)
+    places = ("--data", "s3://events/small", "--run", "s3://runs/small")
+    arguments = (*places, *as_arguments(changes), "cluster.workers=2", "cluster.zero_stage=2")
+    log = submit(head, "trainers.diffutkg", *arguments)
+    assert "Starting 2 workers" in log
+    assert " left" in log
+    assert "test, baseline" in log
+
+    run = RunFolder(Folder.at("s3://runs/small"))
+    assert run.folder.names() == [
+        *(".lease", "checkpoints", "config.yaml", "data", "history.jsonl", "metrics.json"),
+        *("model", "report.html"),
+    ]
+    settings = DiffuTKGSettings.load("default", changes)
+    plain = fit_here(DiffuTKGLearner, settings, store_of(graph, tmp_path / "s"), tmp_path / "run")
+    assert losses_of(run) == pytest.approx(losses_of(plain), rel=1e-4)
+    test = run.metrics()["test"]
+    assert test["queries"] == 2 * (graph.facts[:, 3] >= 8).sum()
+    assert test["mrr"] == pytest.approx(plain.metrics()["test"]["mrr"])
+
+    again = command("trainers.diffutkg", *arguments, "--json")
+    assert "finished already" in again.stderr
+    assert json.loads(again.stdout) == {"run": "s3://runs/small", **run.metrics()}
+    evaluated = command("trainers.diffutkg", "evaluate", "--run", "s3://runs/small", "--json")
+    assert json.loads(evaluated.stdout)["test"]["mrr"] == pytest.approx(test["mrr"])
+    assert "seed is 0 there" in command("trainers.diffutkg", *arguments, "seed=1", expect=2).stderr
+
+
+def test_a_run_outlives_its_worker_and_its_driver_and_has_one_writer(head, alone, tmp_path):
+    changes = TINY | {"train.epochs": 14, "train.patience": 14, "train.batch_size": 3}
+    store, run = (
+        store_of(small_events(), tmp_path / "store"),
+        RunFolder(Folder.at(tmp_path / "run")),
+    )
+    arguments = ("--data", store.folder, "--run", run.folder, *as_arguments(changes))
+
+    def epochs():
+        return len(run.history()) if "history.jsonl" in run.folder.names() else 0
+
+    driver = subprocess.Popen([sys.executable, "-m", "trainers.diffutkg", *map(str, arguments)])
+    try:
+        wait_until(epochs, 120)
+        psutil.Process(train_workers(head)[0]).kill()
+        reached = epochs()
+        assert "being written" in command("trainers.diffutkg", *arguments, expect=2).stderr
+        wait_until(lambda: epochs() > reached, 120)
+    finally:
+        driver.kill()
+        driver.wait()
+    wait_until(lambda: not train_workers(head), 60)
+    assert run.metrics() is None
+
+    assert "Resuming epoch" in command("trainers.diffutkg", *arguments).stderr
+    settings = DiffuTKGSettings.load("default", changes)
+    unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
+    assert losses_of(run) == pytest.approx(losses_of(unbroken), rel=1e-4)
+    torch.testing.assert_close(final_weights(run), final_weights(unbroken), rtol=0, atol=1e-3)
+
+
+def test_a_request_beyond_the_cluster_is_refused(tmp_path):
+    done = command("trainers.diffutkg", "--run", tmp_path, "cluster.workers=5", expect=2)
+    assert "needs 5 CPUs, one for each worker, and this cluster has 4" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_busy_cluster_gets_a_visible_bounded_wait(head, tmp_path):
+    hog = (
+        "import sys, ray; ray.init(log_to_driver=False)\n"
+        "ray.util.placement_group([{'CPU': 4}]).wait(60); print(flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", hog],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={
+            **os.environ,
+            "RAY_ADDRESS": head["address"],
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        },
+    ) as holder:
+        holder.stdout.readline()
+        done = command("trainers.diffutkg", "--run", tmp_path, "cluster.wait_seconds=1", expect=1)
+    assert "Waiting for the cluster to make room" in done.stderr
+    assert "cluster.wait_seconds" in done.stderr
+
+
+def test_the_dashboard_is_on_loopback_and_wants_the_token(head):
+    assert json.loads(command("cluster", "status", "--json").stdout) == head
+    assert requests.get(f"{head['dashboard']}/api/jobs/").status_code == 401
+    ports = {int(head[key].rpartition(":")[2]) for key in ("address", "dashboard")}
+    listening = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {a.ip.removeprefix("::ffff:") for a in listening if a.port in ports} == {"127.0.0.1"}
+
+
+def test_down_ends_the_head_and_nothing_else(head):
+    """Last in this module: it takes the shared cluster away."""
+    own = [
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if head["address"] in " ".join(p.info["cmdline"] or [])
+    ]
+    assert len(own) > 3
+    with subprocess.Popen(["bash", "-c", "exec -a raylet sleep 100"]) as bystander:
+        command("cluster", "down")
+        assert bystander.poll() is None
+        bystander.kill()
+    assert not [p for p in own if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    assert json.loads(command("cluster", "status", "--json").stdout) == {"running": False}

@@ -1,0 +1,124 @@
+"""Small cases worked out from the paper's equations, and the fast paths against plain ones."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from data_service.history import Past
+from data_service.tally import Counts
+from trainers.diffutkg.denoiser import Denoiser
+from trainers.diffutkg.diffusion import Schedule
+from trainers.diffutkg.model import interval_bucket, uncertainty_loss
+from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.prior import _GatedSum, refine
+from trainers.diffutkg.settings import DiffusionSettings, DiffuTKGSettings
+
+
+def schedule(kind, steps, scale):
+    return Schedule(DiffusionSettings(schedule=kind, steps=steps, scale=scale))
+
+
+def test_the_released_schedule_multiplies_one_minus_beta():
+    # β = 10 · (0.0001, 0.01005, 0.02)
+    expected = [1, 0.999, 0.999 * 0.8995, 0.999 * 0.8995 * 0.8]
+    assert schedule("released", 3, 10).signal.tolist() == pytest.approx(expected)
+
+
+def test_equation_3_is_linear_in_the_noise():
+    assert schedule("equation_3", 3, 10).signal.tolist() == pytest.approx([1, 0.999, 0.8995, 0.8])
+
+
+@pytest.mark.parametrize("kind", ["released", "equation_3"])
+def test_training_reaches_the_pure_noise_that_inference_starts_from(kind):
+    assert schedule(kind, 200, 50).signal[-1] == 0
+
+
+def test_the_forward_process_mixes_target_and_noise():
+    clean, noise = torch.tensor([[2.0], [2.0]]), torch.tensor([[1.0], [1.0]])
+    noisy = schedule("equation_3", 3, 18).corrupt(clean, torch.tensor([3, 0]), noise)  # ᾱ₃ = 0.64
+    assert noisy.flatten().tolist() == pytest.approx([0.8 * 2 + 0.6 * 1, 2])
+
+
+@pytest.mark.parametrize(("step", "to"), [(20, 19), (30, 10), (200, 25)])
+def test_a_reverse_step_with_the_true_target_has_the_forward_distribution(step, to):
+    torch.manual_seed(0)
+    chain, clean = schedule("released", 200, 50), torch.full((100_000, 1), 2.0)
+    noisy = chain.corrupt(clean, torch.tensor([step]), torch.randn_like(clean))
+    back = chain.step_back(noisy, clean, step, to, torch.randn_like(clean))
+    assert float(back.mean()) == pytest.approx(2 * float(chain.signal[to]) ** 0.5, abs=0.01)
+    assert float(back.var()) == pytest.approx(1 - float(chain.signal[to]), abs=0.01)
+
+
+def test_the_chain_runs_from_the_last_step_down():
+    chain = schedule("released", 200, 50).chain
+    assert (chain(1), chain(4), chain(200)) == ([200], [200, 150, 100, 50], [*range(200, 0, -1)])
+
+
+def test_the_uncertainty_loss_is_the_seen_mean_plus_the_unseen_mean():
+    logits = torch.tensor([0.0, math.log(3), -math.log(3), math.log(3)])  # p = 1/2, 3/4, 1/4, 3/4
+    seen = torch.tensor([True, True, True, False])
+    expected = -math.log(1 / 2 * 3 / 4 * 1 / 4) / 3 - math.log(1 / 4)
+    assert float(uncertainty_loss(logits, seen, 0.75).mean()) == pytest.approx(expected)
+
+
+def test_refinement_raises_seen_answers_by_frequency_and_lowers_the_rest():
+    counts = Counts(torch.tensor([1, 3]), None, None, None)
+    answers = Past(torch.tensor([0, 0]), torch.tensor([0, 2]), counts)
+    refined = refine(torch.ones(2, 3), answers, torch.tensor([0.5, 0.25]), strength=4)
+    rare = 1 / (1 + math.e**2)
+    assert refined[0].tolist() == pytest.approx([1 + 2 * rare, -1, 1 + 2 * (1 - rare)])
+    assert refined[1].tolist() == [0, 0, 0]
+
+
+def test_every_gap_has_a_bucket():
+    gaps = torch.tensor([0, 1, 15, 16, 31, 32, 64, 10**12])
+    assert interval_bucket(gaps).tolist() == [0, 1, 15, 16, 19, 20, 24, 63]
+
+
+def test_names_share_their_words():
+    words = NameWords.of(["Police_(Peru)", "police (Chad)", "Oman", "Peru"])
+    assert (words.entity.tolist(), words.word.tolist()) == ([0, 0, 1, 3], [0, 1, 0, 1])
+
+
+def test_the_gated_sum_and_its_gradient_are_the_plain_ones():
+    gates, spreads = torch.randn(4, 3, requires_grad=True), torch.randn(3, 7, 4)
+    fast, plain = _GatedSum.apply(gates, *spreads), torch.einsum("bc,ceb->eb", gates, spreads)
+    torch.testing.assert_close(fast, plain)
+    gradients = [torch.autograd.grad(result.square().sum(), gates) for result in (fast, plain)]
+    torch.testing.assert_close(*gradients)
+
+
+def plain_layer(layer):
+    plain = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, activation="gelu", batch_first=True)
+    attention, projections = plain.self_attn, (layer.query, layer.key, layer.value)
+    attention.in_proj_weight.data = torch.cat([p.weight for p in projections])
+    attention.in_proj_bias.data = torch.cat([layer.query.bias, torch.randn(8), layer.value.bias])
+    attention.out_proj, plain.linear1, plain.linear2 = layer.output, layer.expand, layer.contract
+    plain.norm1, plain.norm2 = layer.attention_norm, layer.feed_forward_norm
+    return plain
+
+
+@pytest.mark.parametrize("kind", ["encoder", "target_only"])
+def test_the_denoiser_equals_torchs_transformer_layers(kind):
+    torch.manual_seed(0)
+    sizes = {"width": 8, "heads": 2, "feed_forward": 12, "layers": 3, "dropout": 0}
+    denoiser = Denoiser(
+        DiffuTKGSettings.load("paper", {"model": {**sizes, "denoiser": kind}}).model
+    )
+    tokens = torch.randn(3, 6, 8, requires_grad=True)
+    present = torch.arange(6) <= torch.tensor([5, 2, 0])[:, None]  # The last has no history.
+
+    plain = tokens
+    for layer in denoiser.layers:
+        plain = plain_layer(layer)(plain, src_key_padding_mask=~present)
+        if kind == "target_only":
+            plain = torch.cat([plain[:, :1], tokens[:, 1:]], dim=1)
+    fast, _ = denoiser(tokens[:, 0], tokens[:, 1:], present[:, 1:])
+
+    torch.testing.assert_close(fast, plain[:, 0])
+    direction = torch.randn(3, 8)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, tokens, direction) for y in (fast, plain[:, 0]))
+    )

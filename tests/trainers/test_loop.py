@@ -1,0 +1,192 @@
+"""The loop with real DeepSpeed engines, in this process and on two joined by gloo."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from cluster.errors import RunError
+from cluster.storage import Folder
+from data_service.timeline import event_graph
+from tests.support import (
+    NO_DROPOUT,
+    TINY,
+    final_weights,
+    fit_here,
+    fit_on_ranks,
+    losses_of,
+    small_events,
+    store_of,
+)
+from trainers.checkpoints import load_checkpoint
+from trainers.diffutkg import evaluate
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.results import sections
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.report import write_report
+from trainers.run_folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("alone")
+EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
+
+
+def tiny(*changes, config="default"):
+    return DiffuTKGSettings.load(config, TINY | {k: v for c in changes for k, v in c.items()})
+
+
+def assert_same_run(run, reference):
+    assert losses_of(run) == pytest.approx(losses_of(reference), rel=1e-4)
+    torch.testing.assert_close(final_weights(run), final_weights(reference), rtol=0, atol=2e-4)
+    for split in ("valid", "test", "test_multi_step"):
+        found, expected = run.metrics()[split], reference.metrics()[split]
+        assert found["queries"] == expected["queries"]
+        assert found["mrr"] == pytest.approx(expected["mrr"])
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return store_of(small_events(), tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="module")
+def one_worker(alone, store, tmp_path_factory):
+    return fit_here(
+        DiffuTKGLearner, tiny(NO_DROPOUT, EVERY_SYNC), store, tmp_path_factory.mktemp("1")
+    )
+
+
+@pytest.fixture(scope="module")
+def two_workers(alone, store, tmp_path_factory):
+    """Finds, by name, the runs that one pair of processes has made."""
+    folder, jobs = tmp_path_factory.mktemp("2"), []
+    for stage in range(4):
+        settings = tiny(NO_DROPOUT, EVERY_SYNC, {"cluster.zero_stage": stage})
+        fit_here(DiffuTKGLearner, settings, store, folder / f"grown-{stage}", stop_at=(0, 13))
+        jobs += [
+            (DiffuTKGLearner, settings, store, folder / f"zero-{stage}"),
+            (DiffuTKGLearner, settings, store, folder / f"grown-{stage}"),
+            (DiffuTKGLearner, settings, store, folder / f"shrunk-{stage}", (0, 37)),
+        ]
+    accumulating = tiny(NO_DROPOUT, EVERY_SYNC, {"train.accumulation": 2, "cluster.zero_stage": 2})
+    jobs.append((DiffuTKGLearner, accumulating, store, folder / "accumulating"))
+    # One training fact, and no history for it. Validation and test ask for it again.
+    events = np.array([[0, 0, 1, day] for day in range(3)])
+    graph = event_graph(events, [f"n{n}" for n in range(30)], ["meets"], 1, 2)
+    settings = tiny(
+        NO_DROPOUT,
+        {"train.epochs": 40, "train.patience": 40, "train.learning_rate": 0.02},
+        {"train.accumulation": 2},  # Four micro-batches for two queries: half are padding.
+    )
+    jobs.append((DiffuTKGLearner, settings, store_of(graph, folder / "fact"), folder / "one-fact"))
+    fit_on_ranks(2, jobs, folder)
+    return lambda name: RunFolder(Folder.at(folder / name))
+
+
+@pytest.mark.parametrize("name", ["zero-0", "zero-1", "zero-2", "zero-3", "accumulating"])
+def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, name):
+    assert two_workers(name).metrics()["cluster"]["workers"] == 2
+    assert_same_run(two_workers(name), one_worker)
+
+
+@pytest.mark.parametrize("stage", range(4))
+def test_a_run_resumes_on_another_number_of_workers(one_worker, two_workers, store, stage):
+    assert_same_run(two_workers(f"grown-{stage}"), one_worker)
+    settings = tiny(NO_DROPOUT, EVERY_SYNC, {"cluster.zero_stage": stage})
+    shrunk = two_workers(f"shrunk-{stage}")
+    assert load_checkpoint(shrunk.checkpoints)[0].step > 24
+    assert_same_run(fit_here(DiffuTKGLearner, settings, store, shrunk.folder.url), one_worker)
+
+
+def test_one_fact_on_two_workers_is_learned(two_workers):
+    run = two_workers("one-fact")
+    first, *_, last = (epoch["losses"]["reconstruction"] for epoch in run.history())
+    assert last < first / 10
+    assert (run.metrics()["test"]["mrr"], run.metrics()["test"]["queries"]) == (1, 2)
+
+
+def test_an_interrupted_run_ends_exactly_where_an_unbroken_one_does(store, tmp_path):
+    settings = tiny(EVERY_SYNC, {"train.epochs": 3})  # With dropout.
+    unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
+    for step in (12, 24, 45, 60):
+        fit_here(DiffuTKGLearner, settings, store, tmp_path / "broken", stop_at=(0, step))
+    files = sorted((tmp_path / "broken/checkpoints").iterdir())
+    assert len(files) == 2
+    files[-1].write_bytes(files[-1].read_bytes()[:-100])  # The newest one is half written.
+    resumed = fit_here(DiffuTKGLearner, settings, store, tmp_path / "broken")
+    torch.testing.assert_close(final_weights(resumed), final_weights(unbroken), rtol=0, atol=0)
+    assert losses_of(resumed) == losses_of(unbroken)
+    assert resumed.metrics()["test"] == unbroken.metrics()["test"]
+
+
+@pytest.mark.parametrize("stop_at", [None, (0, 60), (0, 85)])
+def test_training_stops_early_and_keeps_the_best_epoch(store, tmp_path, stop_at):
+    scripted, weights = iter([0.1, 0.3, 0.2, 0.3, 0.9]), []
+
+    class Scripted(DiffuTKGLearner):
+        def validate(self, stage, model):
+            weights.append(model.entities.detach().clone())
+            return next(scripted)
+
+    settings = tiny(EVERY_SYNC, {"train.epochs": 9, "train.patience": 2})
+    if stop_at:
+        fit_here(Scripted, settings, store, tmp_path, stop_at)
+    run = fit_here(Scripted, settings, store, tmp_path)
+    assert [epoch["valid_mrr"] for epoch in run.history()] == [0.1, 0.3, 0.2, 0.3]
+    assert torch.equal(final_weights(run)["entities"], weights[1])
+
+
+def test_a_longer_schedule_goes_on_and_publishes_another_version(store, tmp_path):
+    short = fit_here(DiffuTKGLearner, tiny(), store, tmp_path).history()
+    longer = tiny({"train.epochs": 3})
+    run = RunFolder(Folder.at(tmp_path))
+    assert run.is_finished(tiny())
+    assert not run.is_finished(longer)
+    fit_here(DiffuTKGLearner, longer, store, tmp_path)
+    assert run.history()[:-1] == short
+    assert run.metrics()["model_version"] == 2
+
+
+def test_a_diverging_run_says_so_and_publishes_nothing(store, tmp_path):
+    with pytest.raises(RunError, match=r"train\.learning_rate"):
+        fit_here(DiffuTKGLearner, tiny({"train.learning_rate": 1e30}), store, tmp_path)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "changes"),
+    [
+        ("paper", {}),
+        (
+            "paper",
+            {"cluster.zero_stage": 3, "inference.steps": 5, "diffusion.schedule": "equation_3"},
+        ),
+        ("paper", {"cluster.precision": "bf16"}),
+        ("paper", {"loss.reconstruction": "mse"}),
+        ("paper", {"loss.uncertainty": 0}),
+        ("default", {"cluster.precision": "bf16", "cluster.zero_stage": 2}),
+        ("default", {"loss.reconstruction": "mse"}),
+        (
+            "default",
+            {"model.relations": False, "model.intervals": False, "model.name_words": False},
+        ),
+    ],
+    ids=str,
+)
+def test_recipes_and_ablations_learn_and_their_models_load(store, tmp_path, config, changes):
+    settings = tiny(changes, {"train.epochs": 4, "train.learning_rate": 0.01}, config=config)
+    run = fit_here(DiffuTKGLearner, settings, store, tmp_path)
+    first, *_, last = (epoch["losses"]["reconstruction"] for epoch in run.history())
+    assert last < first
+    assert evaluate(tmp_path)["test"] == run.metrics()["test"]
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(one_worker, store):
+    one_worker.pin(tiny(), "<script>alert(1)</script>", store)
+    write_report(one_worker, sections(one_worker.metrics()))
+    page = Path(one_worker.folder.url, "report.html").read_text()
+    assert f"{one_worker.metrics()['baseline']['test']['mrr']:.4f}" in page
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert page.count("src=") == page.count('src="data:') == 1
+    assert "synthetic." not in page
