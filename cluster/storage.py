@@ -49,6 +49,10 @@ class Folder:
         return self.url.rpartition("/")[2]
 
     @property
+    def parent(self) -> "Folder":
+        return Folder(self.url.rpartition("/")[0])
+
+    @property
     def is_local(self) -> bool:
         return "://" not in self.url
 
@@ -65,6 +69,12 @@ class Folder:
             entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
             return sorted(entry.rpartition("/")[2] for entry in entries - {path})
         return []
+
+    def is_file(self) -> bool:
+        """Whether the URL names a file after all, which is `self.name` in `self.parent`."""
+        with self._errors("read"):
+            filesystem, path = self.locate()
+            return filesystem.isfile(path)
 
     def read(self, name: str) -> bytes:
         with self._errors("read", name):
@@ -111,6 +121,11 @@ class Folder:
         with self._errors("remove", name), suppress(FileNotFoundError):
             filesystem, path = self.locate(name)
             filesystem.rm_file(path)
+
+    def remove_all(self) -> None:
+        with self._errors("remove"), suppress(FileNotFoundError):
+            filesystem, path = self.locate()
+            filesystem.rm(path, recursive=True)
 
     @contextmanager
     def _errors(self, action: str, name: str = "") -> Iterator[None]:

@@ -27,10 +27,12 @@ class Batch:
     """Of the rows among the stage's rows. Noise is keyed by them."""
     weights: NDArray[np.float32]
     """They sum to 1 over the global batch; padding has 0."""
+    whole: Facts
+    """The global batch, for losses in which rows are each other's negatives."""
 
     def split(self, parts: int) -> list["Batch"]:
         pieces = (np.split(array, parts) for array in (self.rows, self.positions, self.weights))
-        return [Batch(self.step, *piece) for piece in zip(*pieces, strict=True)]
+        return [Batch(self.step, *piece, whole=self.whole) for piece in zip(*pieces, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -72,5 +74,5 @@ class Feed:
                 slots = np.arange(size).reshape(ranks, -1)[rank]
                 positions = batch[slots % len(batch)]  # Padding repeats real rows.
                 weights = ((slots < len(batch)) / len(batch)).astype(np.float32)
-                yield Batch(step, rows[positions], positions, weights)
+                yield Batch(step, rows[positions], positions, weights, rows[batch])
                 step += 1

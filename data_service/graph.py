@@ -14,7 +14,10 @@ Facts = NDArray[np.int64]
 """One row for each fact, with the columns of its kind."""
 
 SUBJECT, RELATION, OBJECT, TIME = range(4)
-COLUMNS: dict[Kind, tuple[str, ...]] = {"events": ("subject", "relation", "object", "time")}
+COLUMNS: dict[Kind, tuple[str, ...]] = {
+    "events": ("subject", "relation", "object", "time"),
+    "snapshots": ("subject", "relation", "object", "snapshot", "role"),
+}
 SPLITS = ("train", "valid", "test")
 
 
@@ -26,7 +29,7 @@ class Graph:
     """Names; a name's position is its id."""
     relations: list[str]
     layout: dict[str, Any]
-    """How the facts divide into time steps and splits."""
+    """How the facts divide into time steps and splits, or how large each snapshot is."""
     dropped: dict[str, int] = field(default_factory=dict)
     """Rows that were read but not kept, by reason."""
     synthetic: bool = False

@@ -22,6 +22,7 @@ from data_service.store import Store, to_facts
 FACTS = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
 STEPS_A_TABLE = 64
+ARRAYS = ("rows", "positions", "weights", "whole")
 
 
 def read_store(store: Store) -> ray.data.Dataset:
@@ -80,14 +81,8 @@ def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator
     """One rank's batches, as tables with a row for each step."""
     batches = feed.deal(to_facts(facts), rank, ranks)
     while group := list(islice(batches, STEPS_A_TABLE)):
-        yield pa.table(
-            {
-                "step": [batch.step for batch in group],
-                "rows": [batch.rows.ravel() for batch in group],
-                "positions": [batch.positions for batch in group],
-                "weights": [batch.weights for batch in group],
-            }
-        )
+        arrays = {name: [getattr(batch, name).ravel() for batch in group] for name in ARRAYS}
+        yield pa.table({"step": [batch.step for batch in group], **arrays})
 
 
 def worker_facts() -> Facts:
@@ -99,10 +94,9 @@ def worker_batches(stage: int) -> Iterator[Batch]:
     """Inside a Ray Train worker: this rank's batches of a stage, from its first step."""
     for table in _tables(_stage_name(stage)):
         for index, step in enumerate(table["step"].to_pylist()):
-            rows, positions, weights = (
-                np.array(table[name][index].values) for name in ("rows", "positions", "weights")
-            )
-            yield Batch(step, rows.reshape(len(positions), -1), positions, weights)
+            rows, positions, weights, whole = (np.array(table[n][index].values) for n in ARRAYS)
+            width = len(rows) // len(positions)
+            yield Batch(step, rows.reshape(-1, width), positions, weights, whole.reshape(-1, width))
 
 
 def _tables(name: str) -> Iterator[pa.Table]:

@@ -7,11 +7,14 @@ from typing import Any
 
 from cluster.errors import InputError, did_you_mean
 from cluster.storage import Folder, default_storage
-from data_service.benchmark import read_benchmark
+from data_service.benchmark import FILES, read_benchmark
 from data_service.catalogue import Entry, catalogue, download
-from data_service.demo import demo_events
+from data_service.demo_events import demo_events
+from data_service.demo_graph import demo_snapshots
 from data_service.graph import Graph, Kind
+from data_service.snapshots import read_snapshots, snapshot_folders
 from data_service.store import Store
+from data_service.tables import find_file
 
 DEMO = "demo"
 Url = str | os.PathLike[str]
@@ -20,27 +23,36 @@ Url = str | os.PathLike[str]
 def open_data(source: Url, kind: Kind) -> Store | Graph:
     """The store that `source` names or, for plain files, their checked content."""
     name = source.casefold() if isinstance(source, str) else None
-    data: Store | Graph
     if name == DEMO:
-        data = demo_events()
-    elif name in catalogue():
-        data = _catalogue_store(catalogue()[name])
+        return demo_events() if kind == "events" else demo_snapshots()
+    found: Entry | Store | Graph
+    if name in catalogue():
+        found = catalogue()[name]
     else:
-        folder = Folder.at(source)
-        data = Store.find(folder) or read_files(folder)
-    if data.kind != kind:
-        raise InputError(f"{source} holds {data.kind}, and this learner needs {kind}.")
-    return data
+        place = Folder.at(source)
+        found = Store.find(place) or read_files(place, kind)
+    if found.kind != kind:
+        raise InputError(f"{source} holds {found.kind}, and this learner needs {kind}.")
+    return _catalogue_store(found) if isinstance(found, Entry) else found
 
 
-def read_files(folder: Folder) -> Graph:
-    if not folder.names():
-        names = [DEMO, *(entry.name for entry in catalogue().values())]
-        hint = did_you_mean(folder.name, names) if folder.is_local else ""
+def read_files(place: Folder, expected: Kind | None = None) -> Graph:
+    """Files in either benchmark layout. `expected` decides where their names do not."""
+    if place.is_file():
+        if expected == "events":
+            raise InputError(f"{place} is a file. Events need a folder with {', '.join(FILES)}.")
+        return read_snapshots(place)
+    if not (present := place.names()):
+        names = [DEMO, *(e.name for e in catalogue().values() if expected in (e.kind, None))]
+        hint = did_you_mean(place.name, names) if place.is_local else ""
         raise InputError(
-            f"{folder} is not a folder with files in it, nor one of {', '.join(names)}.{hint}"
+            f"{place} is not a folder with files in it, nor one of {', '.join(names)}.{hint}"
         )
-    return read_benchmark(folder)
+    # Only the layout of events has files of ids.
+    has_ids = find_file(place, "entity2id.txt", present)
+    if has_ids or (expected == "events" and not snapshot_folders(place)):
+        return read_benchmark(place)
+    return read_snapshots(place)
 
 
 def ingest(source: Url, to: Url) -> dict[str, Any]:

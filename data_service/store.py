@@ -66,31 +66,45 @@ class Store:
         return self.manifest["fact_files"]
 
     def entities(self) -> list[str]:
-        return read_names(self.folder, self.manifest["entity_files"])
+        return self._read("entity_files")["name"].to_pylist()
 
     def relations(self) -> list[str]:
-        return read_names(self.folder, self.manifest["relation_files"])
+        return self._read("relation_files")["name"].to_pylist()
 
     def facts(self) -> Facts:
         """All facts, read by this process. Training reads them through Ray Data instead."""
-        return to_facts(_read_parquet(self.folder, self.fact_files))
+        return to_facts(self._read("fact_files"))
+
+    def graph(self) -> Graph:
+        content = self.facts(), self.entities(), self.relations(), self.layout
+        return Graph(self.kind, *content, self.manifest["counts"]["dropped"], self.synthetic)
+
+    def copy_files_to(self, folder: Folder) -> dict[str, Any]:
+        """Copy this version's files under their own names, and return their manifest."""
+        for key in ("fact_files", "entity_files", "relation_files"):
+            for file in self.manifest[key]:
+                folder.write(file, self.folder.read(file))
+        return self.manifest
+
+    def _read(self, key: str) -> pa.Table:
+        files = (pa.BufferReader(self.folder.read(file)) for file in self.manifest[key])
+        return pa.concat_tables(pq.ParquetFile(file).read() for file in files)
 
 
 def to_facts(table: pa.Table) -> Facts:
     return np.stack([column.to_numpy() for column in table.columns], axis=1, dtype=np.int64)
 
 
-def add_names(versions: Versions, kind: str, names: list[str]) -> str:
-    """Store a vocabulary, for a store or a model."""
-    table = pa.table({"id": np.arange(len(names), dtype=np.int32), "name": pa.array(names, "str")})
-    return _add_parquet(versions, kind, table)
-
-
-def read_names(folder: Folder, files: list[str]) -> list[str]:
-    return _read_parquet(folder, files)["name"].to_pylist()
+def parquet_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return sink.getvalue().to_pybytes()
 
 
 def _write_files(versions: Versions, graph: Graph) -> dict[str, Any]:
+    def add(kind: str, columns: dict[str, Any]) -> list[str]:
+        return [versions.add_file(kind, ".parquet", parquet_bytes(pa.table(columns)))]
+
     columns = {
         name: column.astype(np.int64 if name == "time" else np.int32)
         for name, column in zip(COLUMNS[graph.kind], graph.facts.T, strict=True)
@@ -107,17 +121,11 @@ def _write_files(versions: Versions, graph: Graph) -> dict[str, Any]:
             "entities": len(graph.entities),
             "relations": len(graph.relations),
         },
-        "fact_files": [_add_parquet(versions, "facts", pa.table(columns))],
-        "entity_files": [add_names(versions, "entities", graph.entities)],
-        "relation_files": [add_names(versions, "relations", graph.relations)],
+        "fact_files": add("facts", columns),
+        "entity_files": add("entities", _vocabulary(graph.entities)),
+        "relation_files": add("relations", _vocabulary(graph.relations)),
     }
 
 
-def _add_parquet(versions: Versions, kind: str, table: pa.Table) -> str:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    return versions.add_file(kind, ".parquet", sink.getvalue().to_pybytes())
-
-
-def _read_parquet(folder: Folder, files: list[str]) -> pa.Table:
-    return pa.concat_tables(pq.ParquetFile(pa.BufferReader(folder.read(f))).read() for f in files)
+def _vocabulary(names: list[str]) -> dict[str, Any]:
+    return {"id": np.arange(len(names), dtype=np.int32), "name": pa.array(names, "str")}

@@ -90,6 +90,16 @@ def write_benchmark(graph, folder):
     return folder
 
 
+def write_snapshots(snapshots, folder):
+    for number, snapshot in enumerate(snapshots):
+        (folder / str(number)).mkdir(parents=True)
+        for part, triples in vars(snapshot).items():
+            if triples:
+                text = "".join("\t".join(triple) + "\n" for triple in triples)
+                (folder / str(number) / f"{part}.txt").write_text(text)
+    return folder
+
+
 class Interrupted(Exception):
     pass
 
@@ -107,8 +117,8 @@ def fit_here(learner_type, settings, store, folder, stop_at=None):
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size())
     learner = learner_type(settings, store, store.facts(), ranks)
-    run = RunFolder(Folder.at(folder))
-    if ranks.leads:
+    run = folder if isinstance(folder, RunFolder) else RunFolder(Folder.at(folder))
+    if ranks.leads and not run.update:
         run.pin(settings, "a test", store)
 
     def batches(stage):
@@ -152,7 +162,7 @@ def fit_on_ranks(count, jobs, scratch):
 def final_weights(run):
     from trainers.saved_model import SavedModel
 
-    return SavedModel.open(run.model, run.pinned()["learner"]).weights()
+    return SavedModel.find(run.model).weights()
 
 
 def losses_of(run):

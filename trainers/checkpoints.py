@@ -14,7 +14,7 @@ from cluster.versions import numbered, numbers_in, require_format
 FORMAT = 1
 SUFFIX = ".safetensors"
 KEPT = 2
-TENSOR_GROUPS = ("carried", "weights", "best", "optimizer")
+TENSOR_GROUPS = ("carried", "carried_optimizer", "weights", "best", "optimizer")
 
 
 @dataclass
@@ -26,8 +26,9 @@ class Checkpoint:
     """Steps done in this stage."""
     best_mrr: float | None = None
     stale_epochs: int = 0
-    epoch_totals: dict[str, float] = field(default_factory=dict)
-    """Sums over the steps of the unfinished epoch."""
+    epoch_losses: dict[str, float] = field(default_factory=dict)
+    """Summed over the steps of the unfinished epoch."""
+    epoch_seconds: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)
     results: list[dict[str, Any]] = field(default_factory=list)
     """Of the concluded stages."""
@@ -35,6 +36,7 @@ class Checkpoint:
     """Wall time of each command that worked on the run, by when it started."""
     carried: Tensors = field(default_factory=dict)
     """The weights that the previous stage kept."""
+    carried_optimizer: Tensors = field(default_factory=dict)
     weights: Tensors = field(default_factory=dict)
     best: Tensors = field(default_factory=dict)
     """Empty while `weights` are the best."""

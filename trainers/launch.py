@@ -26,10 +26,7 @@ def train_run(
     url: Url | None,
     sections: Callable[[dict[str, Any]], list[Section]],
 ) -> dict[str, Any]:
-    """Start, resume or find finished the run at `url`. Returns its metrics and, as `run`, its URL.
-
-    `learner` is `module:class`, so that bad input is refused before torch has been imported.
-    """
+    """Start, resume or find finished the run at `url`. Returns its metrics, and `run`."""
     launched = time.time()
     data, source = open_data(source, kind), os.fspath(source)
     run = RunFolder(Folder.at(url)) if url else RunFolder.default_for(settings, source, data)
@@ -38,15 +35,21 @@ def train_run(
 
     with sole_writer(run.folder):
         run.check_can_take(settings, source, data)  # Another writer may have come and gone.
-        if run.is_finished(settings):
+        if saved := run.finished_model(settings, data):
             say("This run is finished already.")
+            run.show(saved)
         else:
             store = data if isinstance(data, Store) else Store.create(run.own_store, data)
             run.pin(settings, source, store)
-            with ray_cluster():
-                from trainers.distributed import fit_on_cluster
-
-                fit_on_cluster(resolve_name(learner), settings, store, run, launched)
+            fit(learner, settings, store, run, launched)
         metrics = run.folder.read_json("metrics.json")
         write_report(run, sections(metrics))
     return {"run": run.folder.url, **metrics}
+
+
+def fit(learner: str, settings: RunSettings, store: Store, run: RunFolder, launched: float) -> None:
+    """`learner` is `module:class`, so that bad input is refused before torch is imported."""
+    with ray_cluster():
+        from trainers.distributed import fit_on_cluster
+
+        fit_on_cluster(resolve_name(learner), settings, store, run, launched)

@@ -26,6 +26,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
     stage_word: ClassVar[str] = ""
     """What progress lines call a stage; nothing if there is only one."""
+    queries_a_row: ClassVar[int] = 1
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
         self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
@@ -41,6 +42,10 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
         Calling the model on `inputs` gives its named losses, as weighted sums over the rows.
         """
+
+    def begin(self, stage: int, model: AnyModel) -> Metrics:
+        """Results of the starting model, which join those of `conclude`."""
+        return {}
 
     @abstractmethod
     def inputs(self, stage: int, batch: Batch) -> Any:

@@ -31,6 +31,13 @@ class Section:
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     note: str = ""
+    heat: bool = False
+    """Shade the cells by their values, in the report."""
+
+    def shade(self, value: float) -> float:
+        """From 0 for the table's lowest value to 1 for its highest."""
+        values = [cell for row in self.rows for cell in row[1:] if cell is not None]
+        return (value - min(values)) / (max(values) - min(values) or 1)
 
 
 def metrics_section(title: str, rows: Mapping[str, Mapping[str, Any]], note: str = "") -> Section:
@@ -41,21 +48,28 @@ def metrics_section(title: str, rows: Mapping[str, Mapping[str, Any]], note: str
 def print_result(result: dict[str, Any], sections: list[Section], as_json: bool) -> None:
     if as_json:
         print_json(result)
-        return
+    else:
+        print_sections(sections, result["synthetic"])
+        print(f"Report: {result['run']}/report.html")
+
+
+def print_sections(sections: list[Section], synthetic: bool) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
 
     console = Console(markup=False, highlight=False, emoji=False)
     for section in sections:
-        title = f"{section.title}{' (synthetic data)' * result['synthetic']}"
-        table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD)
+        title = f"{section.title}{' (synthetic data)' * synthetic}"
+        table = Table(
+            title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True
+        )
         for index, column in enumerate(section.columns):
-            table.add_column(column, justify="right" if index else "left")
+            table.add_column(column, justify="right" if index else "left", overflow="fold")
         for row in section.rows:
             table.add_row(*map(as_text, row))
         console.print(table)
-    console.print(f"Report: {result['run']}/report.html", soft_wrap=True)
 
 
 def write_report(run: RunFolder, sections: list[Section]) -> None:

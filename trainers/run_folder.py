@@ -13,6 +13,7 @@ from cluster.storage import Folder, MissingFileError, default_storage, json_byte
 from cluster.versions import require_format
 from data_service.graph import Graph
 from data_service.store import Store
+from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, RunSettings, flatten, parse_yaml
 
 FORMAT = 1
@@ -28,18 +29,18 @@ PLACEMENT = (
 @dataclass(frozen=True)
 class RunFolder:
     folder: Folder
+    update: str = ""
+    """Names the update that is adding a stage to the newest model, if one is."""
 
     @classmethod
     def default_for(cls, settings: RunSettings, source: str, data: Store | Graph) -> "RunFolder":
         """Named after what decides the result, so that the same command finds it again."""
-        decisive = {key: value for key, value in settings.flat().items() if key not in PLACEMENT}
-        digest = hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()
-        name = f"{settings.learner}-{Folder.at(source).name}-{digest[:8]}"
+        name = f"{settings.learner}-{Folder.at(source).name}-{digest_of(settings, data)}"
         return cls(default_storage() / "runs" / name)
 
     @property
     def checkpoints(self) -> Folder:
-        return self.folder / "checkpoints"
+        return self.folder / (f"checkpoints/update-{self.update}" if self.update else "checkpoints")
 
     @property
     def model(self) -> Folder:
@@ -59,20 +60,6 @@ class RunFolder:
             raise InputError(f"{self.folder} holds a config.yaml that is not a Tidegraph run's.")
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
-
-    def pinned(self) -> dict[str, Any]:
-        if (config := self.config()) is None:
-            raise InputError(f"{self.folder} is not a run folder: it has no config.yaml.")
-        return config[PINNED]
-
-    def store(self) -> Store:
-        """The version of the store that the run is pinned to."""
-        pin = self.pinned()["data"]
-        folder = Folder(pin["store"]) if pin["store"] else self.own_store
-        store = Store.find(folder, pin["version"])
-        if store is None or store.fingerprint != pin["fingerprint"]:
-            raise InputError(f"The data that {self.folder} trained on is no longer at {folder}.")
-        return store
 
     def check_can_take(self, settings: RunSettings, source: str, data: Store | Graph) -> None:
         """Refuse to mix this request with whatever else the folder holds."""
@@ -102,6 +89,10 @@ class RunFolder:
                 f"{self.folder} holds another run: {'; '.join(differences)}. "
                 "Repeat its settings to resume it, or choose another --run."
             )
+        if self._is_updated(data) and any(now[key] != before[key] for key in SCHEDULE):
+            raise InputError(
+                f"The model in {self.folder} has been updated. A longer schedule would undo that."
+            )
 
     def pin(self, settings: RunSettings, source: str, store: Store) -> None:
         pinned = {
@@ -127,12 +118,21 @@ class RunFolder:
         except MissingFileError:
             return None
 
-    def write_metrics(self, metrics: dict[str, Any]) -> None:
-        self.folder.write("metrics.json", json_bytes(metrics))
+    def show(self, saved: SavedModel) -> None:
+        """Make history.jsonl and metrics.json those of a published model."""
+        self.write_history(saved.manifest["history"])
+        self.folder.write("metrics.json", json_bytes(saved.metrics))
 
-    def is_finished(self, settings: RunSettings) -> bool:
-        """Whether metrics.json is the result of this schedule, and not of a shorter one."""
-        return (self.metrics() or {}).get("schedule") == schedule_of(settings)
+    def finished_model(self, settings: RunSettings, data: Store | Graph) -> SavedModel | None:
+        """The newest model, unless it is missing or from a shorter schedule."""
+        saved = SavedModel.find(self.model)
+        if saved and (saved.metrics["schedule"] == schedule_of(settings) or self._is_updated(data)):
+            return saved
+        return None
+
+    def _is_updated(self, data: Store | Graph) -> bool:
+        saved = SavedModel.find(self.model)
+        return saved is not None and saved.store.fingerprint != data.fingerprint
 
     def history(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.folder.read("history.jsonl").splitlines()]
@@ -140,6 +140,12 @@ class RunFolder:
     def write_history(self, history: list[dict[str, Any]]) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
         self.folder.write("history.jsonl", lines.encode())
+
+
+def digest_of(settings: RunSettings, data: Store | Graph) -> str:
+    """A short name for what decides a result."""
+    decisive = {key: value for key, value in settings.flat().items() if key not in PLACEMENT}
+    return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
 
 
 def schedule_of(settings: RunSettings) -> dict[str, int]:

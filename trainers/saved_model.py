@@ -1,16 +1,18 @@
-"""Published models: weights, vocabularies and settings, in numbered versions, without pickle."""
+"""Published models, in numbered versions and without pickle. See docs/formats.md.
+
+A version stands alone: it holds the vocabularies and facts too, and the record of its training.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
-
-from cluster.engine import Tensors
 from cluster.errors import InputError
 from cluster.storage import Folder
 from cluster.versions import Versions
-from data_service.store import Store, add_names, read_names
-from trainers.settings import RunSettings
+from data_service.store import Store
+
+if TYPE_CHECKING:
+    from cluster.engine import Tensors
 
 FORMAT = 1
 
@@ -22,39 +24,57 @@ class SavedModel:
     manifest: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: Folder, learner: str) -> "SavedModel":
-        """The newest version."""
+    def find(cls, folder: Folder) -> "SavedModel | None":
+        """The newest version, if there is one."""
         versions = Versions(folder, FORMAT)
-        if not (version := versions.latest()):
-            raise InputError(f"{folder} holds no model yet. Train the run to its end first.")
-        manifest = versions.manifest(version)
-        if manifest["learner"] != learner:
-            raise InputError(f"{folder} holds a {manifest['learner']} model, not a {learner} one.")
+        version = versions.latest()
+        return cls(folder, version, versions.manifest(version)) if version else None
+
+    @classmethod
+    def open(cls, folder: Folder, learner: str) -> "SavedModel":
+        saved = cls.find(folder)
+        if saved is None:
+            raise InputError(f"There is no model in {folder}. Name a run that has finished.")
+        if saved.manifest["learner"] != learner:
+            raise InputError(
+                f"The model in {folder} is {saved.manifest['learner']}, not {learner}."
+            )
+        return saved
+
+    @classmethod
+    def publish(
+        cls, folder: Folder, store: Store, tensors: dict[str, "Tensors"], record: dict[str, Any]
+    ) -> "SavedModel":
+        """Add a version. Until its manifest exists, readers keep getting the one before."""
+        from safetensors.torch import save
+
+        versions = Versions(folder, FORMAT)
+        files = {
+            f"{kind}_file": versions.add_file(kind, ".safetensors", save(group)) if group else None
+            for kind, group in tensors.items()
+        }
+        manifest = {**record, **files, "data": store.copy_files_to(folder)}
+        while not versions.commit(version := versions.latest() + 1, manifest):
+            pass
         return cls(folder, version, manifest)
 
-    def weights(self) -> Tensors:
-        return safetensors.torch.load(self.folder.read(self.manifest["weights_file"]))
+    @property
+    def store(self) -> Store:
+        """The data as the model knows it."""
+        return Store(self.folder, self.version, self.manifest["data"])
 
-    def entities(self) -> list[str]:
-        return read_names(self.folder, self.manifest["entity_files"])
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return {**self.manifest["metrics"], "model_version": self.version}
 
-    def relations(self) -> list[str]:
-        return read_names(self.folder, self.manifest["relation_files"])
+    def weights(self) -> "Tensors":
+        return self._tensors("weights_file")
 
+    def optimizer(self) -> "Tensors":
+        """The state that the next stage starts from; empty if it starts afresh."""
+        return self._tensors("optimizer_file")
 
-def publish_model(folder: Folder, settings: RunSettings, store: Store, weights: Tensors) -> int:
-    """Add a version. Until its manifest exists, readers keep getting the one before."""
-    versions = Versions(folder, FORMAT)
-    manifest = {
-        "learner": settings.learner,
-        "settings": settings.flat(),
-        "data": {"fingerprint": store.fingerprint, "synthetic": store.synthetic, **store.layout},
-        "weights_file": versions.add_file(
-            "weights", ".safetensors", safetensors.torch.save(weights)
-        ),
-        "entity_files": [add_names(versions, "entities", store.entities())],
-        "relation_files": [add_names(versions, "relations", store.relations())],
-    }
-    while not versions.commit(version := versions.latest() + 1, manifest):
-        pass
-    return version
+    def _tensors(self, key: str) -> "Tensors":
+        from safetensors.torch import load
+
+        return load(self.folder.read(self.manifest[key])) if self.manifest[key] else {}

@@ -88,6 +88,11 @@ class RunSettings(Settings):
         except ValidationError as error:
             raise InputError(_explain(error, known)) from None
 
+    @property
+    def carries_optimizer(self) -> bool:
+        """Whether a stage starts from the optimizer state that the one before it ended with."""
+        return False
+
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
 
@@ -129,8 +134,8 @@ def _read_recipe(learner: str, config: str) -> dict[str, Any]:
     if config in shipped:
         content = shipped[config].read_bytes()
     elif any(mark in config for mark in "./"):
-        folder, _, name = Folder.at(config).url.rpartition("/")
-        content = Folder(folder).read(name)
+        file = Folder.at(config)
+        content = file.parent.read(file.name)
     else:
         raise InputError(
             f"There is no recipe {config!r}: there are {', '.join(sorted(shipped))}, or give a "

@@ -8,7 +8,7 @@ import pytest
 
 from cluster.errors import InputError
 from data_service.catalogue import catalogue
-from data_service.demo import demo_events
+from data_service.demo_events import demo_events
 from data_service.sources import open_data
 
 

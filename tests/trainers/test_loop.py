@@ -140,8 +140,8 @@ def test_a_longer_schedule_goes_on_and_publishes_another_version(store, tmp_path
     short = fit_here(DiffuTKGLearner, tiny(), store, tmp_path).history()
     longer = tiny({"train.epochs": 3})
     run = RunFolder(Folder.at(tmp_path))
-    assert run.is_finished(tiny())
-    assert not run.is_finished(longer)
+    assert run.finished_model(tiny(), store)
+    assert not run.finished_model(longer, store)
     fit_here(DiffuTKGLearner, longer, store, tmp_path)
     assert run.history()[:-1] == short
     assert run.metrics()["model_version"] == 2

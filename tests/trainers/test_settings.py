@@ -89,7 +89,9 @@ def test_bad_data_is_one_message_before_any_cluster_or_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("package", ["cluster", "data_service", "trainers.diffutkg"])
+@pytest.mark.parametrize(
+    "package", ["cluster", "data_service", "trainers.diffutkg", "trainers.clkge"]
+)
 def test_help_needs_no_heavy_library(package):
     heavy = {"ray", "deepspeed", "torch"}
     script = f"import sys, {package}.__main__; print(*{heavy} & set(sys.modules))"

@@ -9,6 +9,7 @@ from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.launch import train_run
 from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
 from trainers.settings import Overrides, parse_overrides
 
 
@@ -36,20 +37,15 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     """
     from cluster.ranks import Ranks
     from trainers.diffutkg.learner import DiffuTKGLearner
-    from trainers.saved_model import SavedModel
 
     folder = RunFolder(Folder.at(run))
-    store, saved = folder.store(), SavedModel.open(folder.model, DiffuTKGSettings.learner)
+    saved = SavedModel.open(folder.model, DiffuTKGSettings.learner)
     changes = parse_overrides(overrides)
     settings = DiffuTKGSettings.of({**saved.manifest["settings"], **changes})
     if fixed := [key for key in changes if not key.startswith("inference.")]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
-    learner = DiffuTKGLearner(settings, store, store.facts(), Ranks())
+    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
     model = learner.build(0, {}).eval()
     model.load_state_dict(saved.weights())
-    return {
-        "run": folder.folder.url,
-        **learner.metrics([learner.conclude(0, model)]),
-        "synthetic": store.synthetic,
-        "model_version": saved.version,
-    }
+    results = learner.metrics([learner.conclude(0, model)])
+    return {"run": folder.folder.url, **saved.metrics, **results}

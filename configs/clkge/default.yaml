@@ -1,0 +1,49 @@
+# What measures best on validation without reading an earlier snapshot's training facts.
+# Every other recipe, and every file given to --config, changes this one.
+train:
+  epochs: 3                 # for each snapshot
+  patience: 3
+  batch_size: 256           # facts; each is asked in both directions
+  clip: 0
+  optimizer: adagrad
+  learning_rate: 0.1
+  weight_decay: 0
+  schedule: constant
+
+model:
+  scorer: complex           # or transe, rotate
+  width: 512                # real numbers in a row
+  initial_scale: 0.01
+  margin: 4                 # of transe and rotate
+  self_bias: true           # learn, for each relation, whether a head answers its own question
+
+loss:
+  kind: softmax             # or logistic: Eq. 5
+  weight: 1                 # β₁
+  negatives: 128            # drawn for each batch; softmax also uses the batch's own entities
+  sampling: uniform         # or bernoulli: which end of a fact logistic corrupts
+  n3: 0.035
+  unlearn: true             # train against the facts that a snapshot removes
+
+transfer:
+  old: false                # Eq. 1-2
+  new: false                # Eq. 3-4
+  network: false            # g
+
+retention:
+  entities: 0.05            # Eq. 25, for each fact that a row has been trained on
+  relations: 0.005
+  energy: 0                 # β₂
+  langevin_steps: 5
+  langevin_step_size: 0.0001
+  rebalance: true           # softmax: spare the entities that this snapshot seldom names
+  old_rivals: 0.3           # softmax: the least weight of old answers to old questions; 1 is off
+
+memory:
+  weights: true             # start from the last snapshot's model
+  optimizer: true           # and from its Adagrad sums, so that settled rows move slowly
+  replay: 0                 # earlier training facts to train on again: a number, or all
+  train_later: true         # false: train on the first snapshot, and afterwards only transfer
+
+evaluation:
+  valid_facts: 2000         # the sample that judges each epoch; reported figures use all

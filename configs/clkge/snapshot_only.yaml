@@ -1,0 +1,2 @@
+# From scratch on each snapshot's own facts.
+memory: {weights: false}

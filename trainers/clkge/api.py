@@ -1,0 +1,107 @@
+"""The functions behind the commands."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+from data_service.sources import Url
+from trainers.clkge.results import sections
+from trainers.clkge.settings import CLKGESettings
+from trainers.clkge.updates import LEARNER, update_run
+from trainers.launch import train_run
+from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
+from trainers.settings import Overrides, parse_overrides
+
+if TYPE_CHECKING:
+    from trainers.clkge.embeddings import Embeddings
+
+
+def train(
+    *,
+    config: str = "default",
+    data: Url = "demo",
+    run: Url | None = None,
+    overrides: Overrides = (),
+    compare: Iterable[Url] = (),
+) -> dict[str, Any]:
+    """Learn the snapshots in turn, or resume, and return metrics.json with the folder as `run`.
+
+    `config` is a recipe's name or a YAML file. `data` is a catalogue name, a store, a folder of
+    numbered snapshots or a file of triples. `overrides` changes settings by their dotted keys.
+    The report sets this run's forgetting beside that of the finished runs in `compare`.
+    """
+    settings = CLKGESettings.load(config, overrides)
+    others = compared_runs(compare)
+
+    def tables(metrics: dict[str, Any]) -> list[Any]:
+        for name, other in others.items():
+            if other["data"] != metrics["data"]:
+                raise InputError(f"The run {name} learned from other data, and cannot be compared.")
+        return sections(metrics, others)
+
+    return train_run(LEARNER, "snapshots", settings, data, run, tables)
+
+
+def compared_runs(runs: Iterable[Url]) -> dict[str, dict[str, Any]]:
+    """The runs' metrics, by their folders' names or, where those repeat, their URLs."""
+    folders = [Folder.at(run) for run in runs]
+    distinct = len({folder.name for folder in folders}) == len(folders)
+    return {f.name if distinct else f.url: _saved(f.url).metrics for f in folders}
+
+
+def update(run: Url, data: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
+    """Learn one more snapshot, from a folder or a file of triples, and publish the next version.
+
+    Returns as `train` does, with `facts_changed`. If that is 0, no model was published.
+    """
+    return update_run(RunFolder(Folder.at(run)), Folder.at(data), parse_overrides(overrides))
+
+
+def evaluate(run: Url) -> dict[str, Any]:
+    """Evaluate the run's newest model in this process, on the CPU. Nothing is written.
+
+    The earlier rows of the matrix belong to earlier models, and are given as they were recorded.
+    """
+    from cluster.ranks import Ranks
+    from trainers.clkge.learner import CLKGELearner
+
+    saved = _saved(run)
+    settings = CLKGESettings.of(saved.manifest["settings"])
+    learner = CLKGELearner(settings, saved.store, saved.store.facts(), Ranks())
+    *earlier, last = saved.manifest["results"]
+    model = learner.build(len(earlier), {}).eval()
+    model.load_state_dict(saved.weights())
+    results = [*earlier, last | learner.conclude(len(earlier), model)]
+    return {"run": Folder.at(run).url, **saved.metrics, **learner.metrics(results)}
+
+
+def load(run: Url) -> "Embeddings":
+    """The run's newest model, for many calls of its `predict`. It needs no cluster."""
+    from trainers.clkge.embeddings import Embeddings
+
+    return Embeddings(_saved(run))
+
+
+def predict(
+    run: Url,
+    *,
+    relation: str,
+    head: str | None = None,
+    tail: str | None = None,
+    top: int = 10,
+    hide_known: bool = False,
+) -> list[dict[str, Any]]:
+    """The best answers to (head, relation, ?) or (?, relation, tail), by name."""
+    model = load(run)
+    return model.predict(relation=relation, head=head, tail=tail, top=top, hide_known=hide_known)
+
+
+def export(run: Url, to: Url) -> list[str]:
+    """Write named embeddings as Parquet and for TensorBoard's projector; return the files' URLs."""
+    return load(run).export(to)
+
+
+def _saved(run: Url) -> SavedModel:
+    return SavedModel.open(RunFolder(Folder.at(run)).model, CLKGESettings.learner)

@@ -1,0 +1,87 @@
+"""CLKGE's settings. Their values, with comments, are in configs/clkge/."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from cluster.settings import Settings
+from trainers.settings import RunSettings
+
+
+class ModelSettings(Settings):
+    scorer: Literal["complex", "transe", "rotate"]
+    width: int = Field(gt=0, multiple_of=2)
+    initial_scale: PositiveFloat
+    margin: NonNegativeFloat
+    self_bias: bool
+
+
+class LossSettings(Settings):
+    kind: Literal["softmax", "logistic"]
+    weight: PositiveFloat
+    negatives: PositiveInt
+    sampling: Literal["uniform", "bernoulli"]
+    n3: NonNegativeFloat
+    unlearn: bool
+
+
+class TransferSettings(Settings):
+    old: bool
+    new: bool
+    network: bool
+
+
+class RetentionSettings(Settings):
+    entities: NonNegativeFloat
+    relations: NonNegativeFloat
+    energy: NonNegativeFloat
+    langevin_steps: NonNegativeInt
+    langevin_step_size: PositiveFloat
+    rebalance: bool
+    old_rivals: float = Field(gt=0, le=1)
+
+
+class MemorySettings(Settings):
+    weights: bool
+    optimizer: bool
+    replay: NonNegativeInt | Literal["all"]
+    train_later: bool
+
+
+class EvaluationSettings(Settings):
+    valid_facts: PositiveInt
+
+
+class CLKGESettings(RunSettings):
+    learner: ClassVar[str] = "clkge"
+
+    model: ModelSettings
+    loss: LossSettings
+    transfer: TransferSettings
+    retention: RetentionSettings
+    memory: MemorySettings
+    evaluation: EvaluationSettings
+
+    @model_validator(mode="after")
+    def _only_adagrad_is_carried(self) -> Self:
+        if self.carries_optimizer and self.train.optimizer != "adagrad":
+            raise ValueError("memory.optimizer=true needs train.optimizer=adagrad")
+        return self
+
+    @property
+    def carries_optimizer(self) -> bool:
+        return self.memory.weights and self.memory.optimizer
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a step touches only its own rows. Everything else here needs whole tables."""
+        train = self.train
+        whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
+        return train.optimizer == "adagrad" and not whole_tables

@@ -1,0 +1,200 @@
+"""Training one stage: steps, epochs, validation, early stopping and when to checkpoint."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from cluster.engine import Engine, Tensors
+from cluster.errors import RunError
+from data_service.batches import Batch, Feed
+from data_service.graph import Facts
+from trainers.checkpoints import Checkpoint
+from trainers.learner import Learner
+from trainers.progress import Progress
+from trainers.randomness import key_of
+from trainers.settings import TrainSettings
+
+STEPS_BETWEEN_SYNCS = 10  # Ranks compare losses and clocks this seldom: it stalls a GPU.
+
+
+@dataclass(frozen=True)
+class StageSize:
+    rows: int
+    steps_an_epoch: int
+    epochs: int
+
+    @classmethod
+    def of(cls, feed: Feed, facts: Facts) -> "StageSize":
+        rows = feed.select(facts)
+        return cls(len(rows), len(feed.plan(rows, 0)), feed.epochs)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_an_epoch * self.epochs
+
+
+class Stage:
+    """Moves `state` forward. All ranks decide alike, from values that they have summed."""
+
+    def __init__(
+        self,
+        learner: Learner[Any, Any],
+        state: Checkpoint,
+        size: StageSize,
+        progress: Progress,
+        save: Callable[[Checkpoint], None],
+    ) -> None:
+        self.state = state
+        self.name = f"{learner.stage_word} {state.stage}" if learner.stage_word else ""
+        self._learner, self._size, self._progress, self._save = learner, size, progress, save
+        self._settings, self._ranks = learner.settings.train, learner.ranks
+        self._saved_at = time.monotonic()
+
+    def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
+        """The weights that validate best. A copy of `model` trains; `model` itself validates."""
+        state = self.state
+        if state.weights:
+            model.load_state_dict(state.weights)
+        if not self._is_done():
+            engine, stream = self._start(copy.deepcopy(model).train(), batches())
+            while not self._is_done():
+                self._train_epoch(engine, stream)
+                self._end_epoch(engine, model)
+            engine.close()
+        self._progress.skip(self._size.steps - state.step)
+        return state.best or state.weights or {k: v.cpu() for k, v in model.state_dict().items()}
+
+    def place(self) -> str:
+        step, steps = self.state.step, self._size.steps_an_epoch
+        epoch = f"epoch {math.ceil(step / steps)}/{self._size.epochs}"
+        parts = self.name, epoch, f"step {step % steps}/{steps}" if step % steps else ""
+        return ", ".join(filter(None, parts))
+
+    def _is_done(self) -> bool:
+        state = self.state
+        return state.step >= self._size.steps or state.stale_epochs >= self._settings.patience
+
+    def _start(self, model: nn.Module, batches: Iterator[Batch]) -> tuple[Engine, Iterator[Batch]]:
+        """The engine and the batches, both as they are at the current step."""
+        state, train, cluster = self.state, self._settings, self._learner.settings.cluster
+        moments = state.optimizer or _grown(state.carried_optimizer, model)
+        optimizer = make_optimizer(model, train)
+        engine = Engine(model, optimizer, cluster, self._ranks, train.accumulation, train.clip)
+        upcoming = next(islice(batches, state.step, None))
+        if moments:
+            engine.restore_optimizer(moments, state.step, self._micro_batches(upcoming))
+        return engine, chain([upcoming], batches)
+
+    def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
+        state, steps = self.state, self._size.steps_an_epoch
+        last = (state.step // steps + 1) * steps
+        while True:
+            checkpoint_is_due = self._take_steps(engine, batches, last - state.step)
+            if state.step == last:
+                return
+            if self._progress.is_due:
+                loss = sum(state.epoch_losses.values()) / (state.step % steps)
+                self._progress.line(f"{self.place().capitalize()}: loss {loss:.3f}")
+            if checkpoint_is_due:
+                state.best = state.best or (state.weights if state.best_mrr is not None else {})
+                state.weights = engine.weights()
+                self._checkpoint(engine)
+
+    def _take_steps(self, engine: Engine, batches: Iterator[Batch], most: int) -> bool:
+        """A few steps. Then the ranks add up their losses, and vote on a checkpoint."""
+        state, started, waited = self.state, time.monotonic(), 0.0
+        losses: Tensors = {}
+        for _ in range(min(STEPS_BETWEEN_SYNCS, most)):
+            asked = time.monotonic()
+            batch = next(batches)
+            waited += time.monotonic() - asked
+            # Dropout follows from the step, so that a resumed run draws what this one would.
+            seed = key_of(self._learner.settings.seed, state.stage, batch.step, self._ranks.rank)
+            torch.manual_seed(int(seed))
+            rate = self._settings.rate_at((batch.step + 0.5) / self._size.steps)
+            _add(losses, engine.step(self._micro_batches(batch), rate))
+            state.step += 1
+            self._progress.advance()
+
+        overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
+        values = torch.stack([*losses.values(), torch.tensor(overdue, device=self._ranks.device)])
+        *sums, votes = self._ranks.total(values.double()).tolist()
+        if not all(map(math.isfinite, sums)):
+            raise RunError(
+                f"The loss became {sum(sums)} in {self.place()}. "
+                "Lower train.learning_rate, or set train.clip, in a new run."
+            )
+        _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
+        _add(state.epoch_seconds, {"train": time.monotonic() - started, "waiting_for_data": waited})
+        return votes > 0
+
+    def _micro_batches(self, batch: Batch) -> Iterator[Any]:
+        parts = batch.split(self._settings.accumulation)
+        return (self._learner.inputs(self.state.stage, part) for part in parts)
+
+    def _end_epoch(self, engine: Engine, model: nn.Module) -> None:
+        state, steps, started = self.state, self._size.steps_an_epoch, time.monotonic()
+        weights = engine.weights()
+        model.load_state_dict(weights)
+        mrr = self._learner.validate(state.stage, model)
+        if mrr is None or state.best_mrr is None or mrr > state.best_mrr:
+            state.best, state.best_mrr, state.stale_epochs = {}, mrr, 0
+        else:
+            state.best, state.stale_epochs = state.best or state.weights, state.stale_epochs + 1
+        state.weights = weights
+
+        losses = {name: total / steps for name, total in state.epoch_losses.items()}
+        speed = self._size.rows * self._learner.queries_a_row / state.epoch_seconds["train"]
+        state.history.append(
+            {
+                "stage": state.stage,
+                "epoch": state.step // steps,
+                "loss": sum(losses.values()),
+                "losses": losses,
+                "valid_mrr": mrr,
+                "queries_per_second": speed,
+                "seconds": {**state.epoch_seconds, "valid": time.monotonic() - started},
+            }
+        )
+        state.epoch_losses, state.epoch_seconds = {}, {}
+        self._checkpoint(engine)
+        validation = "" if mrr is None else f", validation MRR {mrr:.4f}"
+        self._progress.line(
+            f"{self.place().capitalize()}: loss {sum(losses.values()):.3f}{validation}, "
+            f"{speed:,.0f} queries/s"
+        )
+
+    def _checkpoint(self, engine: Engine) -> None:
+        self.state.optimizer = engine.optimizer_state()
+        self.state.carried_optimizer = {}  # It has gone into `optimizer`.
+        self._save(self.state)
+        self._saved_at = time.monotonic()
+
+
+def make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+    options: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
+    if settings.optimizer == "adagrad":
+        return torch.optim.Adagrad(model.parameters(), **options)
+    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return kind(model.parameters(), fused=True, **options)
+
+
+def _grown(moments: Tensors, model: nn.Module) -> Tensors:
+    """An earlier stage's optimizer state, with zeros for the rows that are new."""
+    grown = {}
+    for key, moment in moments.items():
+        grown[key] = moment.new_zeros(model.get_parameter(key.rpartition("/")[0]).shape)
+        grown[key][: len(moment)] = moment
+    return grown
+
+
+def _add(totals: dict[str, Any], amounts: dict[str, Any]) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals.get(name, 0) + amount
