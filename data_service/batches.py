@@ -32,7 +32,7 @@ class Batch:
 
     def split(self, parts: int) -> list["Batch"]:
         pieces = (np.split(array, parts) for array in (self.rows, self.positions, self.weights))
-        return [Batch(self.step, *piece, whole=self.whole) for piece in zip(*pieces, strict=True)]
+        return [Batch(self.step, r, p, w, self.whole) for r, p, w in zip(*pieces, strict=True)]
 
 
 @dataclass(frozen=True)

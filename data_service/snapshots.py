@@ -1,6 +1,9 @@
 """The layout of the continual-embedding benchmarks: numbered folders of named triples."""
 
+import unicodedata
+
 from cluster.errors import InputError
+from cluster.shell import say
 from cluster.storage import Folder
 from data_service.graph import Graph
 from data_service.growth import ANY, Growth, Snapshot, Triple
@@ -29,7 +32,20 @@ def read_snapshots(place: Folder) -> Graph:
     growth = Growth()
     if not sum(growth.add(read_snapshot(one)) for one in snapshot_folders(place) or [place]):
         raise InputError(f"{place} holds no facts.")
-    return growth.graph()
+    graph = growth.graph()
+    warn_of_lookalikes(graph)
+    return graph
+
+
+def warn_of_lookalikes(graph: Graph) -> None:
+    """Names are exact text, but a difference of case or a full stop is often a slip."""
+    for names in (graph.entities, graph.relations):
+        first: dict[str, str] = {}
+        folded = (unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names)
+        pairs = [(first.setdefault(key, n), n) for key, n in zip(folded, names, strict=True)]
+        if alike := [pair for pair in pairs if pair[0] != pair[1]]:
+            more = f", and so are {len(alike) - 1:,} more such pairs" if alike[1:] else ""
+            say(f"Warning: {alike[0][0]!r} and {alike[0][1]!r} are kept as two names{more}.")
 
 
 def read_snapshot(place: Folder) -> Snapshot:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -11,14 +12,14 @@ from cluster.storage import Folder
 
 # The words by which a header names each column.
 HEADINGS = {
-    "subject": {"subject", "head", "source", "s", "h"},
-    "relation": {"relation", "predicate", "rel", "r", "p"},
-    "object": {"object", "tail", "target", "o", "t"},
+    "subject": {"subject", "head", "source", "src", "from", "entity1", "s", "h"},
+    "relation": {"relation", "predicate", "relationship", "type", "rel", "r", "p"},
+    "object": {"object", "tail", "target", "dst", "to", "entity2", "o", "t"},
     "time": {"time", "timestamp", "date", "day", "step", "ts", "t"},
     "name": {"name", "entity", "relation", "label"},
     "id": {"id", "index"},
 }
-SEPARATORS = ("\t", ";", "|", ",", " ")  # The rarest within names comes first.
+SEPARATORS = ("\t", ";", "|", ",")  # The rarest within names comes first.
 SAMPLE_LINES = 50
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
@@ -48,16 +49,19 @@ def read_table(folder: Folder, name: str, columns: Sequence[str], spare: int = 0
     lines = _lines(file, folder.read(name))
     separator = _separator([line for _, line in lines[:SAMPLE_LINES]], len(columns))
     records = [(number, _cells(line, separator)) for number, line in lines]
-    records = [(number, cells) for number, cells in records if cells]
+    records = _without_empty_columns([(number, cells) for number, cells in records if cells])
 
     positions, widest = list(range(len(columns))), len(columns) + spare
-    for index, (_, header) in enumerate(records[:SAMPLE_LINES]):
+    for index, (number, header) in enumerate(records[:SAMPLE_LINES]):
         if named := _positions_in(header, columns):
+            if full := [n for n, cells in records[:index] if sum(map(bool, cells)) >= len(columns)]:
+                raise InputError(
+                    f"{file}, line {number} is a header, but line {full[0]} above it could be a "
+                    "title or data. Remove the title, or move the header up."
+                )
             positions, widest = named, len(header)
             records = [record for record in records[index:] if record[1] != header]
             break
-        if sum(map(bool, header)) >= len(columns):
-            break  # A row of data, so what stands above it is no title.
 
     table = Table(file, [number for number, _ in records], [])
     needed = max(positions) + 1
@@ -81,16 +85,27 @@ def _lines(file: str, content: bytes) -> list[tuple[int, str]]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{file}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    # Spellings that look the same are the same name.
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
     return [(number, line) for number, line in numbered if line.strip()]
 
 
 def _separator(sample: list[str], width: int) -> str:
-    """The first separator that gives at least half of the sample enough fields."""
-    for separator in SEPARATORS:
-        if 2 * sum(len(_cells(line, separator)) >= width for line in sample) >= len(sample):
-            return separator
-    return next((mark for mark in SEPARATORS if any(mark in line for line in sample)), "\t")
+    """The first separator that gives most of the sample enough fields or, failing that, any."""
+    for fields in (width, 2):
+        for separator in SEPARATORS:
+            if 2 * sum(len(_cells(line, separator)) >= fields for line in sample) >= len(sample):
+                return separator
+    return next((mark for mark in SEPARATORS[:2] if any(mark in line for line in sample)), " ")
+
+
+def _without_empty_columns(records: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    widest = max((len(cells) for _, cells in records), default=0)
+    empty = {at for at in range(widest) if not any(any(cells[at : at + 1]) for _, cells in records)}
+    if not empty:
+        return records
+    return [(n, [cell for at, cell in enumerate(cells) if at not in empty]) for n, cells in records]
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -24,7 +24,10 @@ from tests.support import (
     store_of,
     wait_until,
     write_benchmark,
+    write_snapshots,
 )
+from tests.trainers import clkge
+from trainers.clkge.learner import CLKGELearner
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.run_folder import RunFolder
@@ -79,6 +82,28 @@ def test_a_job_on_two_workers_through_s3_equals_one_process(head, s3, alone, tmp
     evaluated = command("trainers.diffutkg", "evaluate", "--run", "s3://runs/small", "--json")
     assert json.loads(evaluated.stdout)["test"]["mrr"] == pytest.approx(test["mrr"])
     assert "seed is 0 there" in command("trainers.diffutkg", *arguments, "seed=1", expect=2).stderr
+
+
+def test_snapshots_and_an_update_through_s3_equal_one_process(head, s3, alone, tmp_path):
+    parts = clkge.snapshots()
+    s3.put(f"{write_snapshots(parts[:2], tmp_path / 'old')}/", "events/old/", recursive=True)
+    s3.put(f"{write_snapshots(parts[3:], tmp_path / 'new')}/0/", "events/new/", recursive=True)
+    run = ("--run", "s3://runs/growing")
+    log = submit(
+        head, "trainers.clkge", "--data", "s3://events/old", *run, *as_arguments(clkge.SMALL)
+    )
+    assert "Snapshot 1, epoch 2/2" in log
+    s3.rm("events/old", recursive=True)
+    s3.rm("runs/growing/data", recursive=True)
+    update = ("trainers.clkge", "update", "--data", "s3://events/new", *run)
+    assert "Snapshot 2, epoch 2/2" in submit(head, *update, "cluster.workers=2")
+    assert json.loads(command(*update, "--json").stdout)["facts_changed"] == 0
+
+    store = store_of(clkge.graph_of([*parts[:2], parts[3]]), tmp_path / "store")
+    plain = fit_here(CLKGELearner, clkge.small(), store, tmp_path / "run")
+    updated = RunFolder(Folder.at("s3://runs/growing"))
+    assert updated.metrics()["model_version"] == 2
+    assert losses_of(updated) == pytest.approx(losses_of(plain), rel=2e-3)
 
 
 def test_a_run_outlives_its_worker_and_its_driver_and_has_one_writer(head, alone, tmp_path):

@@ -49,8 +49,8 @@ class Loop:
             return state
         saved = SavedModel.open(self.run.model, self.learner.settings.learner)
         record = {key: saved.manifest[key] for key in ("history", "results", "seconds")}
-        carried = {"carried": saved.weights(), "carried_optimizer": saved.optimizer()}
-        return Checkpoint(stage=len(record["results"]), **record, **carried)
+        stage, weights, optimizer = len(record["results"]), saved.weights(), saved.optimizer()
+        return Checkpoint(stage, carried=weights, carried_optimizer=optimizer, **record)
 
     def _run_stage(self, stage: Stage) -> Checkpoint:
         """Build, train and evaluate. Returns where the next stage starts."""

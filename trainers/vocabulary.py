@@ -1,6 +1,7 @@
 """From a name as someone types it to an id."""
 
 import re
+import unicodedata
 from functools import cached_property
 
 from cluster.errors import InputError, did_you_mean
@@ -32,4 +33,4 @@ class Vocabulary:
 
 
 def _loose(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()

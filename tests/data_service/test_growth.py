@@ -59,6 +59,7 @@ CLEAN = '007\tborn in\tParis, Texas\n7\tknows\t"Q" Lee\nNA\tknows\t007\n'
     "text",
     [
         CLEAN,
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}").replace("\t", "\t\t"),
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
         'Mine\nHead,Relation,Tail\n007,born in,"Paris, Texas"\n7,knows,"""Q"" Lee"\nNA,knows,007',
         '007;born in;Paris, Texas;\n;;;\n7;knows;"""Q"" Lee";\nNA;knows;007;\n',
@@ -80,6 +81,8 @@ def test_names_stay_text_however_the_file_was_saved(tmp_path, text):
         ("2/test.txt", "a\tp\tb\n", r"2/train\.txt is missing"),
         ("1/valid.txt", "a\tp\tb\na\tp\n", r"1/valid\.txt, line 2: expected 3 fields"),
         ("1/test.txt", "a\tp\tb\na\tp\tb\t2014\n", r"1/test\.txt, line 2: expected 3 fields"),
+        ("1/test.txt", "Ann Lee\tknows\n", r"line 1: expected 3 fields .* but found 2"),
+        ("1/test.txt", "Facts, 2024, final\nfrom,type,to\n", r"line 2 is a header, but line 1"),
         ("1/removed.txt", "*\t*\t*\n", r"removed\.txt, line 1: this would remove every fact"),
     ],
 )
@@ -89,6 +92,13 @@ def test_bad_snapshots_are_named(tmp_path, file, text, message):
     (tmp_path / file).write_text(text)
     with pytest.raises(InputError, match=message):
         open_data(tmp_path, "snapshots")
+
+
+def test_names_that_look_the_same_are_one_and_near_ones_get_a_warning(tmp_path, capsys):
+    (tmp_path / "facts.tsv").write_text("Zo\u00eb\tknows\tBo\nBo\tKnows.\tZoe\u0308\n")
+    graph = read_snapshots(Folder.at(tmp_path / "facts.tsv"))
+    assert (graph.entities, graph.relations) == (["Zoë", "Bo"], ["knows", "Knows."])
+    assert capsys.readouterr().err == "Warning: 'knows' and 'Knows.' are kept as two names.\n"
 
 
 def test_data_for_the_other_learner_is_refused_before_a_download():

@@ -9,7 +9,7 @@ from cluster.lease import sole_writer
 from cluster.shell import say
 from cluster.storage import Folder
 from data_service.growth import Growth
-from data_service.snapshots import read_snapshot, snapshot_folders
+from data_service.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
 from data_service.store import Store
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
@@ -43,6 +43,7 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
         growth = Growth(before)
         changed = growth.add(snapshot)
         graph = growth.graph(before.synthetic)
+        warn_of_lookalikes(graph)
         for reason, count in graph.dropped.items():
             if passed_over := count - before.dropped.get(reason, 0):
                 say(f"Passed over {passed_over:,} of the rows: {reason}.")
