@@ -14,7 +14,8 @@ SIZE_PENALTY = 0.1  # On squared energies, which could otherwise part without bo
 
 def l2_retention(rows: Tensor, previous: Tensor, weights: Tensor) -> Tensor:
     """Eq. 25."""
-    return (rows - previous).square().sum(1) @ weights
+    drift = rows - previous
+    return (drift * drift).sum(1).mul(weights).sum()
 
 
 class EnergyRetention(nn.Module):

@@ -38,7 +38,7 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "adamw", "adagrad"]
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
-    schedule: Literal["constant", "one_cycle"]
+    schedule: Literal["constant", "one_cycle", "hold_then_fall"]
     checkpoint_seconds: NonNegativeFloat = 300
     """Between checkpoints within an epoch. Every epoch ends with one."""
 
@@ -46,6 +46,8 @@ class TrainSettings(Settings):
         """The learning rate when the share `progress` of all steps is done."""
         if self.schedule == "constant":
             return self.learning_rate
+        if self.schedule == "hold_then_fall":
+            return self.learning_rate * min(1, (1 - progress) / 0.6)
         warm_up = 0.1
         if progress < warm_up:
             return self.learning_rate * progress / warm_up

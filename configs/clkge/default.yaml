@@ -1,14 +1,14 @@
 # What measures best on validation without reading an earlier snapshot's training facts.
 # Every other recipe, and every file given to --config, changes this one.
 train:
-  epochs: 3                 # for each snapshot
+  epochs: 5                 # for each snapshot
   patience: 3
   batch_size: 256           # facts; each is asked in both directions
   clip: 0
   optimizer: adagrad
   learning_rate: 0.1
   weight_decay: 0
-  schedule: constant
+  schedule: hold_then_fall
 
 model:
   scorer: complex           # or transe, rotate
@@ -37,7 +37,7 @@ retention:
   langevin_steps: 5
   langevin_step_size: 0.0001
   rebalance: true           # softmax: spare the entities that this snapshot seldom names
-  old_rivals: 0.3           # softmax: the least weight of old answers to old questions; 1 is off
+  old_rivals: 0.15          # softmax: the least weight of old answers to old questions; 1 is off
 
 memory:
   weights: true             # start from the last snapshot's model

@@ -5,6 +5,7 @@ train:
   batch_size: 1024
   optimizer: adam
   learning_rate: 0.01
+  schedule: constant
 
 model:
   scorer: transe

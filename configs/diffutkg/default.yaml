@@ -1,7 +1,7 @@
 # The target-only denoiser with the learned history prior and name words.
 # Every other recipe, and every file given to --config, changes this one.
 train:
-  epochs: 6
+  epochs: 4
   patience: 3
   batch_size: 512           # at most: a batch holds one time step's queries
   clip: 1.0

@@ -42,9 +42,13 @@ def test_bad_settings_are_named(config, override, message):
         load(config, [override])
 
 
-def test_one_cycle_rises_to_the_rate_and_falls_to_zero():
-    train = load("default", {"train.learning_rate": 2}).train
-    assert [train.rate_at(p) for p in (0.05, 0.1, 0.55, 1)] == pytest.approx([1, 2, 1, 0])
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [("constant", [2] * 4), ("one_cycle", [1, 2, 1, 0]), ("hold_then_fall", [2, 2, 1.5, 0])],
+)
+def test_the_learning_rate_follows_its_schedule(schedule, rates):
+    train = load("default", {"train.learning_rate": 2, "train.schedule": schedule}).train
+    assert [train.rate_at(p) for p in (0.05, 0.1, 0.55, 1)] == pytest.approx(rates)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The CLKGE model: two tables and their losses, as a plain module for one device."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -154,7 +155,7 @@ class CLKGE(nn.Module):
     ) -> Iterator[tuple[str, Tensor]]:
         loss, retention = self.settings.loss, self.settings.retention
         if loss.n3:
-            yield "n3", loss.n3 * cubed_moduli(rows) @ touched.uses
+            yield "n3", loss.n3 * N3.apply(rows, touched.uses)
         if (retention.entities or retention.relations) and len(table.previous):
             yield (
                 "retention",
@@ -190,7 +191,19 @@ class CLKGE(nn.Module):
         return SELF_BIAS_SCALE * self.self_bias.index_select(0, relations)
 
 
-def cubed_moduli(rows: Tensor) -> Tensor:
-    """The N3 norm (Lacroix et al., 2018): Σ |z|³ over each row's (real, imaginary) pairs."""
-    squares = rows[:, 0::2].square() + rows[:, 1::2].square() + 1e-20  # √ has no slope at 0.
-    return (squares * squares.sqrt()).sum(1)
+class N3(torch.autograd.Function):
+    """Σ weight · |z|³ over the rows' (real, imaginary) pairs (Lacroix et al., 2018).
+
+    Its slope is 3 · weight · |z| · row, which autograd would take several times as long to find.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weights: Tensor) -> Tensor:
+        squares = rows.square()
+        moduli = (squares[:, 0::2] + squares[:, 1::2]).sqrt_().mul_(weights[:, None])
+        ctx.third = torch.view_as_real(torch.complex(moduli, moduli)).flatten(1).mul_(rows)
+        return (ctx.third * rows).sum()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.third * (3 * gradient), None

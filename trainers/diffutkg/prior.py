@@ -1,5 +1,7 @@
 """What the history says about each candidate, beside the denoiser: learned, or as in Eq. 12."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -64,7 +66,7 @@ class _GatedSum(torch.autograd.Function):
     """Σ gates[:, c] * spreads[c], without the [entities, rows] temporaries that autograd makes."""
 
     @staticmethod
-    def forward(ctx, gates: Tensor, *spreads: Tensor) -> Tensor:  # type: ignore[no-untyped-def]
+    def forward(ctx: Any, gates: Tensor, *spreads: Tensor) -> Tensor:
         ctx.spreads = spreads
         total = torch.zeros_like(spreads[0])
         for gate, spread in zip(gates.T.contiguous(), spreads, strict=True):
@@ -72,7 +74,7 @@ class _GatedSum(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[no-untyped-def]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         gradient = gradient.contiguous()
         product = torch.empty_like(gradient)
         gates = [torch.mul(gradient, spread, out=product).sum(0) for spread in ctx.spreads]

@@ -15,6 +15,7 @@ from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers import randomness
 from trainers.clkge.examples import tail_corruption_chance
 from trainers.clkge.learner import CLKGELearner
+from trainers.clkge.model import N3
 from trainers.clkge.rows import training_rows
 from trainers.clkge.scorers import make_scorer
 from trainers.retention import EnergyRetention
@@ -96,6 +97,11 @@ def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
     assert model.entities.rows[:, 0].tolist() == pytest.approx(entities, abs=1e-3)
     assert model.relations.rows[:, 0].tolist() == pytest.approx(relations, abs=1e-3)
     assert model.entities.counts.tolist() == [4, 6, 2, 1, 1]
+
+
+def test_the_n3_penalty_has_the_slope_of_its_value():
+    rows = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(N3.apply, (rows, torch.rand(3, dtype=torch.float64)))
 
 
 def test_g_starts_as_the_identity():
