@@ -37,7 +37,8 @@ def measure(folder: Path, entities: int, new: Path) -> dict[str, float]:
         "training steps": seconds["train"],
         "growing the tables": seconds["prepare"],
         "validation and evaluation": seconds["valid"] + seconds["evaluate"],
-        "loading, worker start and saving": total - sum(seconds.values()),
+        "checkpoints": seconds["checkpoints"],
+        "loading, starting workers, publishing": total - sum(seconds.values()),
     }
 
 

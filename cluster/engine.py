@@ -11,10 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cluster.ranks import Ranks
+from cluster.ranks import Ranks, Tensors
 from cluster.settings import ClusterSettings
-
-Tensors = dict[str, Tensor]
 
 # The element-wise state of the optimizers that the engine can save.
 MOMENTS = {

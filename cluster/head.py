@@ -57,8 +57,9 @@ def up(cpus: int | None = None, port: int = 6379, dashboard_port: int = 8265) ->
         )
     deadline = time.monotonic() + START_SECONDS
     while head.poll() is None and time.monotonic() < deadline:
-        if "Ray runtime started" in log.read_text() and (current := status())["running"]:
-            return current
+        with suppress(RunError):  # The dashboard's parts come up one by one.
+            if "Ray runtime started" in log.read_text() and (current := status())["running"]:
+                return current
         time.sleep(0.5)
     down()
     raise RunError(f"The head node did not start. Its output is in {log}.")
@@ -78,10 +79,11 @@ def status() -> dict[str, Any]:
                 headers={"Authorization": f"Bearer {token}"},
                 timeout=30,
             )
+            reply.raise_for_status()
         except requests.ConnectionError:
             return {"running": False}
-    if not reply.ok:
-        raise RunError(f"The dashboard at {record['dashboard']} answers {reply.status_code}.")
+        except requests.RequestException as error:
+            raise RunError(f"The head node is running, but its dashboard fails: {error}") from error
     nodes = [node for node in reply.json()["data"]["result"]["result"] if node["state"] == "ALIVE"]
     return {
         "running": True,

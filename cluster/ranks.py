@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 Item = TypeVar("Item")
+Tensors = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

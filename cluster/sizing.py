@@ -1,11 +1,13 @@
-"""How many workers a run gets, what each one reserves, and waiting until there is room."""
+"""Fitting a run to the cluster: how many workers, what each reserves, and whether it can start."""
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from cluster.errors import InputError, RunError
 from cluster.settings import ClusterSettings
 from cluster.shell import say
+from cluster.storage import STORAGE_VARIABLE, Folder
 
 NOTICE_SECONDS = 10
 
@@ -92,3 +94,21 @@ def wait_for_room(workers: Workers, seconds: float) -> None:
                 )
     finally:
         remove_placement_group(request)
+
+
+def require_shared(folders: list[Folder]) -> None:
+    """Refuse a path that some machine of the cluster cannot see."""
+    import ray
+
+    machines = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    if len(machines) == 1:
+        return
+    is_folder = ray.remote(num_cpus=0)(lambda path: Path(path).is_dir())
+    for folder in (folder for folder in folders if folder.is_local):
+        for address, node in machines.items():
+            there = is_folder.options(label_selector={"ray.io/node-id": node})
+            if not ray.get(there.remote(folder.url)):
+                raise InputError(
+                    f"{folder} is a path that the cluster's machine {address} cannot see. Use "
+                    f"object storage or a shared disk for --data, --run and {STORAGE_VARIABLE}."
+                )

@@ -38,8 +38,19 @@ class Folder:
             raise InputError("An empty string is not a path or URL.")
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
 
+    @classmethod
+    def for_results(cls, url: str | os.PathLike[str]) -> "Folder":
+        """Like `at`, but not inside a job's copy of its working directory, which Ray deletes."""
+        folder = cls.at(url)
+        if "/runtime_resources/working_dir_files/" in folder.url:
+            raise InputError(
+                f"{url} lies in the job's temporary working directory, and would be lost. "
+                "Give an absolute path or a URL."
+            )
+        return folder
+
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.url}/{name}")
+        return Folder(f"{self.url.removesuffix('/')}/{name}")
 
     def __str__(self) -> str:
         return self.url
@@ -50,7 +61,7 @@ class Folder:
 
     @property
     def parent(self) -> "Folder":
-        return Folder(self.url.rpartition("/")[0])
+        return Folder(self.url.rpartition("/")[0] or "/")
 
     @property
     def is_local(self) -> bool:

@@ -114,12 +114,15 @@ class Lifetimes:
         self._removed_at = self._next(facts[:, ROLE] >= REMOVED)
         self._trained_at = self._next(facts[:, ROLE] == TRAIN)
 
+    def stated(self, snapshot: int) -> NDArray[np.bool_]:
+        """The rows up to `snapshot` that state a fact which has not been removed since."""
+        stating = (self._facts[:, ROLE] < REMOVED) & (self._facts[:, SNAPSHOT] <= snapshot)
+        return stating & (self._removed_at > snapshot)
+
     def holds(self, snapshot: int) -> NDArray[np.bool_]:
-        """The facts that are true at `snapshot`, each once: trained on, or still held out."""
-        facts = self._facts
-        stated = (facts[:, ROLE] < REMOVED) & (facts[:, SNAPSHOT] <= snapshot)
-        superseded = (facts[:, ROLE] != TRAIN) & (self._trained_at <= snapshot)
-        return stated & (self._removed_at > snapshot) & ~superseded
+        """The same facts, each once: as trained on, or else as still held out."""
+        superseded = (self._facts[:, ROLE] != TRAIN) & (self._trained_at <= snapshot)
+        return self.stated(snapshot) & ~superseded
 
     def _next(self, marked: NDArray[np.bool_]) -> NDArray[np.int64]:
         """For each row, the first later snapshot in which a marked row has the same triple."""

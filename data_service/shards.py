@@ -15,6 +15,7 @@ import pyarrow.fs
 import ray.data
 import ray.train
 
+from cluster.storage import StorageError
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from data_service.store import Store, to_facts
@@ -32,21 +33,30 @@ def read_store(store: Store) -> ray.data.Dataset:
     context.enable_progress_bars = False
     context.execution_options.preserve_order = True
     filesystem, root = store.folder.locate()
-    facts = ray.data.read_parquet(
-        [f"{root}/{file}" for file in store.fact_files],
-        filesystem=pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem)),
-        partitioning=None,  # A folder called `lr=0.1` is not a column.
-        override_num_blocks=len(store.fact_files),
-    )
-    facts.set_name("store")
-    return facts.repartition(1).materialize()
+    try:
+        facts = ray.data.read_parquet(
+            [f"{root}/{file}" for file in store.fact_files],
+            filesystem=pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem)),
+            partitioning=None,  # A folder called `lr=0.1` is not a column.
+            override_num_blocks=len(store.fact_files),
+            num_cpus=0,  # Or it would wait, unseen, for another job to end.
+        )
+        facts.set_name("store")
+        return facts.materialize()
+    except Exception as error:  # Ray, Arrow and each file system have their own.
+        cause = str(error).strip().splitlines()[-1]
+        raise StorageError(
+            f"The cluster cannot read the store {store.folder}: {cause}\n"
+            "Its tasks have the credentials that the cluster was started with."
+        ) from error
 
 
 class PlannedShards(ray.train.DataConfig):
     """Gives every rank all facts, for history and filters, and its own batches of each stage."""
 
-    def __init__(self, feeds: list[Feed]) -> None:
+    def __init__(self, store: Store, feeds: list[Feed]) -> None:
         super().__init__(datasets_to_split=[])
+        self._fact_count = store.manifest["counts"]["facts"]
         self._feeds = {_stage_name(stage): feed for stage, feed in enumerate(feeds)}
 
     def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
@@ -68,7 +78,7 @@ class PlannedShards(ray.train.DataConfig):
         shard = facts.map_batches(
             deal_batches,
             fn_args=(self._feeds[name], rank, ranks),
-            batch_size=None,
+            batch_size=self._fact_count,  # A plan needs all rows, however many blocks hold them.
             batch_format="pyarrow",
             num_cpus=0,  # The workers hold every CPU. A task that asked for one would never run.
         )

@@ -48,16 +48,15 @@ def read_files(place: Folder, expected: Kind | None = None) -> Graph:
         raise InputError(
             f"{place} is not a folder with files in it, nor one of {', '.join(names)}.{hint}"
         )
-    # Only the layout of events has files of ids.
-    has_ids = find_file(place, "entity2id.txt", present)
-    if has_ids or (expected == "events" and not snapshot_folders(place)):
-        return read_benchmark(place)
-    return read_snapshots(place)
+    if not find_file(place, "train.txt", present) and snapshot_folders(place):
+        return read_snapshots(place)
+    is_events = expected == "events" or find_file(place, "entity2id.txt", present)
+    return read_benchmark(place) if is_events else read_snapshots(place)
 
 
 def ingest(source: Url, to: Url) -> dict[str, Any]:
     """Fill the store at `to` from the folder `source`, and `describe` it."""
-    return _description(Store.create(Folder.at(to), read_files(Folder.at(source))))
+    return _description(Store.create(Folder.for_results(to), read_files(Folder.at(source))))
 
 
 def describe(url: Url) -> dict[str, Any]:

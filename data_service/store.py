@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.storage import Folder, StorageError
 from cluster.versions import Versions
 from data_service.graph import COLUMNS, Facts, Graph, Kind
 
 FORMAT = 1
+PARTS = ("manifests", "facts", "entities", "relations")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Store:
         """Fill a new store. If the folder holds these very facts already, nothing is written."""
         versions = Versions(folder, FORMAT)
         if not versions.latest():
+            if others := [name for name in folder.names() if name[0] != "." and name not in PARTS]:
+                raise InputError(f"{folder} cannot become a store, because it holds {others[0]}.")
             # Losing a race needs no retry: the comparison below judges what the winner wrote.
             versions.commit(1, _write_files(versions, graph))
         store = cls.find(folder)
@@ -88,7 +91,10 @@ class Store:
 
     def _read(self, key: str) -> pa.Table:
         files = (pa.BufferReader(self.folder.read(file)) for file in self.manifest[key])
-        return pa.concat_tables(pq.ParquetFile(file).read() for file in files)
+        try:
+            return pa.concat_tables(pq.ParquetFile(file).read() for file in files)
+        except (pa.ArrowException, OSError) as error:
+            raise StorageError(f"{self.folder} holds a damaged file: {error}") from error
 
 
 def to_facts(table: pa.Table) -> Facts:

@@ -21,6 +21,7 @@ HEADINGS = {
 }
 SEPARATORS = ("\t", ";", "|", ",")  # The rarest within names comes first.
 SAMPLE_LINES = 50
+LONGEST_LINE = 100_000
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -83,12 +84,16 @@ def _lines(file: str, content: bytes) -> list[tuple[int, str]]:
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{file}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+        number = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}, line {number}: not UTF-8 text. Save it as UTF-8.") from None
     # Spellings that look the same are the same name.
     text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
-    return [(number, line) for number, line in numbered if line.strip()]
+    lines = [(number, line) for number, line in numbered if line.strip()]
+    for number, line in lines:
+        if len(line) > LONGEST_LINE:
+            raise InputError(f"{file}, line {number}: longer than {LONGEST_LINE:,} characters.")
+    return lines
 
 
 def _separator(sample: list[str], width: int) -> str:

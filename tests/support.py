@@ -1,5 +1,6 @@
 """Helpers that several test modules use."""
 
+import json
 import os
 import pickle
 import socket
@@ -15,6 +16,9 @@ import pytest
 from cluster.storage import Folder
 from data_service.store import Store
 from data_service.timeline import event_graph
+from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
+from trainers.settings import flatten
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -60,8 +64,6 @@ def command(module, *arguments, expect=0, **options):
 
 
 def as_arguments(overrides):
-    from trainers.settings import flatten
-
     return [f"{key}={value}" for key, value in flatten(overrides).items()]
 
 
@@ -100,6 +102,16 @@ def write_snapshots(snapshots, folder):
     return folder
 
 
+class Run(RunFolder):
+    """A run folder, read as a user's script would."""
+
+    def metrics(self):
+        return self.folder.read_json("metrics.json")
+
+    def history(self):
+        return [json.loads(line) for line in self.folder.read("history.jsonl").splitlines()]
+
+
 class Interrupted(Exception):
     pass
 
@@ -113,11 +125,10 @@ def fit_here(learner_type, settings, store, folder, stop_at=None):
 
     from cluster.ranks import Ranks
     from trainers.loop import Loop
-    from trainers.run_folder import RunFolder
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size())
     learner = learner_type(settings, store, store.facts(), ranks)
-    run = folder if isinstance(folder, RunFolder) else RunFolder(Folder.at(folder))
+    run = Run(**vars(folder)) if isinstance(folder, RunFolder) else Run(Folder.at(folder))
     if ranks.leads and not run.update:
         run.pin(settings, "a test", store)
 
@@ -134,6 +145,8 @@ def fit_here(learner_type, settings, store, folder, stop_at=None):
         assert stop_at
     else:
         assert not stop_at, "the run ended before it could be interrupted"
+        if ranks.leads and not run.update:
+            run.show(SavedModel.find(run.model))
     dist.barrier()
     return run
 
@@ -160,8 +173,6 @@ def fit_on_ranks(count, jobs, scratch):
 
 
 def final_weights(run):
-    from trainers.saved_model import SavedModel
-
     return SavedModel.find(run.model).weights()
 
 

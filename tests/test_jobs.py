@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from cluster.storage import Folder
 from tests.support import (
     NO_DROPOUT,
     TINY,
+    Run,
     as_arguments,
     command,
     final_weights,
@@ -30,15 +32,21 @@ from tests.trainers import clkge
 from trainers.clkge.learner import CLKGELearner
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.run_folder import RunFolder
 
 # The server comes first, because jobs inherit their credentials from the head node.
 pytestmark = pytest.mark.usefixtures("s3", "head")
 
 
+def on_loopback():
+    """For Ray's own commands, which would otherwise look for a route to the internet."""
+    return {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
 def submit(head, *arguments):
     job = ["ray", "job", "submit", "--address", head["dashboard"], "--", "python", "-m"]
-    done = subprocess.run([*job, *map(str, arguments)], capture_output=True, text=True, timeout=280)
+    done = subprocess.run(
+        [*job, *map(str, arguments)], capture_output=True, text=True, timeout=280, env=on_loopback()
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -64,7 +72,7 @@ def test_a_job_on_two_workers_through_s3_equals_one_process(head, s3, alone, tmp
     assert " left" in log
     assert "test, baseline" in log
 
-    run = RunFolder(Folder.at("s3://runs/small"))
+    run = Run(Folder.at("s3://runs/small"))
     assert run.folder.names() == [
         *(".lease", "checkpoints", "config.yaml", "data", "history.jsonl", "metrics.json"),
         *("model", "report.html"),
@@ -101,16 +109,16 @@ def test_snapshots_and_an_update_through_s3_equal_one_process(head, s3, alone, t
 
     store = store_of(clkge.graph_of([*parts[:2], parts[3]]), tmp_path / "store")
     plain = fit_here(CLKGELearner, clkge.small(), store, tmp_path / "run")
-    updated = RunFolder(Folder.at("s3://runs/growing"))
+    updated = Run(Folder.at("s3://runs/growing"))
     assert updated.metrics()["model_version"] == 2
     assert losses_of(updated) == pytest.approx(losses_of(plain), rel=2e-3)
 
 
-def test_a_run_outlives_its_worker_and_its_driver_and_has_one_writer(head, alone, tmp_path):
+def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tmp_path):
     changes = TINY | {"train.epochs": 14, "train.patience": 14, "train.batch_size": 3}
     store, run = (
         store_of(small_events(), tmp_path / "store"),
-        RunFolder(Folder.at(tmp_path / "run")),
+        Run(Folder.at(tmp_path / "run")),
     )
     arguments = ("--data", store.folder, "--run", run.folder, *as_arguments(changes))
 
@@ -124,17 +132,27 @@ def test_a_run_outlives_its_worker_and_its_driver_and_has_one_writer(head, alone
         reached = epochs()
         assert "being written" in command("trainers.diffutkg", *arguments, expect=2).stderr
         wait_until(lambda: epochs() > reached, 120)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(60) == 130
     finally:
         driver.kill()
         driver.wait()
     wait_until(lambda: not train_workers(head), 60)
-    assert run.metrics() is None
+    assert "metrics.json" not in run.folder.names()
 
     assert "Resuming epoch" in command("trainers.diffutkg", *arguments).stderr
     settings = DiffuTKGSettings.load("default", changes)
     unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
     assert losses_of(run) == pytest.approx(losses_of(unbroken), rel=1e-4)
     torch.testing.assert_close(final_weights(run), final_weights(unbroken), rtol=0, atol=1e-3)
+
+
+def test_a_damaged_store_is_one_message(tmp_path):
+    store = store_of(small_events(), tmp_path / "store")
+    store.folder.write(store.fact_files[0], b"not Parquet")
+    done = command("trainers.diffutkg", "--data", store.folder, "--run", tmp_path / "run", expect=2)
+    assert f"The cluster cannot read the store {store.folder}" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_request_beyond_the_cluster_is_refused(tmp_path):
@@ -152,11 +170,7 @@ def test_a_busy_cluster_gets_a_visible_bounded_wait(head, tmp_path):
         [sys.executable, "-c", hog],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={
-            **os.environ,
-            "RAY_ADDRESS": head["address"],
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        },
+        env={**on_loopback(), "RAY_ADDRESS": head["address"]},
     ) as holder:
         holder.stdout.readline()
         done = command("trainers.diffutkg", "--run", tmp_path, "cluster.wait_seconds=1", expect=1)

@@ -7,7 +7,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 
-from cluster.engine import Tensors
+from cluster.ranks import Tensors
 from cluster.storage import Folder
 from cluster.versions import numbered, numbers_in, require_format
 

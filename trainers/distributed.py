@@ -1,23 +1,19 @@
 """Running the loop on a Ray cluster: one Ray Train run, fed by Ray Data."""
 
-import logging
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import ray.train
 import ray.train.torch
 import torch
-from ray.util.queue import Queue
 
-from cluster.errors import InputError, RunError
+from cluster.errors import RunError
 from cluster.head import usable_cores
 from cluster.ranks import Ranks
 from cluster.shell import say
-from cluster.sizing import live_nodes, size_workers, wait_for_room
-from cluster.storage import STORAGE_VARIABLE
+from cluster.sizing import live_nodes, require_shared, size_workers, wait_for_room
+from cluster.supervision import STARTED, failure_config, fit_to_end, messages_to_driver
 from data_service.shards import PlannedShards, read_store, worker_batches, worker_facts
 from data_service.store import Store
 from trainers.learner import Learner
@@ -35,14 +31,15 @@ def fit_on_cluster(
 ) -> None:
     workers = size_workers(settings.cluster, live_nodes())
     wait_for_room(workers, settings.cluster.wait_seconds)
-    _require_shared_storage(store, run)
+    require_shared([run.folder, store.folder])
     say(f"Starting {workers}, ZeRO stage {settings.cluster.zero_stage}.")
-    shards = PlannedShards(learner.feeds(settings, store))
-    logging.getLogger("ray.train").setLevel(logging.ERROR)
+    shards = PlannedShards(store, learner.feeds(settings, store))
 
-    with _messages_to_driver() as messages, tempfile.TemporaryDirectory() as scratch:
+    with messages_to_driver() as messages, tempfile.TemporaryDirectory() as scratch:
 
         def work() -> None:
+            # A softmax's tail underflows, and CPUs multiply denormal numbers many times slower.
+            torch.set_flush_denormal(True)
             context = ray.train.get_context()
             ranks = Ranks(
                 context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device()
@@ -51,6 +48,7 @@ def fit_on_cluster(
             cores = usable_cores() // context.get_local_world_size()
             torch.set_num_threads(max(1, min(workers.cpus, cores)))
             tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
+            tell(STARTED)
             try:
                 local = learner(settings, store, worker_facts(), ranks)
                 Loop(local, run, worker_batches, tell, launched).fit()
@@ -70,16 +68,11 @@ def fit_on_cluster(
             run_config=ray.train.RunConfig(
                 name=run.folder.name,
                 storage_path=scratch,
-                failure_config=ray.train.FailureConfig(max_failures=settings.cluster.retries),
+                failure_config=failure_config(settings.cluster),
                 worker_runtime_env={"env_vars": _worker_environment(workers.gpu)},
             ),
         )
-        try:
-            trainer.fit()
-        except ray.train.TrainingFailedError as error:
-            raise RunError(
-                f"{error}\nThe same command resumes from the last checkpoint."
-            ) from error
+        fit_to_end(trainer)
 
 
 def _worker_environment(gpu: bool) -> dict[str, str]:
@@ -93,49 +86,3 @@ def _worker_environment(gpu: bool) -> dict[str, str]:
         "MALLOC_MMAP_THRESHOLD_": str(2**28),
         "MALLOC_TRIM_THRESHOLD_": str(2**30),
     }
-
-
-def _require_shared_storage(store: Store, run: RunFolder) -> None:
-    machines = {node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
-    for folder in (run.folder, store.folder):
-        if len(machines) > 1 and folder.is_local and not _seen_everywhere(folder.url):
-            raise InputError(
-                f"{folder} is a path that not all {len(machines)} machines of the cluster can see. "
-                f"Use object storage or a shared disk for --data, --run and {STORAGE_VARIABLE}."
-            )
-
-
-def _seen_everywhere(path: str) -> bool:
-    import os
-
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-    exists = ray.remote(num_cpus=0)(lambda: os.path.isdir(path))  # noqa: PTH112
-    places = [NodeAffinitySchedulingStrategy(n["NodeID"], False) for n in ray.nodes() if n["Alive"]]
-    return all(ray.get([exists.options(scheduling_strategy=place).remote() for place in places]))
-
-
-@contextmanager
-def _messages_to_driver() -> Iterator[Queue]:
-    """A queue whose lines are printed here as they come, and whose error is raised here."""
-    here = ray.get_runtime_context().get_node_id()
-    messages = Queue(actor_options={"num_cpus": 0, "label_selector": {"ray.io/node-id": here}})
-    errors = []
-
-    def relay() -> None:
-        for message in iter(messages.get, None):
-            if isinstance(message, RunError):
-                errors.append(message)
-            else:
-                say(message)
-
-    relaying = threading.Thread(target=relay, name="progress", daemon=True)
-    relaying.start()
-    try:
-        yield messages
-    finally:
-        messages.put(None)
-        relaying.join()
-        messages.shutdown(force=True)
-    if errors:
-        raise errors[0]

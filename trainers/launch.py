@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
 from cluster.connection import ray_cluster
+from cluster.errors import InputError
 from cluster.lease import sole_writer
 from cluster.shell import say
 from cluster.storage import Folder
@@ -15,6 +16,7 @@ from data_service.sources import Url, open_data
 from data_service.store import Store
 from trainers.report import Section, write_report
 from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
 from trainers.settings import RunSettings
 
 
@@ -25,11 +27,17 @@ def train_run(
     source: Url,
     url: Url | None,
     sections: Callable[[dict[str, Any]], list[Section]],
+    compared: Mapping[str, dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     """Start, resume or find finished the run at `url`. Returns its metrics, and `run`."""
     launched = time.time()
     data, source = open_data(source, kind), os.fspath(source)
-    run = RunFolder(Folder.at(url)) if url else RunFolder.default_for(settings, source, data)
+    for name, other in (compared or {}).items():
+        if other["data"] != data.fingerprint:
+            raise InputError(f"The run {name} learned from other data, and cannot be compared.")
+    run = (
+        RunFolder(Folder.for_results(url)) if url else RunFolder.default_for(settings, source, data)
+    )
     run.check_can_take(settings, source, data)
     say(f"Data: {source}{' (synthetic)' * data.synthetic}. Run folder: {run.folder}")
 
@@ -37,19 +45,28 @@ def train_run(
         run.check_can_take(settings, source, data)  # Another writer may have come and gone.
         if saved := run.finished_model(settings, data):
             say("This run is finished already.")
-            run.show(saved)
         else:
+            if SavedModel.find(run.model):
+                say("The longer schedule continues the last stage; earlier ones stay as they are.")
             store = data if isinstance(data, Store) else Store.create(run.own_store, data)
             run.pin(settings, source, store)
-            fit(learner, settings, store, run, launched)
-        metrics = run.folder.read_json("metrics.json")
-        write_report(run, sections(metrics))
-    return {"run": run.folder.url, **metrics}
+            saved = fit(learner, settings, store, run, launched)
+        return present(run, saved, sections(saved.metrics))
 
 
-def fit(learner: str, settings: RunSettings, store: Store, run: RunFolder, launched: float) -> None:
+def present(run: RunFolder, saved: SavedModel, sections: list[Section]) -> dict[str, Any]:
+    """Make the run folder show a model, even if whoever published it was killed just after."""
+    run.show(saved)
+    write_report(run, saved, sections)
+    return {"run": run.folder.url, **saved.metrics}
+
+
+def fit(
+    learner: str, settings: RunSettings, store: Store, run: RunFolder, launched: float
+) -> SavedModel:
     """`learner` is `module:class`, so that bad input is refused before torch is imported."""
     with ray_cluster():
         from trainers.distributed import fit_on_cluster
 
         fit_on_cluster(resolve_name(learner), settings, store, run, launched)
+    return SavedModel.open(run.model, settings.learner)

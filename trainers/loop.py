@@ -39,7 +39,7 @@ class Loop:
         for size in sizes:
             state = self._run_stage(Stage(learner, state, size, progress, self._save))
         if learner.ranks.leads:
-            self.run.show(self._publish(state))
+            self._publish(state)
 
     def _where_to_start(self) -> Checkpoint:
         state, damaged = load_checkpoint(self.run.checkpoints)
@@ -68,7 +68,8 @@ class Loop:
         started = time.monotonic()
         results |= learner.conclude(state.stage, model)
         epochs = [epoch for epoch in state.history if epoch["stage"] == state.stage]
-        seconds |= {**_spent(epochs, "train", "valid"), "evaluate": time.monotonic() - started}
+        seconds |= _spent(epochs, "train", "valid")
+        seconds |= {"checkpoints": stage.seconds_saving, "evaluate": time.monotonic() - started}
         optimizer = state.optimizer or state.carried_optimizer
         return Checkpoint(
             stage=state.stage + 1,
@@ -85,7 +86,7 @@ class Loop:
             if not self.run.update:  # An update shows nothing until it is complete.
                 self.run.write_history(state.history)
 
-    def _publish(self, state: Checkpoint) -> SavedModel:
+    def _publish(self, state: Checkpoint) -> None:
         learner, settings, ranks = self.learner, self.learner.settings, self.learner.ranks
         wall_times = self._wall_times(state)
         metrics = {
@@ -114,7 +115,7 @@ class Loop:
             "seconds": wall_times,
         }
         tensors = {"weights": state.carried, "optimizer": state.carried_optimizer}
-        return SavedModel.publish(self.run.model, learner.store, tensors, record)
+        SavedModel.publish(self.run.model, learner.store, tensors, record)
 
     def _wall_times(self, state: Checkpoint) -> dict[str, float]:
         return {**state.seconds, str(self.launched): time.time() - self.launched}

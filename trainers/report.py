@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.shell import print_json
 from trainers.run_folder import RunFolder
-from trainers.settings import PINNED, flatten
+from trainers.saved_model import SavedModel
+from trainers.settings import PINNED
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,21 +73,21 @@ def print_sections(sections: list[Section], synthetic: bool) -> None:
         console.print(table)
 
 
-def write_report(run: RunFolder, sections: list[Section]) -> None:
+def write_report(run: RunFolder, saved: SavedModel, sections: list[Section]) -> None:
     import jinja2
 
-    config, history = run.config() or {}, run.history()
-    pinned = config.pop(PINNED)
+    history = saved.manifest["history"]
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters["text"] = as_text
     page = templates.from_string(resources.files("trainers").joinpath("report.jinja").read_text())
     html = page.render(
         name=run.folder.name,
-        pinned=pinned,
-        metrics=run.metrics(),
+        learner=saved.manifest["learner"],
+        pinned=(run.config() or {}).get(PINNED),
+        metrics=saved.metrics,
         sections=sections,
         curves=_as_image(_curves(history)) if history else None,
-        settings=flatten(config),
+        settings=saved.manifest["settings"],
     )
     run.folder.write("report.html", html.encode())
 

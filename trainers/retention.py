@@ -15,7 +15,8 @@ SIZE_PENALTY = 0.1  # On squared energies, which could otherwise part without bo
 def l2_retention(rows: Tensor, previous: Tensor, weights: Tensor) -> Tensor:
     """Eq. 25."""
     drift = rows - previous
-    return (drift * drift).sum(1).mul(weights).sum()
+    total = torch.dot((drift.detach() * weights[:, None]).flatten(), drift.flatten())
+    return 2 * total - total.detach()  # The value and slope of Σ ω‖drift‖², in fewer passes.
 
 
 class EnergyRetention(nn.Module):

@@ -42,6 +42,11 @@ class RunFolder:
     def checkpoints(self) -> Folder:
         return self.folder / (f"checkpoints/update-{self.update}" if self.update else "checkpoints")
 
+    def remove_update_checkpoints(self) -> None:
+        for name in (self.folder / "checkpoints").names():
+            if name.startswith("update-"):
+                (self.folder / "checkpoints" / name).remove_all()
+
     @property
     def model(self) -> Folder:
         return self.folder / "model"
@@ -76,11 +81,13 @@ class RunFolder:
         if pinned["learner"] != settings.learner:
             raise InputError(f"{self.folder} is a {pinned['learner']} run. Choose another --run.")
         before, now = type(settings).of(flatten(config)).flat(), settings.flat()
+        # A longer schedule that was started, but not finished, leaves the shorter one's result.
+        finished = self.finished_model(settings, data)
         differences = [
             f"{key} is {before[key]} there and {value} here"
             for key, value in now.items()
             if key not in PLACEMENT
-            and (value < before[key] if key in SCHEDULE else value != before[key])
+            and (value < before[key] and not finished if key in SCHEDULE else value != before[key])
         ]
         if pinned["data"]["fingerprint"] != data.fingerprint:
             differences.append(f"its data, from {pinned['data']['source']}, differs from {source}")
@@ -112,12 +119,6 @@ class RunFolder:
         config = {**settings.model_dump(mode="json"), PINNED: pinned}
         self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
 
-    def metrics(self) -> dict[str, Any] | None:
-        try:
-            return self.folder.read_json("metrics.json")
-        except MissingFileError:
-            return None
-
     def show(self, saved: SavedModel) -> None:
         """Make history.jsonl and metrics.json those of a published model."""
         self.write_history(saved.manifest["history"])
@@ -133,9 +134,6 @@ class RunFolder:
     def _is_updated(self, data: Store | Graph) -> bool:
         saved = SavedModel.find(self.model)
         return saved is not None and saved.store.fingerprint != data.fingerprint
-
-    def history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.folder.read("history.jsonl").splitlines()]
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)

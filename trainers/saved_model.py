@@ -12,7 +12,7 @@ from cluster.versions import Versions
 from data_service.store import Store
 
 if TYPE_CHECKING:
-    from cluster.engine import Tensors
+    from cluster.ranks import Tensors
 
 FORMAT = 1
 
@@ -41,10 +41,10 @@ class SavedModel:
             )
         return saved
 
-    @classmethod
+    @staticmethod
     def publish(
-        cls, folder: Folder, store: Store, tensors: dict[str, "Tensors"], record: dict[str, Any]
-    ) -> "SavedModel":
+        folder: Folder, store: Store, tensors: dict[str, "Tensors"], record: dict[str, Any]
+    ) -> None:
         """Add a version. Until its manifest exists, readers keep getting the one before."""
         from safetensors.torch import save
 
@@ -54,9 +54,8 @@ class SavedModel:
             for kind, group in tensors.items()
         }
         manifest = {**record, **files, "data": store.copy_files_to(folder)}
-        while not versions.commit(version := versions.latest() + 1, manifest):
+        while not versions.commit(versions.latest() + 1, manifest):
             pass
-        return cls(folder, version, manifest)
 
     @property
     def store(self) -> Store:

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from cluster.engine import Engine, Tensors
+from cluster.engine import Engine
 from cluster.errors import RunError
+from cluster.ranks import Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from trainers.checkpoints import Checkpoint
@@ -55,7 +56,7 @@ class Stage:
         self.name = f"{learner.stage_word} {state.stage}" if learner.stage_word else ""
         self._learner, self._size, self._progress, self._save = learner, size, progress, save
         self._settings, self._ranks = learner.settings.train, learner.ranks
-        self._saved_at = time.monotonic()
+        self._saved_at, self.seconds_saving = time.monotonic(), 0.0
 
     def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
         """The weights that validate best. A copy of `model` trains; `model` itself validates."""
@@ -172,10 +173,12 @@ class Stage:
         )
 
     def _checkpoint(self, engine: Engine) -> None:
+        started = time.monotonic()
         self.state.optimizer = engine.optimizer_state()
         self.state.carried_optimizer = {}  # It has gone into `optimizer`.
         self._save(self.state)
         self._saved_at = time.monotonic()
+        self.seconds_saving += self._saved_at - started
 
 
 def make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:

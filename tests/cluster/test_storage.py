@@ -47,6 +47,17 @@ def test_a_later_format_is_refused(tmp_path):
         Versions(Folder.at(tmp_path), format=1).manifest(1)
 
 
+def test_a_file_at_the_root_is_not_looked_for_in_the_working_directory():
+    assert (Folder.at("/facts.tsv").parent / "facts.tsv").url == "/facts.tsv"
+
+
+def test_results_are_not_put_where_ray_would_delete_them(tmp_path, monkeypatch):
+    (copy := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0").mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    with pytest.raises(InputError, match="runs/mine lies in the job's temporary"):
+        Folder.for_results("runs/mine")
+
+
 def test_an_unknown_protocol_is_one_message():
     with pytest.raises(StorageError, match="nosuch://bucket"):
         Folder.at("nosuch://bucket").names()

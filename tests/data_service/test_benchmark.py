@@ -66,6 +66,7 @@ def test_files_as_people_save_them_give_the_same_data(tmp_path, changes):
     ("changes", "message"),
     [
         ({"valid": None}, r"valid\.txt is missing"),
+        ({"test": f'["{"x" * 200_000}"]'}, r"test\.txt, line 1: longer than 100,000"),
         ({"test": "\n\n"}, r"test\.txt is empty"),
         ({"train": "0\t0\t1\t24\n\n1\t1\t2\n"}, r"train\.txt, line 3: expected 4 fields"),
         ({"train": "0\t0\t1\n1\t1\t2\t48\n"}, r"train\.txt, line 1: expected 4 fields"),
@@ -101,6 +102,8 @@ def test_a_store_gives_back_what_went_in_and_accounts_for_every_row(tmp_path):
     with pytest.raises(InputError, match="holds other data"):
         ingest(written(tmp_path / "other", test="0\t0\t0\t500\n").url, tmp_path / "store")
     assert describe(tmp_path / "store") == summary
+    with pytest.raises(InputError, match="cannot become a store"):  # It would hide the files.
+        ingest(source.url, source.url)
 
 
 @pytest.mark.parametrize(

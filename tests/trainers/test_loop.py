@@ -12,6 +12,7 @@ from data_service.timeline import event_graph
 from tests.support import (
     NO_DROPOUT,
     TINY,
+    Run,
     final_weights,
     fit_here,
     fit_on_ranks,
@@ -25,7 +26,7 @@ from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.report import write_report
-from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
 EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
@@ -80,7 +81,7 @@ def two_workers(alone, store, tmp_path_factory):
     )
     jobs.append((DiffuTKGLearner, settings, store_of(graph, folder / "fact"), folder / "one-fact"))
     fit_on_ranks(2, jobs, folder)
-    return lambda name: RunFolder(Folder.at(folder / name))
+    return lambda name: Run(Folder.at(folder / name))
 
 
 @pytest.mark.parametrize("name", ["zero-0", "zero-1", "zero-2", "zero-3", "accumulating"])
@@ -139,9 +140,11 @@ def test_training_stops_early_and_keeps_the_best_epoch(store, tmp_path, stop_at)
 def test_a_longer_schedule_goes_on_and_publishes_another_version(store, tmp_path):
     short = fit_here(DiffuTKGLearner, tiny(), store, tmp_path).history()
     longer = tiny({"train.epochs": 3})
-    run = RunFolder(Folder.at(tmp_path))
+    run = Run(Folder.at(tmp_path))
     assert run.finished_model(tiny(), store)
     assert not run.finished_model(longer, store)
+    run.pin(longer, "", store)
+    run.check_can_take(tiny(), "", store)  # Thinking better of it leaves the first result.
     fit_here(DiffuTKGLearner, longer, store, tmp_path)
     assert run.history()[:-1] == short
     assert run.metrics()["model_version"] == 2
@@ -183,7 +186,7 @@ def test_recipes_and_ablations_learn_and_their_models_load(store, tmp_path, conf
 
 def test_the_report_stands_alone_and_keeps_text_as_text(one_worker, store):
     one_worker.pin(tiny(), "<script>alert(1)</script>", store)
-    write_report(one_worker, sections(one_worker.metrics()))
+    write_report(one_worker, SavedModel.find(one_worker.model), sections(one_worker.metrics()))
     page = Path(one_worker.folder.url, "report.html").read_text()
     assert f"{one_worker.metrics()['baseline']['test']['mrr']:.4f}" in page
     assert "&lt;script&gt;" in page

@@ -1,9 +1,9 @@
 """The functions behind the commands."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cluster.errors import InputError
 from cluster.storage import Folder
 from data_service.sources import Url
 from trainers.clkge.results import sections
@@ -34,14 +34,8 @@ def train(
     """
     settings = CLKGESettings.load(config, overrides)
     others = compared_runs(compare)
-
-    def tables(metrics: dict[str, Any]) -> list[Any]:
-        for name, other in others.items():
-            if other["data"] != metrics["data"]:
-                raise InputError(f"The run {name} learned from other data, and cannot be compared.")
-        return sections(metrics, others)
-
-    return train_run(LEARNER, "snapshots", settings, data, run, tables)
+    tables = partial(sections, others=others)
+    return train_run(LEARNER, "snapshots", settings, data, run, tables, others)
 
 
 def compared_runs(runs: Iterable[Url]) -> dict[str, dict[str, Any]]:
@@ -56,7 +50,9 @@ def update(run: Url, data: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
 
     Returns as `train` does, with `facts_changed`. If that is 0, no model was published.
     """
-    return update_run(RunFolder(Folder.at(run)), Folder.at(data), parse_overrides(overrides))
+    return update_run(
+        RunFolder(Folder.for_results(run)), Folder.at(data), parse_overrides(overrides)
+    )
 
 
 def evaluate(run: Url) -> dict[str, Any]:

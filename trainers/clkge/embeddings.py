@@ -100,7 +100,7 @@ class Embeddings:
                 f"{label}\n" for label in labels
             ).encode(),  # One column, no header.
         }
-        folder = Folder.at(to)
+        folder = Folder.for_results(to)
         for name, content in files.items():
             folder.write(name, content)
         return [str(folder / name) for name in files]

@@ -27,7 +27,9 @@ class Judge:
     """Ranks held-out facts as things stand at one snapshot: what has been removed is gone."""
 
     def __init__(self, facts: Facts, sizes: dict[str, list[int]], now: int, ranks: Ranks) -> None:
-        self._facts, self._sizes, self._ranks = facts[Lifetimes(facts).holds(now)], sizes, ranks
+        lifetimes, self._sizes, self._ranks = Lifetimes(facts), sizes, ranks
+        # A held-out fact that was later trained on is no longer asked, but is still filtered.
+        self._facts, self._stated = facts[lifetimes.holds(now)], facts[lifetimes.stated(now)]
         self._relations = 2 * sizes["relations"][now]
         alive = in_use(self._facts, sizes["entities"][now], sizes["relations"][now])[0]
         self._retired = torch.from_numpy(np.flatnonzero(~alive)).to(ranks.device)
@@ -69,7 +71,7 @@ class Judge:
 
     def _known_under(self, protocol: Protocol) -> KnownAnswers:
         if protocol not in self._known:
-            facts = self._facts[self._facts[:, SNAPSHOT] <= protocol.known_up_to]
+            facts = self._stated[self._stated[:, SNAPSHOT] <= protocol.known_up_to]
             facts = facts if protocol.filter_valid else facts[facts[:, ROLE] != VALID]
             entities = self._sizes["entities"][protocol.known_up_to]
             self._known[protocol] = KnownAnswers(*self._questions(facts), entities)

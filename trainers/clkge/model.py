@@ -69,9 +69,8 @@ class CLKGE(nn.Module):
             entities.index_select(0, examples.heads), relations.index_select(0, examples.relation)
         )
         fit = self._softmax_loss if settings.loss.kind == "softmax" else self._logistic_loss
-        losses = {
-            "facts": settings.loss.weight * fit(queries, entities, examples) @ examples.weights
-        }
+        of_facts = (fit(queries, entities, examples) * examples.weights).sum()
+        losses = {"facts": settings.loss.weight * of_facts}
 
         parts = (
             (self.entities, examples.entities, entities),
@@ -119,12 +118,8 @@ class CLKGE(nn.Module):
         old = examples.entities.old
         asks_old = old[heads] & examples.relations.old[examples.relation]
         with torch.no_grad():
-            offsets = torch.addr(
-                sampling + examples.rebalance_offsets,
-                asks_old.float(),
-                old.float(),
-                alpha=examples.old_rival_offset,
-            )
+            offsets = examples.old_rival_offset * asks_old[:, None] * old
+            offsets += sampling + examples.rebalance_offsets
             # A query's own head and answer are candidates for certain.
             own = torch.stack([heads, tails], 1)
             offsets.scatter_(1, own, offsets.gather(1, own) - sampling[own])

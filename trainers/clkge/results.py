@@ -80,7 +80,7 @@ def sections(metrics: dict[str, Any], others: Mapping[str, dict[str, Any]]) -> l
             "Snapshots",
             ["", "Entities", "Relations", "Training rows", "Training, s", "Other, s"],
             [_snapshot(str(at), snapshot) for at, snapshot in enumerate(metrics["snapshots"])],
-            "Other: transfer, validation and evaluation.",
+            "Other: transfer, validation, checkpoints and evaluation.",
         ),
     ]
 

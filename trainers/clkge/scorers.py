@@ -54,7 +54,8 @@ class _Distance(Scorer):
 
     def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         lengths = queries.square().sum(1, keepdim=True) + candidates.square().sum(1)
-        return self._score(torch.addmm(lengths, queries, candidates.T, alpha=-2))
+        with torch.autocast(queries.device.type, enabled=False):  # Too much cancels for bf16.
+            return self._score(torch.addmm(lengths, queries, candidates.T, alpha=-2))
 
     def against_each(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return self._score((queries - candidates).square().sum(-1))

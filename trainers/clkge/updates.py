@@ -13,10 +13,10 @@ from data_service.snapshots import read_snapshot, snapshot_folders, warn_of_look
 from data_service.store import Store
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
-from trainers.launch import fit
-from trainers.report import write_report
+from trainers.launch import fit, present
 from trainers.run_folder import PLACEMENT, SCHEDULE, RunFolder, digest_of
 from trainers.saved_model import SavedModel
+from trainers.settings import flatten
 
 LEARNER = "trainers.clkge.learner:CLKGELearner"
 
@@ -34,11 +34,7 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
 
     with sole_writer(run.folder):
         saved = SavedModel.open(run.model, CLKGESettings.learner)
-        settings = CLKGESettings.of({**saved.manifest["settings"], **changes})
-        if fixed := [key for key in changes if key not in (*PLACEMENT, *SCHEDULE)]:
-            raise InputError(
-                f"{fixed[0]} was fixed by training. Only the schedule and the cluster can change."
-            )
+        settings = _settings(run, saved, changes)
         before = saved.store.graph()
         growth = Growth(before)
         changed = growth.add(snapshot)
@@ -51,11 +47,21 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
             say(f"Snapshot {growth.snapshots - 1} changes {changed:,} of the graph's facts.")
             # Named after its content, so that only the same update resumes from its checkpoints.
             work = replace(run, update=digest_of(settings, graph))
-            fit(LEARNER, settings, Store.create(work.checkpoints / "data", graph), work, launched)
-            work.checkpoints.remove_all()
+            store = Store.create(work.checkpoints / "data", graph)
+            saved = fit(LEARNER, settings, store, work, launched)
+            run.remove_update_checkpoints()  # Also of abandoned ones, whose model is now outdated.
         else:
             say("Nothing in it is new. The model stays as it is.")
-            run.show(saved)  # In case an update was killed just after it had published.
-        metrics = run.folder.read_json("metrics.json")
-        write_report(run, sections(metrics, {}))
-    return {"run": run.folder.url, "facts_changed": changed, **metrics}
+        return {**present(run, saved, sections(saved.metrics, {})), "facts_changed": changed}
+
+
+def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> CLKGESettings:
+    """The model's, with the run's own schedule and on whatever cluster there is now."""
+    kept = {k: v for k, v in saved.manifest["settings"].items() if k not in PLACEMENT}
+    schedule = {k: v for k, v in flatten(run.config() or {}).items() if k in SCHEDULE}
+    settings = CLKGESettings.of(kept | schedule | changes)
+    if fixed := [key for key in changes if key not in (*PLACEMENT, *SCHEDULE)]:
+        raise InputError(
+            f"{fixed[0]} was fixed by training. Only the schedule and the cluster can change."
+        )
+    return settings

@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from cluster.engine import Tensors
-from cluster.ranks import Ranks
+from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import TIME, Facts
 from data_service.history import History

@@ -18,7 +18,7 @@ from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.model import N3
 from trainers.clkge.rows import training_rows
 from trainers.clkge.scorers import make_scorer
-from trainers.retention import EnergyRetention
+from trainers.retention import EnergyRetention, l2_retention
 from trainers.transfer import TransferNetwork
 
 
@@ -102,6 +102,17 @@ def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
 def test_the_n3_penalty_has_the_slope_of_its_value():
     rows = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(N3.apply, (rows, torch.rand(3, dtype=torch.float64)))
+
+
+def test_l2_retention_has_the_value_and_slope_of_equation_25():
+    rows, previous, weights = (
+        torch.randn(3, 4, requires_grad=True),
+        torch.randn(3, 4),
+        torch.rand(3),
+    )
+    fast, plain = l2_retention(rows, previous, weights), weights @ (rows - previous).square().sum(1)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, rows) for loss in (fast, plain)))
 
 
 def test_g_starts_as_the_identity():

@@ -1,6 +1,7 @@
 """Whole runs, with real DeepSpeed engines and without Ray."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from cluster.errors import InputError
 from cluster.ranks import Ranks
 from cluster.storage import Folder
 from data_service.demo_graph import demo_snapshots
+from data_service.graph import with_inverses
 from data_service.growth import Lifetimes, Snapshot
 from tests.support import (
+    Run,
     command,
     final_weights,
     fit_here,
@@ -25,10 +28,11 @@ from tests.support import (
 )
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers import clkge
+from trainers.clkge.evaluation import Judge, Protocol
 from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.results import continual_metrics
 from trainers.clkge.settings import CLKGESettings
-from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
 GRAPH = graph_of(snapshots())
@@ -52,6 +56,7 @@ def update_here(monkeypatch):
         fit_here(CLKGELearner, settings, store, run, **options)
         if options:
             raise KeyboardInterrupt
+        return SavedModel.find(run.model)
 
     monkeypatch.setattr("trainers.clkge.updates.fit", launch)
     return options
@@ -62,10 +67,11 @@ def test_the_three_protocols_agree_with_a_plain_loop(finished):
         small(), store_of(GRAPH, f"{finished.folder}/data"), GRAPH.facts, Ranks()
     ).build(3, {})
     model.load_state_dict(final_weights(finished))
-    holding = GRAPH.facts[Lifetimes(GRAPH.facts).holds(3)].tolist()
-    directed = [
-        (*q, *rest) for h, r, t, *rest in holding for q in ((h, 2 * r, t), (t, 2 * r + 1, h))
-    ]
+    lifetimes = Lifetimes(GRAPH.facts)
+    directed, stated = (
+        with_inverses(GRAPH.facts[rows]).tolist()
+        for rows in (lifetimes.holds(3), lifetimes.stated(3))
+    )
     alive = {query[0] for query in directed}
     assert GRAPH.entities.index("lone") not in alive
 
@@ -74,7 +80,7 @@ def test_the_three_protocols_agree_with_a_plain_loop(finished):
         for h, r, t, snapshot, _ in (query for query in directed if query[4] == 2):
             horizon = 3 if name == "test_all_entities" else snapshot
             roles = (0, 2) if name == "test_lkge_filter" else (0, 1, 2)
-            true = {q[2] for q in directed if q[:2] == (h, r) and q[3] <= horizon and q[4] in roles}
+            true = {q[2] for q in stated if q[:2] == [h, r] and q[3] <= horizon and q[4] in roles}
             rivals = (set(range(GRAPH.layout["entities"][horizon])) & alive) - true
             scores = model.scores(torch.tensor([h]), torch.tensor([r]), len(GRAPH.entities))[0]
             ranks.setdefault(snapshot, []).append(
@@ -118,7 +124,7 @@ def test_tables_grow_on_two_workers_under_every_zero_stage_as_on_one(tmp_path):
     }
     references = {name: fit(s, tmp_path / f"one-{name}") for name, s in references.items()}
     for name in recipes:
-        run, reference = RunFolder(Folder.at(tmp_path / name)), references[name.split("-")[0]]
+        run, reference = Run(Folder.at(tmp_path / name)), references[name.split("-")[0]]
         assert losses_of(run) == pytest.approx(losses_of(reference), rel=2e-3, abs=1e-4), name
         found, expected = (final_weights(r)["entities.rows"] for r in (run, reference))
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-3)
@@ -209,7 +215,7 @@ def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
 
     update_here["stop_at"] = (3, 12)
     with pytest.raises(KeyboardInterrupt):
-        clkge.update(folder, new)
+        clkge.update(folder, new, overrides=["train.checkpoint_seconds=0"])
     assert clkge.predict(folder, head="e1", relation="r0") == before
     update_here.clear()
     result = clkge.update(folder, new)
@@ -218,6 +224,7 @@ def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
     torch.testing.assert_close(final_weights(run), final_weights(finished), rtol=0, atol=0)
     assert result["matrix"] == finished.metrics()["matrix"]
     assert losses_of(run) == losses_of(finished)
+    assert run.checkpoints.names() == []
 
     again = clkge.update(folder, new)
     assert again == result | {"facts_changed": 0}
@@ -228,9 +235,9 @@ def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
 def test_a_plain_file_adds_a_newcomer_and_a_removal_lowers_a_score(update_here, tmp_path):
     folder, lasting = tmp_path / "run", {"train.epochs": 10, "train.patience": 10}
     first = replace(snapshots()[0], valid=[])
-    fit(small(lasting), folder, graph_of([first]))
+    run = fit(small(lasting), folder, graph_of([first]))
     (tmp_path / "new.csv").write_text("head,relation,tail\n007,r0,e3\n")
-    clkge.update(folder, tmp_path / "new.csv")
+    clkge.update(folder, tmp_path / "new.csv", overrides=["train.epochs=12"])
     assert clkge.predict(folder, head="007", relation="r0")[0]["entity"] == "e3"
 
     head, relation, tail = first.train[0]
@@ -245,6 +252,24 @@ def test_a_plain_file_adds_a_newcomer_and_a_removal_lowers_a_score(update_here, 
     )
     assert (before["known"], answer()["known"]) == (True, False)
     assert answer()["score"] < before["score"]
+    assert [epoch["stage"] for epoch in run.history()] == [0] * 10 + [1] * 12 + [2] * 10
+
+
+def test_a_copy_of_the_model_alone_can_be_updated(finished, update_here, tmp_path):
+    shutil.copytree(finished.model.url, tmp_path / "copy/model")
+    (tmp_path / "new.tsv").write_text("e1\tr9\te2\n")
+    assert clkge.update(tmp_path / "copy", tmp_path / "new.tsv")["model_version"] == 2
+    assert "model version 2" in (tmp_path / "copy/report.html").read_text()
+
+
+def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked():
+    b, c = ("a", "p", "b"), ("a", "p", "c")
+    graph = graph_of([Snapshot(test=[b, c]), Snapshot(train=[c])])
+    judge = Judge(graph.facts, graph.layout, 1, Ranks())
+    asked = judge.held_out(0, 2)
+    assert asked[:, :3].tolist() == [[0, 0, 1]]
+    ranks = judge.rank(lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), asked, [Protocol(0)])
+    assert ranks.flatten().tolist() == [1, 3]
 
 
 @pytest.mark.parametrize(
