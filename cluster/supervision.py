@@ -2,11 +2,12 @@
 
 import logging
 import math
-import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 import ray.train
 from ray.util.queue import Empty, Queue
@@ -31,19 +32,19 @@ def failure_config(settings: ClusterSettings) -> ray.train.FailureConfig:
 def fit_to_end(trainer: "ray.train.torch.TorchTrainer") -> None:
     """`trainer.fit()`, with failures as one message and Ctrl-C as an interrupt."""
     logging.getLogger("ray.train").setLevel(logging.ERROR)
-    on_interrupt = signal.getsignal(signal.SIGINT)
+    # Ray's own handler would train on for many seconds after Ctrl-C, and never be removed.
+    controllers: list[Any] = []
+    trainer._register_sigint_handler = controllers.append
     try:
-        trainer.fit()
+        with redirect_stdout(sys.stderr):  # Ray announces a lost worker where results belong.
+            trainer.fit()
     except ray.train.TrainingFailedError as error:
         raise RunError(f"{error}\n{RESUME}") from error
-    except SystemExit as exit_request:
+    except (KeyboardInterrupt, SystemExit):
+        for controller in controllers:
+            ray.kill(controller)  # Its workers end with it.
         say(f"Stopped. {RESUME}")
-        if exit_request.code:
-            raise
-        raise KeyboardInterrupt from None  # Ray answers Ctrl-C by exiting as if all were well.
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, on_interrupt)
+        raise
 
 
 @contextmanager

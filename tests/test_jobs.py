@@ -115,7 +115,7 @@ def test_snapshots_and_an_update_through_s3_equal_one_process(head, s3, alone, t
 
 
 def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tmp_path):
-    changes = TINY | {"train.epochs": 14, "train.patience": 14, "train.batch_size": 3}
+    changes = TINY | {"train.epochs": 20, "train.patience": 20, "train.batch_size": 3}
     store, run = (
         store_of(small_events(), tmp_path / "store"),
         Run(Folder.at(tmp_path / "run")),
@@ -125,7 +125,12 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
     def epochs():
         return len(run.history()) if "history.jsonl" in run.folder.names() else 0
 
-    driver = subprocess.Popen([sys.executable, "-m", "trainers.diffutkg", *map(str, arguments)])
+    driver = subprocess.Popen(
+        [sys.executable, "-m", "trainers.diffutkg", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        # A shell's background job inherits Ctrl-C as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         wait_until(epochs, 120)
         psutil.Process(train_workers(head)[0]).kill()
@@ -133,7 +138,7 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
         assert "being written" in command("trainers.diffutkg", *arguments, expect=2).stderr
         wait_until(lambda: epochs() > reached, 120)
         driver.send_signal(signal.SIGINT)
-        assert driver.wait(60) == 130
+        assert (driver.communicate(timeout=60)[0], driver.returncode) == (b"", 130)
     finally:
         driver.kill()
         driver.wait()
