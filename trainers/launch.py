@@ -15,7 +15,7 @@ from data_service.graph import Kind
 from data_service.sources import Url, open_data
 from data_service.store import Store
 from trainers.report import Section, write_report
-from trainers.run_folder import RunFolder
+from trainers.run_folder import RunFolder, default_folder
 from trainers.saved_model import SavedModel
 from trainers.settings import RunSettings
 
@@ -35,9 +35,7 @@ def train_run(
     for name, other in (compared or {}).items():
         if other["data"] != data.fingerprint:
             raise InputError(f"The run {name} learned from other data, and cannot be compared.")
-    run = (
-        RunFolder(Folder.for_results(url)) if url else RunFolder.default_for(settings, source, data)
-    )
+    run = RunFolder(Folder.for_results(url) if url else default_folder(settings, source, data))
     run.check_can_take(settings, source, data)
     say(f"Data: {source}{' (synthetic)' * data.synthetic}. Run folder: {run.folder}")
 

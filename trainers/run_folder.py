@@ -32,12 +32,6 @@ class RunFolder:
     update: str = ""
     """Names the update that is adding a stage to the newest model, if one is."""
 
-    @classmethod
-    def default_for(cls, settings: RunSettings, source: str, data: Store | Graph) -> "RunFolder":
-        """Named after what decides the result, so that the same command finds it again."""
-        name = f"{settings.learner}-{Folder.at(source).name}-{digest_of(settings, data)}"
-        return cls(default_storage() / "runs" / name)
-
     @property
     def checkpoints(self) -> Folder:
         return self.folder / (f"checkpoints/update-{self.update}" if self.update else "checkpoints")
@@ -131,13 +125,19 @@ class RunFolder:
             return saved
         return None
 
+    def write_history(self, history: list[dict[str, Any]]) -> None:
+        lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
+        self.folder.write("history.jsonl", lines.encode())
+
     def _is_updated(self, data: Store | Graph) -> bool:
         saved = SavedModel.find(self.model)
         return saved is not None and saved.store.fingerprint != data.fingerprint
 
-    def write_history(self, history: list[dict[str, Any]]) -> None:
-        lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
-        self.folder.write("history.jsonl", lines.encode())
+
+def default_folder(settings: RunSettings, source: str, data: Store | Graph) -> Folder:
+    """Named after what decides the result, so that the same command finds it again."""
+    name = f"{settings.learner}-{Folder.at(source).name}-{digest_of(settings, data)}"
+    return default_storage() / "runs" / name
 
 
 def digest_of(settings: RunSettings, data: Store | Graph) -> str:

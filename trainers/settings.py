@@ -57,6 +57,8 @@ class TrainSettings(Settings):
 
 
 class RunSettings(Settings):
+    """A stored run lacks the keys of later releases, so those need a default that it ran under."""
+
     learner: ClassVar[str]
     """The folder of `configs/` that holds the recipes."""
 

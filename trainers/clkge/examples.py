@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from data_service.batches import Batch
-from data_service.graph import Facts, with_inverses
+from data_service.graph import OBJECT, RELATION, Facts, with_inverses
 from data_service.growth import REMOVED, ROLE, TRAIN
 from trainers import randomness
 from trainers.clkge.settings import CLKGESettings
@@ -44,7 +44,7 @@ class Examples:
     """This micro-batch's part of the terms that belong to the whole batch."""
     negatives: Tensor
     """The entities that were drawn uniformly."""
-    corrupted: Tensor
+    corrupted: Tensor | None
     """[queries, negatives], for Eq. 5: which end of the fact each negative replaces."""
     sampling_offsets: Tensor
     """[entities]: less the log of the chance of being a candidate."""
@@ -56,101 +56,114 @@ class ExampleMaker:
     """Holds one snapshot's statistics. Counts are of the training facts of earlier snapshots."""
 
     def __init__(
-        self, settings: CLKGESettings, stage: int, rows: Facts, counts: tuple[Tensor, Tensor]
+        self,
+        settings: CLKGESettings,
+        stage: int,
+        rows: Facts,
+        entity_counts: Tensor,
+        relation_counts: Tensor,
     ) -> None:
-        self._settings, self._stage, self._device = settings, stage, counts[0].device
-        facts = self._directed(rows)
-        self._counts = entity_counts, relation_counts = counts
-        _, relations, tails = facts.T
-        entity_uses = tails.bincount(minlength=len(entity_counts)).float()
-        relation_uses = relations.bincount(minlength=len(relation_counts)).float()
+        self._settings, self._stage, self._device = settings, stage, entity_counts.device
+        facts, retention = self._directed(rows), settings.retention
+        entity_uses = facts[:, OBJECT].bincount(minlength=len(entity_counts)).float()
+        relation_uses = facts[:, RELATION].bincount(minlength=len(relation_counts)).float()
 
-        # The chance that a step touches a row, which undoes the bias of using only those rows.
         size, queries = min(settings.train.batch_size, len(rows)), max(len(facts), 1)
-        missed = (1 - 1 / max(len(entity_counts), 1)) ** settings.loss.negatives
-        entity_chance = 1 - missed * (1 - entity_uses.double() / queries) ** (2 * size)
+        undrawn = (1 - 1 / max(len(entity_counts), 1)) ** settings.loss.negatives
+        entity_chance = 1 - undrawn * (1 - entity_uses.double() / queries) ** (2 * size)
         relation_chance = 1 - (1 - 2 * relation_uses.double() / queries) ** size
-        self._chances = entity_chance.float(), relation_chance.float().clamp(min=1e-12)
-        self._retention = (
-            settings.retention.entities / queries,
-            settings.retention.relations / queries,
+        drilled = self._directed(rows[(rows[:, ROLE] == TRAIN) & settings.transfer.network])
+        self._entities = _TableStatistics(
+            entity_counts,
+            entity_chance.float(),
+            retention.entities / queries,
+            _FactsByRow(drilled, OBJECT),
+            uses_a_query=2,  # As the tail of one query, and the head of its inverse.
+        )
+        self._relations = _TableStatistics(
+            relation_counts,
+            relation_chance.float(),
+            retention.relations / queries,
+            _FactsByRow(drilled, RELATION),
+            uses_a_query=1,
         )
 
         # An entity meets only this snapshot's share of the facts that it answers. Lowering its
         # logit by that share keeps the softmax from concluding that it has become unlikely.
         shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
-        self._rebalance = shares.log() * settings.retention.rebalance
-        self._old_rivals = (
-            self._old_rival_offset(facts) if settings.retention.old_rivals < 1 else 0.0
-        )
+        self._rebalance = shares.log() * retention.rebalance
+        self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log().item()
 
         self._tail_chance = torch.full_like(relation_counts, 0.5)
         if settings.loss.sampling == "bernoulli":
             self._tail_chance = tail_corruption_chance(facts, len(relation_counts))
-        true = self._directed(rows[rows[:, ROLE] == TRAIN])
-        drilled = settings.transfer.network and len(true)
-        self._by_row = [_FactsByRow(true, column) for column in (2, 1)] if drilled else []
 
     def __call__(self, batch: Batch) -> Examples:
         settings = self._settings
         key = randomness.key_of(settings.seed, self._stage, batch.step).to(self._device)
-        whole, own = self._directed(batch.whole), self._directed(batch.rows)
-        drawn = randomness.integers(key, settings.loss.negatives, len(self._counts[0]))
+        whole = self._directed(batch.whole)
+        drawn = randomness.integers(key, settings.loss.negatives, len(self._entities.counts))
+        entities = self._entities.touched(whole[:, OBJECT], drawn, key)
+        relations = self._relations.touched(whole[:, RELATION], drawn[:0], key)
+
+        heads, relation, tails = self._directed(batch.rows).T.contiguous()
+        corrupted = None
+        if settings.loss.kind == "logistic":
+            row_keys = randomness.key_of(key, self._tensor(batch.positions))
+            at_tail = (
+                randomness.uniform(row_keys, len(drawn)) < self._tail_chance[relation[::2], None]
+            )
+            corrupted = torch.stack([at_tail, ~at_tail], 1).flatten(0, 1)
+            corrupted &= drawn != tails[:, None]
         # Scaled by the full batch size, so that a fact of a small update weighs what any fact does.
         fill = len(batch.whole) / settings.train.batch_size
-        weights = self._tensor(batch.weights).repeat_interleave(2) * fill / 2
-        entities = self._touched(0, whole[:, 2], drawn, key)
-        relations = self._touched(1, whole[:, 1], drawn[:0], key)
-
-        heads, relation, tails = own.T.contiguous()
-        corrupted = weights.new_zeros(0, dtype=torch.bool)
-        if settings.loss.kind == "logistic":
-            coins = randomness.uniform(
-                randomness.key_of(key, self._tensor(batch.positions)), len(drawn)
-            )
-            at_tail = coins < self._tail_chance[relation[::2], None]
-            corrupted = torch.stack([at_tail, ~at_tail], 1).flatten(0, 1) & (
-                drawn != tails[:, None]
-            )
         return Examples(
             entities,
             relations,
             heads=torch.searchsorted(entities.ids, heads),
             relation=torch.searchsorted(relations.ids, relation),
             tails=torch.searchsorted(entities.ids, tails),
-            weights=weights,
+            weights=self._tensor(batch.weights).repeat_interleave(2) * fill / 2,
             removed=self._tensor(batch.rows[:, ROLE] == REMOVED).repeat_interleave(2),
             share=float(batch.weights.sum()) * fill,
             negatives=torch.searchsorted(entities.ids, drawn),
             corrupted=corrupted,
-            sampling_offsets=-self._chances[0][entities.ids].log(),
+            sampling_offsets=-self._entities.chances[entities.ids].log(),
             rebalance_offsets=self._rebalance[entities.ids],
-            old_rival_offset=self._old_rivals,
+            old_rival_offset=self._old_rival_offset,
         )
 
-    def _touched(self, table: int, used: Tensor, drawn: Tensor, key: Tensor) -> Touched:
-        ids, places = torch.cat([used, drawn]).unique(return_inverse=True)
-        # An entity is the tail of one query and the head of that query's inverse.
-        uses = places[: len(used)].bincount(minlength=len(ids)) * (2 - table) / len(used)
-        counts = self._counts[table][ids]
-        retention = self._retention[table] * counts / self._chances[table][ids]
-        drills = (
-            self._by_row[table].sample(key) if self._by_row else ids.new_zeros(0, NEIGHBOURS, 3)
-        )
-        return Touched(ids, uses, retention, counts > 0, randomness.key_of(key, ids), drills)
-
-    def _old_rival_offset(self, facts: Tensor) -> float:
-        """Likewise for old questions, whose old answers this snapshot mostly does not repeat."""
-        entities, relations = (counts > 0 for counts in self._counts)
-        among_old = (entities[facts[:, 0]] & relations[facts[:, 1]] & entities[facts[:, 2]]).sum()
-        share = among_old / (among_old + self._counts[0].sum()).clamp(min=1)
-        return float(share.clamp(min=self._settings.retention.old_rivals).log())
+    def _old_share(self, facts: Tensor) -> Tensor:
+        """Of all facts so far among old entities and relations, the share in this snapshot."""
+        entities, relations = self._entities.counts > 0, self._relations.counts > 0
+        heads, relation, tails = facts.T
+        among_old = (entities[heads] & relations[relation] & entities[tails]).sum()
+        return among_old / (among_old + self._entities.counts.sum()).clamp(min=1)
 
     def _directed(self, rows: Facts) -> Tensor:
         return self._tensor(with_inverses(rows[:, :3]))
 
     def _tensor(self, array: object) -> Tensor:
         return torch.as_tensor(array, device=self._device)
+
+
+@dataclass(frozen=True)
+class _TableStatistics:
+    counts: Tensor
+    chances: Tensor
+    """That a step touches the row. Dividing by it undoes the bias of using only touched rows."""
+    retention: float
+    facts: "_FactsByRow"
+    uses_a_query: int
+
+    def touched(self, used: Tensor, drawn: Tensor, key: Tensor) -> Touched:
+        """`used` has one row for each query of the global batch."""
+        ids, places = torch.cat([used, drawn]).unique(return_inverse=True)
+        uses = places[: len(used)].bincount(minlength=len(ids)) * self.uses_a_query / len(used)
+        counts = self.counts[ids]
+        retention = self.retention * counts / self.chances[ids]
+        keys = randomness.key_of(key, ids)
+        return Touched(ids, uses, retention, counts > 0, keys, self.facts.sample(key))
 
 
 class _FactsByRow:
@@ -162,6 +175,8 @@ class _FactsByRow:
         self._starts = self._sizes.cumsum(0) - self._sizes
 
     def sample(self, key: Tensor) -> Tensor:
+        if not len(self._facts):
+            return self._facts.new_zeros(0, NEIGHBOURS, 3)
         groups = randomness.integers(randomness.key_of(key), DRILLS, len(self._sizes))
         picks = randomness.uniform(randomness.key_of(key, groups), NEIGHBOURS).double()
         return self._facts[self._starts[groups, None] + (picks * self._sizes[groups, None]).long()]

@@ -133,6 +133,7 @@ class CLKGE(nn.Module):
 
     def _logistic_loss(self, queries: Tensor, entities: Tensor, examples: Examples) -> Tensor:
         """Eq. 5. A fact's negatives weigh as much together as the fact does."""
+        assert examples.corrupted is not None
         heads, tails, negatives = examples.heads, examples.tails, examples.negatives
         bias = self._self_bias(examples.relations.ids[examples.relation])
         own = self.scorer.against_each(queries, entities.index_select(0, tails)).float()
