@@ -117,7 +117,7 @@ def _curves(history: list[dict[str, Any]]) -> "Figure":
         axes.set(title=title, xlabel="epoch")
         axes.locator_params(axis="x", integer=True)
         axes.spines[["top", "right"]].set_visible(False)
-    loss.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower left", ncols=6)
     speed.set_ylim(bottom=0)
     return figure
 

@@ -50,7 +50,7 @@ def sections(metrics: dict[str, Any], others: Mapping[str, dict[str, Any]]) -> l
         metrics_section(
             "Union of all snapshots",
             unions,
-            "Both directions, filtered, ties at their mean rank. `test` is the published protocol: "
+            "Both directions, filtered, ties at their mean rank. Test is the published protocol: "
             "each test set meets the entities known at its own snapshot. Users meet all entities.",
         ),
         Section(
