@@ -21,8 +21,7 @@ def key_of(*parts: Tensor | int) -> Tensor:
 
 def uniform(keys: Tensor, count: int) -> Tensor:
     """[*keys.shape, count] numbers strictly between 0 and 1."""
-    bits = _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
-    return ((bits >> 9) + 0.5) / 2**23
+    return ((_bits(keys, count) >> 9) + 0.5) / 2**23
 
 
 def normal(keys: Tensor, count: int) -> Tensor:
@@ -31,8 +30,11 @@ def normal(keys: Tensor, count: int) -> Tensor:
 
 def integers(keys: Tensor, count: int, below: int) -> Tensor:
     """[*keys.shape, count] integers from 0 to `below` - 1."""
-    bits = _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
-    return bits * below >> 32
+    return _bits(keys, count) * below >> 32
+
+
+def _bits(keys: Tensor, count: int) -> Tensor:
+    return _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
 
 
 def _mix(bits: Tensor) -> Tensor:
