@@ -1,12 +1,34 @@
 """The base of all settings classes, and the settings that place a run on a cluster."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+
+from cluster.errors import InputError
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, options: Mapping[str, Any]) -> Self:
+        """From a command's options, or a function's arguments."""
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            flag = f"--{problem['loc'][0]}".replace("_", "-")
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise InputError(f"{flag} {problem['input']}: {cause}.") from None
 
 
 class ClusterSettings(Settings):

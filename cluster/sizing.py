@@ -110,5 +110,5 @@ def require_shared(folders: list[Folder]) -> None:
             if not ray.get(there.remote(folder.url)):
                 raise InputError(
                     f"{folder} is a path that the cluster's machine {address} cannot see. Use "
-                    f"object storage or a shared disk for --data, --run and {STORAGE_VARIABLE}."
+                    f"object storage or a shared disk for data, runs and {STORAGE_VARIABLE}."
                 )

@@ -14,6 +14,7 @@ import fsspec
 from cluster.errors import InputError
 
 STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
+Url = str | os.PathLike[str]
 
 
 class StorageError(InputError):
@@ -31,7 +32,7 @@ class Folder:
     url: str
 
     @classmethod
-    def at(cls, url: str | os.PathLike[str]) -> "Folder":
+    def at(cls, url: Url) -> "Folder":
         """The folder at a path or URL. Paths become absolute: workers run in other directories."""
         text = os.fspath(url).removeprefix("file://")
         if not text.strip():
@@ -39,7 +40,7 @@ class Folder:
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
 
     @classmethod
-    def for_results(cls, url: str | os.PathLike[str]) -> "Folder":
+    def for_results(cls, url: Url) -> "Folder":
         """Like `at`, but not inside a job's copy of its working directory, which Ray deletes."""
         folder = cls.at(url)
         if "/runtime_resources/working_dir_files/" in folder.url:
@@ -75,7 +76,7 @@ class Folder:
 
     def names(self) -> list[str]:
         """The sorted names of what lies directly in the folder; none if it does not exist."""
-        with self._errors("list"), suppress(FileNotFoundError, NotADirectoryError):
+        with self.errors("list"), suppress(FileNotFoundError, NotADirectoryError):
             filesystem, path = self.locate()
             entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
             return sorted(entry.rpartition("/")[2] for entry in entries - {path})
@@ -83,12 +84,12 @@ class Folder:
 
     def is_file(self) -> bool:
         """Whether the URL names a file after all, which is `self.name` in `self.parent`."""
-        with self._errors("read"):
+        with self.errors("read"):
             filesystem, path = self.locate()
             return filesystem.isfile(path)
 
     def read(self, name: str) -> bytes:
-        with self._errors("read", name):
+        with self.errors("read", name):
             filesystem, path = self.locate(name)
             try:
                 return filesystem.cat_file(path)
@@ -103,7 +104,7 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file."""
-        with self._errors("write", name):
+        with self.errors("write", name):
             filesystem, path = self.locate(name)
             if self.is_local:
                 with _draft_of(Path(path), content) as draft:
@@ -113,7 +114,7 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file only if there is none. Of several racing writers, exactly one gets True."""
-        with self._errors("write", name):
+        with self.errors("write", name):
             filesystem, path = self.locate(name)
             try:
                 if self.is_local:
@@ -129,17 +130,18 @@ class Folder:
             return True
 
     def remove(self, name: str) -> None:
-        with self._errors("remove", name), suppress(FileNotFoundError):
+        with self.errors("remove", name), suppress(FileNotFoundError):
             filesystem, path = self.locate(name)
             filesystem.rm_file(path)
 
     def remove_all(self) -> None:
-        with self._errors("remove"), suppress(FileNotFoundError):
+        with self.errors("remove"), suppress(FileNotFoundError):
             filesystem, path = self.locate()
             filesystem.rm(path, recursive=True)
 
     @contextmanager
-    def _errors(self, action: str, name: str = "") -> Iterator[None]:
+    def errors(self, action: str, name: str = "") -> Iterator[None]:
+        """Whatever goes wrong in the block is a StorageError that names the place."""
         try:
             yield
         except StorageError:

@@ -1,31 +1,112 @@
-"""python -m data_service ingest | describe"""
+"""python -m data_service ingest | describe | export"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import yaml
 
-from cluster.shell import JsonFlag, new_app, print_fields, run_app
-from data_service import sources
+import data_service
+from cluster.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from data_service.description import print_description
 
-app = new_app("Fill and inspect the stores that the trainers read.")
+app = new_app("Fill, inspect and export the stores that the trainers read.")
+
+
+def option(panel: str, metavar: str, help_text: str) -> Any:
+    return typer.Option(metavar=metavar, help=help_text, rich_help_panel=panel, show_default=False)
+
+
+FIXED, READING, VIEW = "Fixed when the store is created", "How to read the files", "Which facts"
+Text = str | None
 
 
 @app.command()
 def ingest(
-    source: Annotated[str, typer.Argument(help="A folder in a benchmark's layout.")],
-    to: Annotated[str, typer.Option(help="The store: a path or any fsspec URL.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Files, folders or globs: plain, zip or gzip."),
+    ],
+    to: Annotated[str, typer.Option(metavar="URL", help="The store: a path or any fsspec URL.")],
+    step: Annotated[Text, option(FIXED, "STEP", "15min, hour, day (default) ... year.")] = None,
+    date: Annotated[
+        Text, option(FIXED, "WHICH", "GDELT: when it became known (default), or the event's own.")
+    ] = None,
+    actors: Annotated[
+        Text, option(FIXED, "BY", "name (default), name-country, code or country.")
+    ] = None,
+    cameo: Annotated[Text, option(FIXED, "LEVEL", "root, base or full (default).")] = None,
+    aliases: Annotated[Text, option(READING, "FILE", "Rows of: alias, name.")] = None,
+    file_format: Annotated[
+        Text,
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="gdelt, icews, tgb, table, jsonl, parquet or benchmark. Default: as recognised.",
+            rich_help_panel=READING,
+        ),
+    ] = None,
+    columns: Annotated[
+        Text, option(READING, "LIST", "subject=A,relation=B,object=C,time=D: names or numbers.")
+    ] = None,
+    date_order: Annotated[Text, option(READING, "ORDER", "dmy or mdy, for 01/02/2025.")] = None,
+    encoding: Annotated[Text, option(READING, "NAME", "Default: utf-8.")] = None,
+    max_malformed: Annotated[
+        float | None, option(READING, "SHARE", "More malformed rows fail it. Default: 0.05.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check the files and fill a store from them."""
-    print_fields(sources.ingest(source, to), as_json)
+    """Add GDELT, ICEWS, benchmarks or tables of your own to a store. Every row is accounted for."""
+    result = data_service.ingest(
+        sources,
+        to,
+        step=step,
+        date=date,
+        actors=actors,
+        cameo=cameo,
+        aliases=aliases,
+        format=file_format,
+        columns=columns,
+        date_order=date_order,
+        encoding=encoding,
+        max_malformed=max_malformed,
+    )
+    (print_json if as_json else print_description)(result)
 
 
 @app.command()
 def describe(
     url: Annotated[str, typer.Argument(help="The store.")], as_json: JsonFlag = False
 ) -> None:
-    """Say what a store holds."""
-    print_fields(sources.describe(url), as_json)
+    """Say what a store holds, and what became of every row."""
+    (print_json if as_json else print_description)(data_service.describe(url))
+
+
+@app.command()
+def export(
+    url: Annotated[str, typer.Argument(help="The store.")],
+    to: Annotated[str, typer.Option(metavar="URL", help="An empty folder.")],
+    since: Annotated[Text, option(VIEW, "DATE", "The first date.")] = None,
+    until: Annotated[Text, option(VIEW, "DATE", "The last date.")] = None,
+    min_count: Annotated[int, option(VIEW, "N", "Leave out actors with fewer facts.")] = 1,
+    valid_from: Annotated[Text, option(VIEW, "DATE|SHARE", "Default: 0.8.")] = None,
+    test_from: Annotated[Text, option(VIEW, "DATE|SHARE", "Default: 0.9.")] = None,
+    period: Annotated[Text, option(VIEW, "STEP", "Write snapshots that are this long.")] = None,
+    held_out: Annotated[
+        float | None, option(VIEW, "SHARE", "Of snapshots, for validation; as much for test.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a store's facts in the layout of the research benchmarks."""
+    moments = {"since": since, "until": until, "valid_from": valid_from, "test_from": test_from}
+    view = {name: _number_or_text(text) for name, text in moments.items() if text}
+    result = data_service.export(
+        url, to, **view, min_count=min_count, period=period, held_out=held_out
+    )
+    print_fields(result, as_json)
+
+
+def _number_or_text(text: str) -> Any:
+    return yaml.safe_load(text) if text.replace(".", "", 1).isdecimal() else text
 
 
 if __name__ == "__main__":

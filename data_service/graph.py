@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,16 @@ class Graph:
     """Rows that were read but not kept, by reason."""
     synthetic: bool = False
 
+    clock: ClassVar[None] = None
+    """A graph's times are plain numbers."""
+
+    def chunks(self) -> Iterator[Facts]:
+        yield self.facts
+
+    def times(self) -> tuple[Facts, Facts]:
+        """The distinct times of events, and how many each has."""
+        return np.unique(self.facts[:, TIME], return_counts=True)
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for equal content, however the files spelled it."""
@@ -52,3 +63,34 @@ def with_inverses(facts: Facts) -> Facts:
     directed[1::2, RELATION] += 1
     directed[1::2, SUBJECT], directed[1::2, OBJECT] = facts[:, OBJECT], facts[:, SUBJECT]
     return directed
+
+
+def row_keys(rows: Facts) -> NDArray[np.int64]:
+    """One integer for each row: equal for equal rows, and in their order."""
+    if not len(rows):
+        return np.zeros(0, np.int64)
+    columns = [column - column.min() for column in rows.T]
+    try:
+        return np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
+    except ValueError:  # They need more than 63 bits.
+        return np.unique(rows, axis=0, return_inverse=True)[1]
+
+
+def time_keys(events: Facts) -> NDArray[np.int64]:
+    """Keys for the order that a store's events are read in."""
+    return row_keys(events[:, [TIME, SUBJECT, RELATION, OBJECT]])
+
+
+def mixed(*columns: NDArray[Any]) -> NDArray[np.uint64]:
+    """A 64-bit hash of each row. Stores keep such hashes, so it must never change."""
+    bits = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        bits = (bits + column.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ bits >> 32) * np.uint64(0xD6E8FEB86659FD93)
+        bits ^= bits >> 32
+    return bits
+
+
+def checksum(facts: Facts) -> int:
+    """Of a set of facts: the checksums of disjoint sets add up, modulo 2⁶⁴."""
+    return int(mixed(*facts.T).sum())

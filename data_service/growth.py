@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from data_service.graph import OBJECT, RELATION, SUBJECT, Facts, Graph
+from data_service.graph import OBJECT, RELATION, SUBJECT, Facts, Graph, row_keys
 
 SNAPSHOT, ROLE = 3, 4
 TRAIN, VALID, TEST, REMOVED, WITHDRAWN = range(5)
@@ -52,7 +52,7 @@ class Growth:
     def snapshots(self) -> int:
         return len(self._sizes["entities"])
 
-    def add(self, snapshot: Snapshot) -> int:
+    def add(self, snapshot: Snapshot, skip_if_empty: bool = False) -> int:
         """Append a snapshot, and return how many of its rows change anything."""
         stated = [
             (self._ids(triple), role)
@@ -71,6 +71,8 @@ class Growth:
             else:
                 self._role_of[fact] = role
                 rows.append((*fact, self.snapshots, role))
+        if skip_if_empty and not rows:
+            return 0
         self._parts.append(np.array(rows, dtype=np.int64).reshape(-1, 5))
         self._sizes["entities"].append(len(self._entities))
         self._sizes["relations"].append(len(self._relations))
@@ -108,9 +110,7 @@ class Lifetimes:
 
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        sizes = facts[:, :3].max(0, initial=0) + 1
-        keys = np.ravel_multi_index(tuple(facts[:, :3].T), sizes)
-        self._triples = np.unique(keys, return_inverse=True)[1]
+        self._triples = np.unique(row_keys(facts[:, :3]), return_inverse=True)[1]
         self._removed_at = self._next(facts[:, ROLE] >= REMOVED)
         self._trained_at = self._next(facts[:, ROLE] == TRAIN)
 

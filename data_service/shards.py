@@ -4,7 +4,6 @@ Ray Train's own equal split drops the remainder and differs from run to run. Her
 shard is its part of the planned batches, cut by a Ray Data task that runs ahead of the worker.
 """
 
-import logging
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -16,6 +15,7 @@ import ray.data
 import ray.train
 
 from cluster.storage import StorageError
+from cluster.tasks import configure_ray_data
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from data_service.store import Store, to_facts
@@ -28,10 +28,7 @@ ARRAYS = ("rows", "positions", "weights", "whole")
 
 def read_store(store: Store) -> ray.data.Dataset:
     """Read the store's facts, in their order, into the cluster's memory, once for the whole run."""
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.execution_options.preserve_order = True
+    configure_ray_data()
     filesystem, root = store.folder.locate()
     try:
         facts = ray.data.read_parquet(

@@ -1,46 +1,65 @@
 """What `--data` can name: a store, a folder in a benchmark's layout, or a catalogue entry."""
 
-import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from cluster.errors import InputError, did_you_mean
-from cluster.storage import Folder, default_storage
+from cluster.storage import Folder, Url, default_storage
 from data_service.benchmark import FILES, read_benchmark
 from data_service.catalogue import Entry, catalogue, download
 from data_service.demo_events import demo_events
 from data_service.demo_graph import demo_snapshots
 from data_service.graph import Graph, Kind
+from data_service.periods import cut_by_period, hold_out
 from data_service.snapshots import read_snapshots, snapshot_folders
 from data_service.store import Store
 from data_service.tables import find_file
+from data_service.views import View, ViewSettings
 
+Data = Store | Graph | View
 DEMO = "demo"
-Url = str | os.PathLike[str]
+INGEST_FIRST = "Raw files go into a store first: python -m data_service ingest FILES --to STORE"
 
 
-def open_data(source: Url, kind: Kind) -> Store | Graph:
+def open_data(source: Url, kind: Kind, view: ViewSettings) -> Store | Graph:
     """The store that `source` names or, for plain files, their checked content."""
+    needed = "events" if view.period else kind
     name = source.casefold() if isinstance(source, str) else None
     if name == DEMO:
-        return demo_events() if kind == "events" else demo_snapshots()
+        return demo_events() if needed == "events" else demo_snapshots()
     found: Entry | Store | Graph
     if name in catalogue():
         found = catalogue()[name]
     else:
         place = Folder.at(source)
-        found = Store.find(place) or read_files(place, kind)
-    if found.kind != kind:
-        raise InputError(f"{source} holds {found.kind}, and this learner needs {kind}.")
+        found = Store.find(place) or read_files(place, needed)
+    if found.kind != needed:
+        remedy = " data.period=month, or another period, cuts them." * (found.kind == "events")
+        needs = "data.period cuts" if view.period else "this learner needs"
+        raise InputError(f"{source} holds {found.kind}, and {needs} {needed}.{remedy}")
     return _catalogue_store(found) if isinstance(found, Entry) else found
+
+
+def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> Data:
+    """What a learner of `kind` gets of the data, under the `data.*` settings."""
+    given = set(view.model_dump(exclude_defaults=True))
+    allowed = {"since", "until", "min_count"} if data.kind == "events" else set()
+    allowed |= {"valid_from", "test_from"} if kind == "events" else {"held_out"}
+    if unfit := given - allowed - ({"period"} if kind != data.kind else set()):
+        raise InputError(f"data.{min(unfit)} has no meaning when {data.kind} are read as {kind}.")
+    if view.period:
+        return cut_by_period(View.of(data, view, split=False), view.period, view.held_out)
+    if view.held_out is not None:
+        return hold_out(data.graph() if isinstance(data, Store) else data, view.held_out)
+    is_appended = isinstance(data, Store) and "parts" in data.manifest
+    return View.of(data, view) if given or is_appended else data
 
 
 def read_files(place: Folder, expected: Kind | None = None) -> Graph:
     """Files in either benchmark layout. `expected` decides where their names do not."""
     if place.is_file():
         if expected == "events":
-            raise InputError(f"{place} is a file. Events need a folder with {', '.join(FILES)}.")
+            raise InputError(f"{place} is a file. {INGEST_FIRST}")
         return read_snapshots(place)
     if not (present := place.names()):
         names = [DEMO, *(e.name for e in catalogue().values() if expected in (e.kind, None))]
@@ -50,32 +69,10 @@ def read_files(place: Folder, expected: Kind | None = None) -> Graph:
         )
     if not find_file(place, "train.txt", present) and snapshot_folders(place):
         return read_snapshots(place)
+    if not any(find_file(place, name, present) for name in (*FILES, "removed.txt")):
+        raise InputError(f"{place} is no store, and has no train.txt. {INGEST_FIRST}")
     is_events = expected == "events" or find_file(place, "entity2id.txt", present)
     return read_benchmark(place) if is_events else read_snapshots(place)
-
-
-def ingest(source: Url, to: Url) -> dict[str, Any]:
-    """Fill the store at `to` from the folder `source`, and `describe` it."""
-    return _description(Store.create(Folder.for_results(to), read_files(Folder.at(source))))
-
-
-def describe(url: Url) -> dict[str, Any]:
-    """What the newest version of a store holds."""
-    store = Store.find(Folder.at(url))
-    if store is None:
-        raise InputError(f"{url} is not a store. `python -m data_service ingest` makes one.")
-    return _description(store)
-
-
-def _description(store: Store) -> dict[str, Any]:
-    return {
-        "store": store.folder.url,
-        "version": store.version,
-        "kind": store.kind,
-        "synthetic": store.synthetic,
-        **store.manifest["counts"],
-        "layout": store.layout,
-    }
 
 
 def _catalogue_store(entry: Entry) -> Store:

@@ -1,7 +1,8 @@
 """The store: facts and vocabularies as Parquet, under numbered manifests. See docs/formats.md."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,16 @@ import pyarrow.parquet as pq
 from cluster.errors import InputError
 from cluster.storage import Folder, StorageError
 from cluster.versions import Versions
-from data_service.graph import COLUMNS, Facts, Graph, Kind
+from data_service.graph import COLUMNS, TIME, Facts, Graph, Kind, time_keys
 
-FORMAT = 1
-PARTS = ("manifests", "facts", "entities", "relations")
+if TYPE_CHECKING:
+    from data_service.views import View
+
+FORMAT = 2
+FOLDERS = (
+    *("manifests", "facts", "entities", "relations", "times"),
+    *("sources", "malformed", "feeds", "issues", "aliases"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,17 +42,18 @@ class Store:
         return cls(folder, version or latest, manifest) if "fact_files" in manifest else None
 
     @classmethod
-    def create(cls, folder: Folder, graph: Graph) -> "Store":
-        """Fill a new store. If the folder holds these very facts already, nothing is written."""
+    def create(cls, folder: Folder, data: "Graph | View", may_extend: bool = False) -> "Store":
+        """Fill a new store. If the folder holds these very facts already, nothing is written.
+
+        With `may_extend`, snapshots that continue those of the store become its next version.
+        """
         versions = Versions(folder, FORMAT)
-        if not versions.latest():
-            if others := [name for name in folder.names() if name[0] != "." and name not in PARTS]:
-                raise InputError(f"{folder} cannot become a store, because it holds {others[0]}.")
-            # Losing a race needs no retry: the comparison below judges what the winner wrote.
-            versions.commit(1, _write_files(versions, graph))
-        store = cls.find(folder)
-        if store is None or store.fingerprint != graph.fingerprint:
-            raise InputError(f"{folder} holds other data already. Choose another place.")
+        while not (store := cls.find(folder)) or store.fingerprint != data.fingerprint:
+            if store is None:
+                require_room(folder)
+            elif not (may_extend and isinstance(data, Graph) and _extends(data, store)):
+                raise InputError(f"{folder} holds other data already. Choose another place.")
+            versions.commit(store.version + 1 if store else 1, write_files(versions, data))
         return store
 
     @property
@@ -68,15 +76,42 @@ class Store:
     def fact_files(self) -> list[str]:
         return self.manifest["fact_files"]
 
+    @property
+    def clock(self) -> str | None:
+        """The length of a time step, unless the times are plain numbers."""
+        return self.manifest.get("clock") or self.layout.get("clock")
+
+    @property
+    def parts(self) -> list[dict[str, Any]]:
+        """Events by ranges of time. A store that was written at once is a single part."""
+        whole = {"first": -np.inf, "last": np.inf, "facts": self.fact_files}
+        return self.manifest.get("parts", [whole])
+
+    def chunks(self, first: float = -np.inf, last: float = np.inf) -> Iterator[Facts]:
+        """The events in their fixed order, part by part: at least those from `first` to `last`."""
+        for part in self.parts:
+            if part["last"] >= first and part["first"] <= last:
+                facts = to_facts(self._read(part["facts"]))
+                yield facts[time_keys(facts).argsort()]
+
+    def times(self) -> tuple[Facts, Facts]:
+        """The distinct times of events, and how many each has."""
+        if file := self.manifest.get("times_file"):
+            times, counts = to_facts(read_parquet(self.folder, file)).T
+            return times, counts
+        return np.unique(self.facts()[:, TIME], return_counts=True)
+
     def entities(self) -> list[str]:
-        return self._read("entity_files")["name"].to_pylist()
+        return self._read(self.manifest["entity_files"])["name"].to_pylist()
 
     def relations(self) -> list[str]:
-        return self._read("relation_files")["name"].to_pylist()
+        return self._read(self.manifest["relation_files"])["name"].to_pylist()
 
     def facts(self) -> Facts:
         """All facts, read by this process. Training reads them through Ray Data instead."""
-        return to_facts(self._read("fact_files"))
+        if "parts" in self.manifest:
+            return np.concatenate(list(self.chunks()))
+        return to_facts(self._read(self.fact_files))
 
     def graph(self) -> Graph:
         content = self.facts(), self.entities(), self.relations(), self.layout
@@ -89,12 +124,22 @@ class Store:
                 folder.write(file, self.folder.read(file))
         return self.manifest
 
-    def _read(self, key: str) -> pa.Table:
-        files = (pa.BufferReader(self.folder.read(file)) for file in self.manifest[key])
-        try:
-            return pa.concat_tables(pq.ParquetFile(file).read() for file in files)
-        except (pa.ArrowException, OSError) as error:
-            raise StorageError(f"{self.folder} holds a damaged file: {error}") from error
+    def _read(self, files: list[str]) -> pa.Table:
+        return pa.concat_tables(read_parquet(self.folder, file) for file in files)
+
+
+def require_room(folder: Folder) -> None:
+    """Refuse to make a store among other files."""
+    others = [name for name in folder.names() if name[0] != "." and name not in FOLDERS]
+    if others or (Versions(folder, FORMAT).latest() and not Store.find(folder)):
+        raise InputError(f"{folder} cannot become a store: it holds {[*others, 'a model'][0]}.")
+
+
+def read_parquet(folder: Folder, file: str) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(folder.read(file))).read(use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise StorageError(f"{folder} holds a damaged file: {error}") from error
 
 
 def to_facts(table: pa.Table) -> Facts:
@@ -107,31 +152,49 @@ def parquet_bytes(table: pa.Table) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _write_files(versions: Versions, graph: Graph) -> dict[str, Any]:
-    def add(kind: str, columns: dict[str, Any]) -> list[str]:
-        return [versions.add_file(kind, ".parquet", parquet_bytes(pa.table(columns)))]
+def facts_table(kind: Kind, facts: Facts) -> pa.Table:
+    pairs = zip(COLUMNS[kind], facts.T, strict=True)
+    return pa.table(
+        {n: column.astype(np.int64 if n == "time" else np.int32) for n, column in pairs}
+    )
 
-    columns = {
-        name: column.astype(np.int64 if name == "time" else np.int32)
-        for name, column in zip(COLUMNS[graph.kind], graph.facts.T, strict=True)
-    }
+
+def vocabulary_table(names: list[str] | pa.Array, first_id: int = 0) -> pa.Table:
+    ids = np.arange(first_id, first_id + len(names), dtype=np.int32)
+    return pa.table({"id": ids, "name": pa.array(names, pa.string())})
+
+
+def write_files(versions: Versions, data: "Graph | View") -> dict[str, Any]:
+    """Write a whole data set, and return its manifest."""
+
+    def add(kind: str, table: pa.Table) -> str:
+        return versions.add_file(kind, ".parquet", parquet_bytes(table))
+
+    files = [(add("facts", facts_table(data.kind, facts)), len(facts)) for facts in data.chunks()]
+    facts, entities, relations = sum(size for _, size in files), data.entities, data.relations
     return {
-        "kind": graph.kind,
-        "fingerprint": graph.fingerprint,
-        "synthetic": graph.synthetic,
-        "layout": graph.layout,
+        "kind": data.kind,
+        "fingerprint": data.fingerprint,
+        "synthetic": data.synthetic,
+        "layout": data.layout,
         "counts": {
-            "rows_read": len(graph.facts) + sum(graph.dropped.values()),
-            "facts": len(graph.facts),
-            "dropped": graph.dropped,
-            "entities": len(graph.entities),
-            "relations": len(graph.relations),
+            "rows_read": facts + sum(data.dropped.values()),
+            "facts": facts,
+            "dropped": data.dropped,
+            "entities": len(entities),
+            "relations": len(relations),
         },
-        "fact_files": add("facts", columns),
-        "entity_files": add("entities", _vocabulary(graph.entities)),
-        "relation_files": add("relations", _vocabulary(graph.relations)),
+        "fact_files": [file for file, _ in files],
+        "entity_files": [add("entities", vocabulary_table(entities))],
+        "relation_files": [add("relations", vocabulary_table(relations))],
     }
 
 
-def _vocabulary(names: list[str]) -> dict[str, Any]:
-    return {"id": np.arange(len(names), dtype=np.int32), "name": pa.array(names, "str")}
+def _extends(graph: Graph, store: Store) -> bool:
+    if not graph.kind == store.kind == "snapshots":
+        return False
+    old = store.graph()
+    pairs = [(old.entities, graph.entities), (old.relations, graph.relations)]
+    pairs += [(sizes, graph.layout[key]) for key, sizes in old.layout.items()]
+    earlier = graph.facts[graph.facts[:, 3] < len(old.layout["entities"])]
+    return np.array_equal(old.facts, earlier) and all(a == b[: len(a)] for a, b in pairs)

@@ -15,8 +15,9 @@ HEADINGS = {
     "subject": {"subject", "head", "source", "src", "from", "entity1", "s", "h"},
     "relation": {"relation", "predicate", "relationship", "type", "rel", "r", "p"},
     "object": {"object", "tail", "target", "dst", "to", "entity2", "o", "t"},
-    "time": {"time", "timestamp", "date", "day", "step", "ts", "t"},
-    "name": {"name", "entity", "relation", "label"},
+    "time": {"time", "timestamp", "date", "datetime", "day", "year", "when", "step", "ts", "t"},
+    "alias": {"alias", "from", "old", "variant", "spelling"},
+    "name": {"name", "entity", "relation", "label", "canonical", "to", "new"},
     "id": {"id", "index"},
 }
 SEPARATORS = ("\t", ";", "|", ",")  # The rarest within names comes first.
@@ -54,7 +55,7 @@ def read_table(folder: Folder, name: str, columns: Sequence[str], spare: int = 0
 
     positions, widest = list(range(len(columns))), len(columns) + spare
     for index, (number, header) in enumerate(records[:SAMPLE_LINES]):
-        if named := _positions_in(header, columns):
+        if named := positions_in(header, columns):
             if full := [n for n, cells in records[:index] if sum(map(bool, cells)) >= len(columns)]:
                 raise InputError(
                     f"{file}, line {number} is a header, but line {full[0]} above it could be a "
@@ -129,10 +130,12 @@ def _cells(line: str, separator: str) -> list[str]:
     return cells
 
 
-def _positions_in(header: list[str], columns: Sequence[str]) -> list[int] | None:
+def positions_in(header: list[str], columns: Sequence[str]) -> list[int] | None:
     """Where `header` puts each of the columns, or None if it is no header."""
     # `Head Entity` and `subject_id` name the same column as `head`.
-    words = [re.split(r"[\s_-]+", cell.casefold().lstrip("# ")) for cell in header]
+    plain = (re.sub(r"^(# ?)*(event[\s_-]*(?=date|time|type))?", "", c.casefold()) for c in header)
+    cells = (re.sub(r"^(relation|predicate|edge)[\s_-]*type$", "relation", cell) for cell in plain)
+    words = [re.split(r"[\s_-]+", cell) for cell in cells]
     words = [
         parts if set(parts[1:]) <= {"id", "name", "entity", "step"} else [""] for parts in words
     ]

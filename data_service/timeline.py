@@ -1,6 +1,6 @@
 """Time steps and splits of a stream of events."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +15,9 @@ class Timeline:
     step: int
     valid_from: int
     test_from: int
+    clock: str | None = None
+    """The length of a step, if the times are steps on the calendar."""
+    last_step_is_whole: bool = True
 
     def in_steps(self, facts: Facts) -> Facts:
         """The facts with their time counted in steps from the origin."""
@@ -42,7 +45,8 @@ def event_graph(
     """Events in a fixed order, by time first, and without repeats."""
     facts = np.unique(events[:, [3, 0, 1, 2]], axis=0)[:, [1, 2, 3, 0]]
     times = np.unique(facts[:, TIME])
-    timeline = Timeline(int(times[0]), int(np.gcd.reduce(np.diff(times))), valid_from, test_from)
+    layout = {"origin": int(times[0]), "step": int(np.gcd.reduce(np.diff(times)))}
+    layout |= {"valid_from": valid_from, "test_from": test_from}
     repeats = len(events) - len(facts)
     dropped = {"repeat": repeats} if repeats else {}
-    return Graph("events", facts, entities, relations, asdict(timeline), dropped, synthetic)
+    return Graph("events", facts, entities, relations, layout, dropped, synthetic)

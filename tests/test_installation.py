@@ -14,7 +14,7 @@ def test_a_wheel_holds_everything_and_trains_the_demo_on_an_embedded_cluster(tmp
     source, site = tmp_path / "source", tmp_path / "site"
     for package in PACKAGES:
         shutil.copytree(
-            ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
+            ROOT / package, source / package, ignore=shutil.ignore_patterns("deploy", "__pycache__")
         )
     files = {str(file.relative_to(source)) for file in source.rglob("*") if file.is_file()}
     for name in ("pyproject.toml", "README.md"):

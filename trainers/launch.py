@@ -10,9 +10,9 @@ from cluster.connection import ray_cluster
 from cluster.errors import InputError
 from cluster.lease import sole_writer
 from cluster.shell import say
-from cluster.storage import Folder
+from cluster.storage import Folder, Url
 from data_service.graph import Kind
-from data_service.sources import Url, open_data
+from data_service.sources import open_data, select
 from data_service.store import Store
 from trainers.report import Section, write_report
 from trainers.run_folder import RunFolder, default_folder
@@ -31,7 +31,11 @@ def train_run(
 ) -> dict[str, Any]:
     """Start, resume or find finished the run at `url`. Returns its metrics, and `run`."""
     launched = time.time()
-    data, source = open_data(source, kind), os.fspath(source)
+    newest, source = open_data(source, kind, settings.data), os.fspath(source)
+    origin = RunFolder(Folder.for_results(url)).as_pinned(newest) if url else newest
+    if origin is not newest:
+        say(f"{source} has grown. This run stays with the version that it started on.")
+    data = select(origin, kind, settings.data)
     for name, other in (compared or {}).items():
         if other["data"] != data.fingerprint:
             raise InputError(f"The run {name} learned from other data, and cannot be compared.")
@@ -47,7 +51,7 @@ def train_run(
             if SavedModel.find(run.model):
                 say("The longer schedule continues the last stage; earlier ones stay as they are.")
             store = data if isinstance(data, Store) else Store.create(run.own_store, data)
-            run.pin(settings, source, store)
+            run.pin(settings, source, store, origin if isinstance(origin, Store) else None)
             saved = fit(learner, settings, store, run, launched)
         return present(run, saved, sections(saved.metrics))
 

@@ -11,7 +11,9 @@ import yaml
 from cluster.errors import InputError
 from cluster.storage import Folder, MissingFileError, default_storage, json_bytes
 from cluster.versions import require_format
+from data_service.clock import label
 from data_service.graph import Graph
+from data_service.sources import Data
 from data_service.store import Store
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, RunSettings, flatten, parse_yaml
@@ -47,7 +49,7 @@ class RunFolder:
 
     @property
     def own_store(self) -> Folder:
-        """Where data that came as plain files is kept."""
+        """Where plain files are kept, or the run's view of a store."""
         return self.folder / "data"
 
     def config(self) -> dict[str, Any] | None:
@@ -60,7 +62,7 @@ class RunFolder:
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
 
-    def check_can_take(self, settings: RunSettings, source: str, data: Store | Graph) -> None:
+    def check_can_take(self, settings: RunSettings, source: str, data: Data) -> None:
         """Refuse to mix this request with whatever else the folder holds."""
         config = self.config()
         if config is None:
@@ -95,18 +97,31 @@ class RunFolder:
                 f"The model in {self.folder} has been updated. A longer schedule would undo that."
             )
 
-    def pin(self, settings: RunSettings, source: str, store: Store) -> None:
+    def as_pinned(self, data: Store | Graph) -> Store | Graph:
+        """The version of a store that this run started on, however the store has grown since."""
+        pinned = (self.config() or {}).get(PINNED, {}).get("data", {})
+        if isinstance(data, Store) and pinned.get("store") and pinned["version"] < data.version:
+            return Store.find(data.folder, pinned["version"]) or data
+        return data
+
+    def pin(
+        self, settings: RunSettings, source: str, store: Store, origin: Store | None = None
+    ) -> None:
+        """`store` is what the run learns from: `origin` itself, or the run's view of it."""
+        origin = origin or store
+        splits = {key: store.layout[key] for key in ("valid_from", "test_from") if store.clock}
         pinned = {
             "format": FORMAT,
             "learner": settings.learner,
             "data": {
                 "source": source,
                 # Null for the run's own store, so that the folder can be moved.
-                "store": None if store.folder == self.own_store else store.folder.url,
-                "version": store.version,
+                "store": None if origin.folder == self.own_store else origin.folder.url,
+                "version": origin.version,
                 "fingerprint": store.fingerprint,
                 "synthetic": store.synthetic,
                 "layout": store.layout,
+                **{key: label(time, store.clock) for key, time in splits.items()},
             },
             "libraries": {name: _version_of(name) for name in LIBRARIES},
         }
@@ -118,7 +133,7 @@ class RunFolder:
         self.write_history(saved.manifest["history"])
         self.folder.write("metrics.json", json_bytes(saved.metrics))
 
-    def finished_model(self, settings: RunSettings, data: Store | Graph) -> SavedModel | None:
+    def finished_model(self, settings: RunSettings, data: Data) -> SavedModel | None:
         """The newest model, unless it is missing or from a shorter schedule."""
         saved = SavedModel.find(self.model)
         if saved and (saved.metrics["schedule"] == schedule_of(settings) or self._is_updated(data)):
@@ -129,20 +144,25 @@ class RunFolder:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
         self.folder.write("history.jsonl", lines.encode())
 
-    def _is_updated(self, data: Store | Graph) -> bool:
+    def _is_updated(self, data: Data) -> bool:
         saved = SavedModel.find(self.model)
         return saved is not None and saved.store.fingerprint != data.fingerprint
 
 
-def default_folder(settings: RunSettings, source: str, data: Store | Graph) -> Folder:
+def default_folder(settings: RunSettings, source: str, data: Data) -> Folder:
     """Named after what decides the result, so that the same command finds it again."""
     name = f"{settings.learner}-{Folder.at(source).name}-{digest_of(settings, data)}"
     return default_storage() / "runs" / name
 
 
-def digest_of(settings: RunSettings, data: Store | Graph) -> str:
+def digest_of(settings: RunSettings, data: Data) -> str:
     """A short name for what decides a result."""
-    decisive = {key: value for key, value in settings.flat().items() if key not in PLACEMENT}
+    # The fingerprint stands for `data.*`, which released runs did not have.
+    decisive = {
+        key: value
+        for key, value in settings.flat().items()
+        if key not in PLACEMENT and not key.startswith("data.")
+    }
     return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
 
 

@@ -18,6 +18,7 @@ from pydantic import (
 from cluster.errors import InputError, did_you_mean
 from cluster.settings import ClusterSettings, Settings
 from cluster.storage import Folder
+from data_service.views import ViewSettings
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """Either `["train.epochs=3"]` or `{"train.epochs": 3}`."""
@@ -64,6 +65,7 @@ class RunSettings(Settings):
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     train: TrainSettings
+    data: ViewSettings = ViewSettings()
     cluster: ClusterSettings = ClusterSettings()
 
     @classmethod

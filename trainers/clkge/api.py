@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cluster.storage import Folder
-from data_service.sources import Url
+from cluster.storage import Folder, Url
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.updates import LEARNER, update_run

@@ -9,10 +9,9 @@ import pyarrow as pa
 import torch
 
 from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.storage import Folder, Url
 from data_service.graph import OBJECT, RELATION, SUBJECT
 from data_service.growth import Lifetimes, in_use
-from data_service.sources import Url
 from data_service.store import parquet_bytes
 from trainers.clkge.model import CLKGE
 from trainers.clkge.settings import CLKGESettings

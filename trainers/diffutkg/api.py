@@ -3,8 +3,7 @@
 from typing import Any
 
 from cluster.errors import InputError
-from cluster.storage import Folder
-from data_service.sources import Url
+from cluster.storage import Folder, Url
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.launch import train_run

@@ -1,0 +1,73 @@
+"""Invented events with the shape of real ones."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
+ROWS_A_DAY = 200_000
+CODES = [
+    f"{root:02d}{base}{sub}" for sub in ("", "1") for base in range(6) for root in range(1, 21)
+]
+
+
+def skewed(chance: np.random.Generator, values: int, size: int) -> np.ndarray:
+    """Zipf's law, which actors and event codes follow closely."""
+    return (values ** chance.random(size)).astype(np.int64) - 1
+
+
+def write_gdelt(folder: Path, rows: int, files: int, first_row: int = 0) -> None:
+    """GDELT 2.0 exports: 61 columns, about 400 bytes a row, and 37% of rows without an actor."""
+    chance = np.random.default_rng(first_row)
+    actors = pa.array(
+        [
+            f"C{n % 190:02X}GOV\tACTOR NUMBER {n}\tC{n % 190:02X}\t\t\t\t\tGOV\t\t"
+            for n in range(ACTORS)
+        ]
+        + ["\t" * 9]
+    )
+    codes = pa.array(f"1\t{c}\t{c[:3]}\t{c[:2]}\t1\t2.8\t5\t1\t5\t-5.71776155717762" for c in CODES)
+    places = pa.array(
+        f"4\tTown {n}, Province, Country\tCO\tCO16\t70184\t18.975\t72.8258\t-{2092174 + n}"
+        for n in range(PLACES)
+    )
+    stories = pa.array(
+        f"https://news.example/world/2025/{n}/officials-meet-to-discuss-the-matter-é.html"
+        for n in range(STORIES)
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    for ids in np.array_split(np.arange(first_row, first_row + rows), files):
+        size = len(ids)
+        quarters, quarter = np.unique(ids * 96 // ROWS_A_DAY, return_inverse=True)
+        added = pa.array(np.datetime64("2025-01-01", "s") + quarters * 900)
+        ends = skewed(chance, ACTORS, 2 * size).reshape(2, -1)
+        ends[chance.random((2, size)) < [[0.09], [0.31]]] = ACTORS
+        columns = [
+            pa.array(ids + 10**9).cast("str"),
+            pc.strftime(added, "%Y%m%d\t%Y%m\t%Y\t%Y.0027").take(quarter),
+            *(actors.take(end) for end in ends),
+            codes.take(skewed(chance, len(CODES), size)),
+            *(places.take(skewed(chance, PLACES, size)) for _ in range(3)),
+            pc.strftime(added, "%Y%m%d%H%M%S").take(quarter),
+            stories.take(chance.integers(STORIES, size=size)),
+        ]
+        lines = pc.binary_join_element_wise(*columns, "\t").to_pylist()
+        (folder / f"{ids[0]:012d}.export.CSV").write_text("\n".join([*lines, ""]))
+
+
+def write_events(folder: Path, rows: int, entities: int = ACTORS, days: int = 1000) -> None:
+    """A Parquet table for each hundred days."""
+    chance = np.random.default_rng(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for first in range(0, days, 100):
+        size = rows * 100 // days
+        table = {
+            "subject": skewed(chance, entities, size),
+            "relation": skewed(chance, len(CODES), size),
+            "object": skewed(chance, entities, size),
+            "time": np.sort(chance.integers(first, first + 100, size)),
+        }
+        pq.write_table(pa.table(table), folder / f"{first:05d}.parquet")

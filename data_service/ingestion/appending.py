@@ -1,0 +1,198 @@
+"""One ingest of raw files: parse them once, then commit, again if another writer was faster."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.connection import ray_cluster
+from cluster.errors import InputError
+from cluster.settings import ClusterSettings
+from cluster.shell import say
+from cluster.sizing import Workers, live_nodes, require_shared, wait_for_room
+from cluster.storage import Folder
+from cluster.tasks import Spread
+from cluster.versions import Versions
+from data_service.ingestion.aliases import Aliases
+from data_service.ingestion.blocks import Block
+from data_service.ingestion.events import EventAppend
+from data_service.ingestion.ledger import Ledger, counts_of
+from data_service.ingestion.parsing import Parser, Report, too_many_malformed
+from data_service.ingestion.triples import append_snapshots
+from data_service.readers.files import File
+from data_service.readers.options import Choices, Reading
+from data_service.store import FORMAT, Store, require_room
+
+ALONE_BYTES = 32 * 2**20  # Read in this process sooner than a cluster starts.
+TASK_BYTES = 256 * 2**20
+NOTICE_SECONDS = 15
+TIMES = {"dates": "dates", "numbers": "plain numbers for time", "none": "no time"}
+
+
+@dataclass(frozen=True)
+class Request:
+    files: list[File]
+    folder: Folder
+    choices: dict[str, str]
+    """Those that were given."""
+    reading: Reading
+    aliases: Folder | None
+
+
+def append(request: Request) -> tuple[Store, dict[str, Any]]:
+    """The store's newest version, and what this ingest did."""
+    store = Store.find(request.folder)
+    if store is None:
+        require_room(request.folder)
+    parser = _parser(request, store)
+    stamps = Ledger(store).known("stamp")
+    files = [file for file in request.files if parser.stamp(file) not in stamps]
+    with _workers(files, request.folder) as (spread, cores):
+        blocks, parsed = parse(parser, files, spread, cores)
+        reports = _usable(parsed, store, alone=len(parsed) == len(request.files) == 1)
+        while True:
+            store, outcome = _commit(parser, store, blocks, parsed, reports, spread)
+            if store and outcome:
+                break
+            if _parser(request, store) != parser:
+                raise InputError(
+                    f"Another ingest has just changed {request.folder}. Run this again."
+                )
+            reports = _usable(parsed, store, alone=False)
+    outcome["known_files"] += len(request.files) - len(files)
+    return store, outcome
+
+
+def parse(
+    parser: Parser, files: list[File], spread: Spread, cores: int
+) -> tuple[list[Block], list[Report]]:
+    blocks: list[Block] = []
+    reports: list[Report] = []
+    noticed = time.monotonic()
+    output: Any
+    for output in spread(parser, _groups(files, cores), "parse"):
+        if isinstance(output.summary, list):
+            reports += output.summary
+        else:
+            blocks.append(output)
+        if time.monotonic() - noticed > NOTICE_SECONDS:
+            noticed, rows = time.monotonic(), sum(report.rows.total() for report in reports)
+            say(f"Read {rows:,} rows, in {len(reports):,} of {len(files):,} files.")
+    return blocks, reports
+
+
+def _parser(request: Request, store: Store | None) -> Parser:
+    fixed = store.manifest.get("choices", {}) if store else {}
+    choices = Choices.checked(fixed | request.choices)
+    for name, value in fixed.items():
+        if getattr(choices, name) != value:
+            raise InputError(
+                f"{request.folder} was created with --{name} {value!r}, and cannot take "
+                f"{getattr(choices, name)!r}. Leave the option out, or start a new store."
+            )
+    aliases = Aliases.of(store, request.aliases)
+    return Parser(choices, request.reading, aliases, Versions(request.folder, FORMAT))
+
+
+@contextmanager
+def _workers(files: list[File], store: Folder) -> Iterator[tuple[Spread, int]]:
+    """Ray Data, and its number of cores; unless the work is small and no cluster was asked for."""
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    is_large = sum(file.size for file in files) > ALONE_BYTES
+    if not files or not (is_large or is_connected or os.environ.get("RAY_ADDRESS")):
+        yield Spread(on_cluster=False), 1
+        return
+    with ray_cluster():
+        wait_for_room(Workers(1, cpus=1, gpu=False), ClusterSettings().wait_seconds)
+        places = {Folder(file.url).parent for file in files if file.source.is_local}
+        require_shared([*places, store if store.names() else store.parent])
+        yield Spread(on_cluster=True), sum(node.cpus for node in live_nodes())
+
+
+def _groups(files: list[File], cores: int) -> list[list[File]]:
+    """Consecutive files of about equal size, and as many groups for each core."""
+    total = sum(file.size for file in files) + 1
+    count = cores * -(-total // (cores * TASK_BYTES))
+    groups: dict[int, list[File]] = {}
+    done = 0
+    for file in files:
+        groups.setdefault((done + file.size // 2) * count // total, []).append(file)
+        done += file.size
+    return list(groups.values())
+
+
+def _time_of(store: Store | None, reports: list[Report]) -> str:
+    """Which of TIMES the store has, or will have."""
+    if store:
+        return "none" if store.kind == "snapshots" else "dates" if store.clock else "numbers"
+    times = [report.time for report in reports if report.time and not report.skipped]
+    return next((time for time in times if time != "none"), "none" if times else "")
+
+
+def _usable(parsed: list[Report], store: Store | None, alone: bool) -> list[Report]:
+    """The tables that can join the store. The others are marked as skipped, or refused."""
+    time = _time_of(store, parsed)
+    for report in parsed:
+        if report.time == "none" != time:
+            report.skipped = "a table without time, and this store holds events."
+        elif report.time and report.time != time:
+            raise InputError(
+                f"{report.name} has {TIMES[report.time]}, and the store {TIMES[time]}."
+            )
+    usable = [report for report in parsed if not report.skipped]
+    if parsed and not usable and (alone or store is None):
+        others = f" None of the {len(parsed) - 1:,} other files holds facts either." * (not alone)
+        raise InputError(f"{parsed[0].name} is {parsed[0].skipped}{others}")
+    return usable
+
+
+def _commit(
+    parser: Parser,
+    store: Store | None,
+    blocks: list[Block],
+    parsed: list[Report],
+    reports: list[Report],
+    spread: Spread,
+) -> tuple[Store | None, dict[str, Any] | None]:
+    """The newest version and the outcome, which is None if another writer made that version."""
+    versions, ledger = parser.versions, Ledger(store)
+    new, time = ledger.unknown(reports), _time_of(store, reports)
+    outcome = {
+        "files": len(new),
+        "known_files": len(reports) - len(new),
+        "skipped": {report.name: report.skipped for report in parsed if report.skipped},
+    }
+    if not new:
+        return store, outcome | counts_of([])
+    rows = sum(report.rows.total() for report in new)
+    if sum(report.malformed for report in new) > parser.reading.max_malformed * rows:
+        raise too_many_malformed(new, parser.reading, versions)
+    if not time:
+        dropped = counts_of((fate, n) for r in new for (_, fate), n in r.rows.items())["dropped"]
+        raise InputError(f"{new[0].name} holds no facts. Rows dropped: {dropped or 'none'}.")
+
+    if time == "none":
+        manifest, fates = append_snapshots(versions, store, blocks, new)
+    else:
+        passed_over = {report.name for report in parsed} - {report.name for report in new}
+        manifest, fates = EventAppend(versions, store, spread).write(blocks, new, passed_over)
+    accounts = ledger.with_entries(versions, new, fates)
+    has_aliases = bool(parser.aliases.names)
+    manifest |= {
+        **accounts,
+        "counts": manifest["counts"] | accounts["counts"],
+        "synthetic": bool(store and store.synthetic),
+        "choices": parser.choices.model_dump(),
+        "clock": parser.choices.step if time == "dates" else None,
+        "aliases_file": (
+            versions.add_file("aliases", ".json", parser.aliases.as_json()) if has_aliases else None
+        ),
+    }
+    version = (store.version if store else 0) + 1
+    if not versions.commit(version, manifest):
+        return Store.find(versions.folder), None
+    added = counts_of((fate, count) for (_, fate), count in fates.items())
+    return Store.find(versions.folder, version), outcome | added

@@ -1,0 +1,154 @@
+"""The next version of a store of events. The driver sees names and counts, and never the rows."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from cluster.tasks import Spread
+from cluster.versions import Versions
+from data_service.graph import checksum
+from data_service.ingestion.blocks import Block, Rows, touches, without_rows
+from data_service.ingestion.ledger import Fates, fates_of
+from data_service.ingestion.merging import FACTS, Merged, Numbering, merge
+from data_service.ingestion.parsing import KEPT, Report
+from data_service.ingestion.revisions import ISSUES, Revisions, find_revisions
+from data_service.ingestion.spans import Span, add_rows, add_up, plan_spans
+from data_service.readers.codebooks import root_of
+from data_service.store import Store, parquet_bytes, read_parquet, vocabulary_table
+
+
+@dataclass(frozen=True)
+class EventAppend:
+    versions: Versions
+    store: Store | None
+    spread: Spread
+
+    def write(
+        self, blocks: list[Block], reports: list[Report], known: set[str]
+    ) -> tuple[dict[str, Any], Fates]:
+        """Write the files of the next version. The rows of the `known` tables are passed over."""
+        before = self.store.manifest if self.store else {}
+        old_times = self.store.times() if self.store else add_up([])
+        new_times = add_up((block.summary.times, block.summary.counts) for block in blocks)
+        spans = plan_spans(self.store.parts if self.store else [], old_times, new_times)
+        busy = [s for s in spans if s.is_cut or any(touches(b, s.first, s.last) for b in blocks)]
+
+        blocks, revisions = self._without_revisions(blocks, busy, known)
+        entities, entity_files = self._number("entity", [b.summary.entities for b in blocks])
+        relations, relation_files = self._number("relation", [b.summary.relations for b in blocks])
+        with_ids = list(zip(blocks, entities.ids, relations.ids, strict=True))
+        outputs = self.spread(partial(merge, self.versions, with_ids), busy, "merge")
+        merged = {span.first: out.summary for span, out in zip(busy, list(outputs), strict=True)}
+
+        times, counts = add_up([old_times, *(result.times for result in merged.values())])
+        parts = [_part(span, times, merged, revisions) for span in spans]
+        total = (self._checksum() + sum(result.checksum for result in merged.values())) % 2**64
+        ends = [r.covered_until for r in reports] + [before.get("covered_until")]
+        manifest = {
+            "kind": "events",
+            "fingerprint": _fingerprint(total, entities.names, relations.names),
+            "checksum": total,
+            "layout": before.get("layout", {}),
+            "covered_until": max((end for end in ends if end is not None), default=None),
+            "parts": [part for part in parts if part[FACTS]],
+            "fact_files": [file for part in parts for file in part[FACTS]],
+            "entity_files": entity_files,
+            "relation_files": relation_files,
+            "times_file": self._add("times", {"time": times, "facts": counts}),
+            **self._feeds(blocks, entities),
+            "counts": {"entities": len(entities.names), "relations": len(relations.names)},
+        }
+        return manifest, _fates(reports, list(merged.values()), revisions, relations.names)
+
+    def _without_revisions(
+        self, blocks: list[Block], spans: list[Span], known: set[str]
+    ) -> tuple[list[Block], dict[int, Revisions]]:
+        """The blocks with only the rows that may become facts, and each span's revisions."""
+        dropped: dict[int, Rows] = {
+            number: block.summary.rows_of(known)
+            for number, block in enumerate(blocks)
+            if any(table in known for table, _ in block.summary.tables)
+        }
+        if not any(block.summary.has_keys for block in blocks):
+            spans = [span for span in spans if span.is_cut and span.old.get(ISSUES)]
+        work = partial(find_revisions, self.versions, blocks, dict(dropped))
+        outputs = list(self.spread(work, spans, "revisions"))
+        for output in outputs:
+            for number, rows in output.summary.rows.items():
+                dropped[number] = np.union1d(dropped.get(number, rows), rows)
+        tasks = [(blocks[number], rows) for number, rows in dropped.items()]
+        smaller = dict(zip(dropped, list(self.spread(without_rows, tasks, "drop")), strict=True))
+        revisions = {span.first: out.summary for span, out in zip(spans, outputs, strict=True)}
+        return [smaller.get(number, block) for number, block in enumerate(blocks)], revisions
+
+    def _number(self, kind: str, by_block: list[pa.Array]) -> tuple[Numbering, list[str]]:
+        files = self.store.manifest[f"{kind}_files"] if self.store else []
+        tables = [read_parquet(self.versions.folder, file) for file in files]
+        known = pa.chunked_array([c for table in tables for c in table["name"].chunks], "str")
+        numbering = Numbering.of(known.combine_chunks(), by_block)
+        new = vocabulary_table(numbering.names[len(known) :], first_id=len(known))
+        folder = {"entity": "entities", "relation": "relations"}[kind]
+        return numbering, add_rows(self.versions, folder, files, tables, new)
+
+    def _feeds(self, blocks: list[Block], entities: Numbering) -> dict[str, Any]:
+        """Which feeds have named each entity."""
+        named = {block.summary.feed: np.zeros(len(entities.names), bool) for block in blocks}
+        if self.store and (file := self.store.manifest.get("feeds_file")):
+            old = read_parquet(self.store.folder, file)
+            for feed in old.column_names:
+                named[feed] = np.pad(old[feed], (0, len(entities.names) - len(old)))
+        for block, ids in zip(blocks, entities.ids, strict=True):
+            named[block.summary.feed][ids] = True
+        sizes: dict[str, int] = {feed: int(mask.sum()) for feed, mask in sorted(named.items())}
+        if len(named) > 1:
+            sizes["shared"] = int((np.sum(list(named.values()), 0) > 1).sum())
+        file = self._add("feeds", dict(sorted(named.items()))) if named else None
+        return {"feeds_file": file, "entities_by_feed": sizes}
+
+    def _checksum(self) -> int:
+        if self.store is None:
+            return 0
+        kept = self.store.manifest.get("checksum")
+        return checksum(self.store.facts()) if kept is None else kept
+
+    def _add(self, kind: str, columns: dict[str, Any]) -> str:
+        return self.versions.add_file(kind, ".parquet", parquet_bytes(pa.table(columns)))
+
+
+def _part(
+    span: Span, times: np.ndarray, merged: dict[int, Merged], revisions: dict[int, Revisions]
+) -> dict[str, Any]:
+    held = times[slice(*np.searchsorted(times, [span.first, span.last + 1]))].tolist() or [0]
+    results = {FACTS: merged.get(span.first), ISSUES: revisions.get(span.first)}
+    files = {key: r.files if r else span.old.get(key, []) for key, r in results.items()}
+    return {"first": held[0], "last": held[-1], **files}
+
+
+def _fates(
+    reports: list[Report], merged: list[Merged], revisions: dict[int, Revisions], names: pa.Array
+) -> Fates:
+    """Of the rows that parsing kept, those that are neither new nor revised are repeats."""
+    fates: Fates = Counter()
+    for (root, fate), count in fates_of(reports).items():
+        fates[root, "repeat" if fate == KEPT else fate] += count
+    roots = [root_of(name) for name in names.to_pylist()]
+    moved = [(root, "revised", n) for r in revisions.values() for root, n in r.by_root.items()]
+    for result in merged:
+        sizes = result.by_relation.tolist()
+        moved += [(root, KEPT, size) for root, size in zip(roots, sizes, strict=False) if size]
+    for root, fate, count in moved:
+        fates[root, "repeat"] -= count
+        fates[root, fate] += count
+    return fates
+
+
+def _fingerprint(facts: int, *vocabularies: pa.Array) -> str:
+    digest = hashlib.sha256(str(facts).encode())
+    for names in vocabularies:
+        digest.update("\n".join([*names.to_pylist(), ""]).encode() + b"\0")
+    return digest.hexdigest()[:16]

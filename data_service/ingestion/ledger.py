@@ -1,0 +1,79 @@
+"""Which files a store has taken, and what became of their rows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from cluster.versions import Versions
+from data_service.ingestion.parsing import KEPT, Report
+from data_service.ingestion.spans import add_rows
+from data_service.store import Store, read_parquet
+
+SCHEMA = pa.schema(
+    {"source": "str", "digest": "str", "stamp": "str", "feed": "str"}
+    | {"rows": "int64", "malformed": "int64", "side_file": "str"}
+)
+Fates = Counter[tuple[str, str]]
+"""Rows by CAMEO root, which is empty for other relations, and by KEPT or a reason."""
+
+
+class Ledger:
+    def __init__(self, store: Store | None) -> None:
+        self._manifest = store.manifest if store else {}
+        self._files = self._manifest.get("source_files", [])
+        self._tables = [read_parquet(store.folder, file) for file in self._files] if store else []
+
+    def known(self, column: str) -> set[str]:
+        """The `digest`s of the files' contents, or their `stamp`s."""
+        return {value for table in self._tables for value in table[column].to_pylist() if value}
+
+    def unknown(self, reports: list[Report]) -> list[Report]:
+        """Those whose content is neither in the store nor in an earlier one of them."""
+        first: dict[str, Report | None] = dict.fromkeys(self.known("digest"))
+        return [report for report in reports if first.setdefault(report.digest, report) is report]
+
+    def with_entries(
+        self, versions: Versions, reports: list[Report], fates: Fates
+    ) -> dict[str, Any]:
+        """The keys of the next manifest that account for the rows."""
+        rows = [
+            {**vars(report), "source": report.name, "rows": report.rows.total()}
+            for report in reports
+        ]
+        new = pa.Table.from_pylist(rows, SCHEMA)
+        total = Counter(self._fates())
+        total.update(fates)
+        by_root: dict[str, dict[str, int]] = {}
+        for (root, fate), count in sorted((+total).items()):
+            by_root.setdefault(root, {})[fate] = count
+        return {
+            "source_files": add_rows(versions, "sources", self._files, self._tables, new),
+            "fates": by_root,
+            "files": self._manifest.get("files", 0) + len(reports),
+            "malformed": self._manifest.get("malformed", 0) + sum(r.malformed for r in reports),
+            "counts": counts_of((fate, count) for (_, fate), count in total.items()),
+        }
+
+    def _fates(self) -> dict[tuple[str, str], int]:
+        by_root = self._manifest.get("fates")
+        if by_root is None and (counts := self._manifest.get("counts")):  # From a benchmark.
+            by_root = {"": {KEPT: counts["facts"], **counts["dropped"]}}
+        return {(r, fate): n for r, fates in (by_root or {}).items() for fate, n in fates.items()}
+
+
+def counts_of(fates: Iterable[tuple[str, int]]) -> dict[str, Any]:
+    total: Counter[str] = Counter()
+    for fate, count in fates:
+        total[fate] += count
+    dropped = {fate: count for fate, count in sorted(total.items()) if fate != KEPT and count}
+    return {"rows_read": total.total(), "facts": total[KEPT], "dropped": dropped}
+
+
+def fates_of(reports: list[Report]) -> Fates:
+    """As parsing left them: repeats still count as KEPT."""
+    fates: Fates = Counter()
+    for report in reports:
+        fates.update(report.rows)
+    return fates

@@ -1,0 +1,1 @@
+"""Files of events as they are downloaded: unpacked, recognised, and read into columns."""

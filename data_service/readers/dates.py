@@ -1,0 +1,120 @@
+"""Times as files spell them, read by Arrow: dates, Unix time, or plain numbers of steps."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.errors import InputError
+from data_service.clock import DAY, HOUR, MINUTE, Times
+
+DateOrder = Literal["dmy", "mdy"]
+NO_TIME = np.iinfo(np.int64).min
+MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+
+_MONTH_NAME = rf"(?P<month>{'|'.join(MONTH_NAMES)})[a-z]*\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<year>\d{4}|\d\d)"
+_TIME = (
+    r"(?:(?:t|,? +| at )(?P<hour>\d\d?):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,]\d+)?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone>\d\d):?(?P<zone_minute>\d\d)?)?)?"
+)
+COMPACT = (
+    r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)"
+    r"(?:t?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?z?)?(?:[.,]00?)?"
+)
+YEAR_LAST = rf"(?P<day>\d\d?)(?P<mark>[-/.]) ?(?P<month>\d\d?)[-/.] ?{_YEAR}{_TIME}"
+SPELLINGS = (
+    COMPACT,
+    rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",
+    YEAR_LAST,
+    rf"{_WEEKDAY}{_DAY}[- /]?{_MONTH_NAME}[- /,]*{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_MONTH_NAME}[- /]{_DAY}[- /,]+{_YEAR}{_TIME}",
+    r"(?P<year>\d{4})[-/](?P<month>\d\d)",
+    rf"{_MONTH_NAME}[- ](?P<year>\d{{4}})",
+)
+UNIX = r"^(?P<number>-?\d{9,10})(?:\d{3}|\d{6}|\d{9})?(?:\.\d+)?$"  # From seconds to nanoseconds.
+NUMBER = r"^\+?(?P<number>-?\d{1,7})(?:[.,]00?)?$"
+ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"
+
+
+class DateReader:
+    """For one column of one file: it remembers whether days or months come first."""
+
+    def __init__(self, file: str, order: DateOrder | None, usual: DateOrder | None = None) -> None:
+        self._file, self._order, self._usual = file, order, usual
+
+    def seconds(self, values: pa.Array) -> Times:
+        """Since 1970, in UTC; NO_TIME for what is no date."""
+        seconds = np.full(len(values), NO_TIME)
+        left = np.flatnonzero(values.is_valid())
+        texts = pc.utf8_lower(values.drop_null())
+        for spelling in SPELLINGS:
+            if not len(left):
+                return seconds
+            parts = pc.extract_regex(texts, f"^{spelling}$")
+            fits = parts.is_valid().to_numpy(zero_copy_only=False)
+            if fits.any():
+                fields = dict(zip(parts.type.names, parts.drop_null().flatten(), strict=True))
+                if spelling is YEAR_LAST and self._day_order(fields, texts.filter(fits)) == "mdy":
+                    fields["day"], fields["month"] = fields["month"], fields["day"]
+                seconds[left[fits]] = _seconds(fields)
+                left, texts = left[~fits], texts.filter(~fits)
+        seconds[left] = _whole(texts, UNIX)
+        return seconds
+
+    def _day_order(self, fields: dict[str, pa.Array], texts: pa.Array) -> DateOrder:
+        if self._order:
+            return self._order
+        first, second = _numbers(fields["day"]), _numbers(fields["month"])
+        days_first, months_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
+        if days_first.any() != months_first.any():
+            self._order = "dmy" if days_first.any() else "mdy"
+            return self._order
+        if not days_first.any():
+            if (first == second).all() or pc.all(pc.equal(fields["mark"], ".")).as_py():
+                return "dmy"
+            if self._usual:
+                return self._usual
+        raise InputError(
+            f"{self._file}: {texts[int(np.argmax(first != second))].as_py()!r} could have its day "
+            "or its month first. Say which with --date-order dmy or --date-order mdy."
+        )
+
+
+def step_numbers(values: pa.Array) -> Times:
+    """Whole numbers too short to be dates; NO_TIME for anything else."""
+    return _whole(values, NUMBER)
+
+
+def _whole(texts: pa.Array, pattern: str) -> Times:
+    return pc.extract_regex(texts, pattern).flatten()[0].cast("int64").fill_null(NO_TIME).to_numpy()
+
+
+def _numbers(texts: pa.Array) -> Times:
+    return pc.utf8_lpad(texts, 1, "0").cast("int64").to_numpy()
+
+
+def _seconds(fields: dict[str, pa.Array]) -> Times:
+    def number(name: str, default: int = 0) -> Times:
+        return _numbers(fields[name]) if name in fields else np.array(default)
+
+    def equals(name: str, text: str) -> np.ndarray:
+        return np.asarray(pc.equal(fields[name], text) if name in fields else False)
+
+    named = pc.index_in(fields["month"], pa.array(MONTH_NAMES))
+    month = number("month") if named.null_count else named.to_numpy() + 1
+    year, day, hour, minute = number("year"), number("day", 1), number("hour"), number("minute")
+    is_short = pc.utf8_length(fields["year"]).to_numpy() == 2
+    year = np.where(is_short, year + np.where(year < 69, 2000, 1900), year)  # As POSIX has it.
+    is_pm = equals("half", "pm")
+    hour = np.where(is_pm | equals("half", "am"), hour % 12 + 12 * is_pm, hour)
+    zone = number("zone") * HOUR + number("zone_minute") * MINUTE
+
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    days = months.astype("M8[D]") + (day - 1)
+    exists = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months) & (year > 0)
+    exists &= (hour < 24) & (minute < 60) & (number("second") <= 60)
+    seconds = days.astype(np.int64) * DAY + hour * HOUR + minute * MINUTE + number("second")
+    return np.where(exists, seconds + np.where(equals("sign", "-"), zone, -zone), NO_TIME)

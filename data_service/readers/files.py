@@ -1,0 +1,130 @@
+"""From paths, folders and globs to files, and from files to the unpacked streams in them."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from glob import has_magic
+from typing import IO, Any
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+
+SMALL_FILE = 16 * 2**20  # Fetched in one request.
+LARGEST_UNPACKED = 64 * 2**30
+ALWAYS_ALLOWED, HIGHEST_RATIO = 256 * 2**20, 200  # Real feeds shrink by a factor under 15.
+DEEPEST_NESTING = 3  # Dataverse sends a zip of zips.
+DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError)
+
+
+class NotEventsError(InputError):
+    """A file is something else. Among others it is skipped; alone it is refused."""
+
+
+@dataclass(frozen=True)
+class File:
+    source: Folder
+    """What the user named, which leads to the file system."""
+    path: str
+    url: str
+    size: int
+    stamp: str | None
+    """Changes when the file does, so that a known file need not be fetched again."""
+
+    @property
+    def limit(self) -> int:
+        """Of its unpacked size."""
+        return min(max(ALWAYS_ALLOWED, HIGHEST_RATIO * self.size), LARGEST_UNPACKED)
+
+    def check_size(self, unpacked: int) -> None:
+        if unpacked > self.limit:
+            raise InputError(
+                f"{self.url} holds more than {self.limit // 2**20:,} MiB once unpacked. The limit "
+                f"is {HIGHEST_RATIO} times a file's size, and {LARGEST_UNPACKED // 2**30} GiB."
+            )
+
+
+def list_files(sources: Iterable[Folder]) -> list[File]:
+    """In the order of the sources, and by name within each."""
+    files: dict[str, File] = {}
+    for source in sources:
+        with source.errors("list"):
+            filesystem, path = source.locate()
+            found = _entries(filesystem, path)
+        if not found:
+            raise InputError(f"There is no file at {source}.")
+        for name, entry in sorted(found.items()):
+            url = name if source.is_local else filesystem.unstrip_protocol(name)
+            changed = entry.get("ETag") or entry.get("mtime") or entry.get("updated")
+            stamp = f"{url} {entry['size']} {changed}" if changed else None
+            files.setdefault(url, File(source, name, url, entry["size"] or 0, stamp))
+    return list(files.values())
+
+
+@contextmanager
+def unpacked(file: File) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
+    """The name and the stream of each table in a file. A stream ends when the next is asked for."""
+    file.check_size(file.size)
+    filesystem, _ = file.source.locate()
+    try:
+        with Folder(file.url).errors("read"):
+            small = file.size <= SMALL_FILE
+            raw = (
+                io.BytesIO(filesystem.cat_file(file.path)) if small else filesystem.open(file.path)
+            )
+        with raw:
+            yield _members(file, file.url, raw, DEEPEST_NESTING)
+    except DAMAGE as error:
+        raise InputError(f"{file.url} is damaged or cut short: {error}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {file.url}: {error}") from error
+
+
+def starts_with(stream: IO[bytes], magic: bytes) -> bool:
+    found = stream.read(len(magic))
+    stream.seek(0)
+    return found == magic
+
+
+def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
+    named = {}
+    with suppress(FileNotFoundError):
+        named = {path: filesystem.info(path)}
+    if not named and has_magic(path):
+        named = filesystem.glob(path, detail=True)
+    entries = {}
+    for name, entry in named.items():
+        if entry["type"] != "directory":
+            entries[name] = entry
+            continue
+        for inner, details in filesystem.find(name, detail=True).items():
+            if details["type"] != "directory" and not _is_hidden(inner.removeprefix(name)):
+                entries[inner] = details
+    # A link's own size and time say nothing about its target.
+    return {n: filesystem.info(n) if e.get("islink") else e for n, e in entries.items()}
+
+
+def _is_hidden(path: str) -> bool:
+    return any(part.startswith((".", "__MACOSX", "_SUCCESS")) for part in path.split("/"))
+
+
+def _members(
+    file: File, name: str, stream: IO[bytes], depth: int
+) -> Iterator[tuple[str, IO[bytes]]]:
+    if depth and starts_with(stream, b"\x1f\x8b"):
+        inner: Any = gzip.GzipFile(fileobj=stream)
+        yield from _members(file, name, inner, depth - 1)
+    elif depth and starts_with(stream, b"PK\x03\x04") and not name.endswith((".xlsx", ".ods")):
+        with zipfile.ZipFile(stream) as archive:
+            file.check_size(sum(member.file_size for member in archive.infolist()))
+            for member in sorted(archive.infolist(), key=lambda member: member.filename):
+                if member.flag_bits & 1:
+                    raise InputError(f"{name} needs a password. Unpack it first.")
+                if not member.is_dir() and not _is_hidden(member.filename.removeprefix("./")):
+                    with archive.open(member) as inner:
+                        yield from _members(file, f"{name}/{member.filename}", inner, depth - 1)
+    else:
+        yield name, stream

@@ -1,0 +1,70 @@
+"""What a stream holds: first its syntax, then which feed it is."""
+
+from collections.abc import Callable
+from typing import IO
+
+import pyarrow as pa
+
+from cluster.errors import InputError
+from data_service.readers import gdelt, icews, plain
+from data_service.readers.blocks import BLOCK_BYTES, text_blocks
+from data_service.readers.delimited import Delimited
+from data_service.readers.files import File, NotEventsError, starts_with
+from data_service.readers.layout import Layout, Sample, Syntax
+from data_service.readers.options import Choices, Reading
+from data_service.readers.records import JsonLines, Parquet
+
+FEEDS = {"gdelt": gdelt.recognise, "icews": icews.recognise}
+READERS = {"gdelt": gdelt.Reader, "icews": icews.Reader, "table": plain.Reader}
+
+
+def syntax_of(
+    file: File, name: str, stream: IO[bytes], reading: Reading, on_read: Callable[[bytes], None]
+) -> Syntax:
+    """`on_read` sees all of the stream's content, by the time that its chunks have been read."""
+    if starts_with(stream, b"PAR1") or reading.format == "parquet":
+        while piece := stream.read(BLOCK_BYTES):
+            on_read(piece)
+        try:
+            return Parquet(name, stream, file.check_size)
+        except pa.ArrowException as error:
+            raise InputError(f"{name} is not a whole Parquet file: {error}") from None
+    blocks = text_blocks(name, stream, reading.encoding, on_read)
+    first = next(blocks, b"")
+    if b"\0" in first[:1000]:
+        raise NotEventsError(
+            "not UTF-8 text, Parquet, zip or gzip. Save a spreadsheet as CSV; "
+            "for UTF-16, give --encoding utf-16."
+        )
+    start = first[:1000].lstrip()
+    if reading.format == "jsonl" or (start.startswith(b"{") and not reading.format):
+        return JsonLines(first, blocks)
+    if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
+        raise NotEventsError("one JSON array. Write an object on each line (JSON Lines).")
+    return Delimited(first, blocks)
+
+
+def layout_of(name: str, syntax: Syntax, choices: Choices, reading: Reading) -> Layout:
+    refusals = []
+    for sample in syntax.samples():
+        try:
+            return _recognise(name, sample, syntax.has_header, choices, reading)
+        except NotEventsError as error:
+            refusals.append(error)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    raise refusals[0]
+
+
+def _recognise(
+    name: str, sample: Sample, has_header: bool, choices: Choices, reading: Reading
+) -> Layout:
+    if not any(sample):
+        raise NotEventsError("empty, or has no row near its start.")
+    for feed, recognise in FEEDS.items():
+        is_wanted = reading.format == feed or not (reading.format or reading.columns)
+        if is_wanted and (layout := recognise(sample, choices)):
+            return layout
+    if reading.format in FEEDS:
+        raise NotEventsError(f"not in the format {reading.format}.")
+    return plain.recognise(name, sample, has_header, reading)
