@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
-ROWS_A_DAY = 200_000
+ROWS_A_DAY = 96 * 2000
 CODES = [
     f"{root:02d}{base}{sub}" for sub in ("", "1") for base in range(6) for root in range(1, 21)
 ]

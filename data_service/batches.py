@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from data_service.graph import TIME, Facts
 
-Positions = NDArray[np.int64]
+Positions = NDArray[np.integer]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Feed:
         if not len(rows):
             return []
         chance = np.random.default_rng([*self.seed, epoch])
-        order = chance.permutation(len(rows))
+        order = chance.permutation(np.arange(len(rows), dtype=np.int32))
         groups = [order]
         if self.by_time:
             order = order[np.argsort(rows[order, TIME], kind="stable")]
@@ -65,14 +65,20 @@ class Feed:
         ]
         return [batches[index] for index in chance.permutation(len(batches))]
 
+    def steps_an_epoch(self, rows: Facts) -> int:
+        sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]
+        return int(sum(-(-size // self.batch_size) for size in sizes))
+
     def deal(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
         """One rank's part of every step of every epoch."""
         rows, step = self.select(facts), 0
+        del facts  # This generator lives as long as the run.
         for epoch in range(self.epochs):
             for batch in self.plan(rows, epoch):
                 size = len(batch) + -len(batch) % (ranks * self.accumulation)
                 slots = np.arange(size).reshape(ranks, -1)[rank]
                 positions = batch[slots % len(batch)]  # Padding repeats real rows.
                 weights = ((slots < len(batch)) / len(batch)).astype(np.float32)
-                yield Batch(step, rows[positions], positions, weights, rows[batch])
+                own, whole = (rows[at].astype(np.int64) for at in (positions, batch))
+                yield Batch(step, own, positions.astype(np.int64), weights, whole)
                 step += 1

@@ -30,7 +30,7 @@ def open_store(url: Url) -> Store:
 
 def description(store: Store) -> dict[str, Any]:
     manifest = store.manifest
-    result = {
+    result: dict[str, Any] = {
         "store": store.folder.url,
         "version": store.version,
         "kind": store.kind,

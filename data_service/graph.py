@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Kind = Literal["events", "snapshots"]
-Facts = NDArray[np.int64]
-"""One row for each fact, with the columns of its kind."""
+Facts = NDArray[Any]
+"""One row of integers for each fact, with the columns of its kind."""
 
 SUBJECT, RELATION, OBJECT, TIME = range(4)
 COLUMNS: dict[Kind, tuple[str, ...]] = {
@@ -63,6 +63,12 @@ def with_inverses(facts: Facts) -> Facts:
     directed[1::2, RELATION] += 1
     directed[1::2, SUBJECT], directed[1::2, OBJECT] = facts[:, OBJECT], facts[:, SUBJECT]
     return directed
+
+
+def narrow(facts: Facts) -> Facts:
+    """In 32 bits if they fit, which halves what a large store takes."""
+    fits = np.abs([facts.min(initial=0), facts.max(initial=0)]).max() < 2**30
+    return facts.astype(np.int32, copy=False) if fits else facts
 
 
 def row_keys(rows: Facts) -> NDArray[np.int64]:

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from data_service.graph import TIME, Facts, with_inverses
+from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, narrow
 from data_service.ragged import members
 from data_service.tally import Counts, Tally
+
+
+class Events(NamedTuple):
+    subjects: Tensor
+    relations: Tensor
+    objects: Tensor
+    times: Tensor
 
 
 @dataclass(frozen=True)
@@ -42,36 +51,39 @@ class History:
         device: torch.device | str = "cpu",
     ) -> None:
         self.entity_count, self.relation_count = entities, 2 * relations
-        directed = with_inverses(events[events[:, TIME].argsort(kind="stable")])
-        columns = torch.from_numpy(directed).T.contiguous().to(device)
-        self.subjects, self.relations, self.objects, self.times = columns
+        if (np.diff(events[:, TIME]) < 0).any():
+            events = events[events[:, TIME].argsort(kind="stable")]
+        # Event 2i is row i, and event 2i + 1 is its inverse.
+        self._rows = torch.from_numpy(narrow(events)).to(device)
         self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
+        self._times = self._rows[:, TIME].contiguous()
+        times = self._times.repeat_interleave(2)
+        self._by_fact = Tally(self._fact_keys(), times, self.half_lives, keep_events=False)
+        self._by_pair = Tally(self._pair_keys(), times, self.half_lives)
+        self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
 
-        def tally(keys: Tensor) -> Tally:
-            return Tally(keys, self.times, self.half_lives)
-
-        self._by_subject = tally(self.subjects)
-        self._by_pair = tally(self.subjects * entities + self.objects)
-        self._by_fact = tally(
-            self._question(self.subjects, self.relations) * entities + self.objects
-        )
+    def events(self, positions: Tensor) -> Events:
+        rows, inverse = self._rows[positions // 2].long(), positions % 2
+        subjects, relations, objects, times = rows.unbind(-1)
+        swap = (objects - subjects) * inverse
+        return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
 
     def window(self, subjects: Tensor, now: int, length: int) -> Window:
         counts = self._by_subject.before(subjects, now)
         back = torch.arange(length, device=subjects.device)
         present = back < counts.count[:, None]
-        events = self._by_subject.events[(counts.last[:, None] - back).clamp_(min=0)]
+        events = self.events(self._by_subject.events[(counts.last[:, None] - back).clamp_(min=0)])
         return Window(
-            objects=self.objects[events] * present,
-            relations=self.relations[events] * present,
-            gaps=(now - self.times[events]) * present,
+            objects=events.objects * present,
+            relations=events.relations * present,
+            gaps=(now - events.times) * present,
             present=present,
         )
 
-    def latest(self, now: int, count: int) -> slice:
-        """The last `count` events of the whole graph, as a slice of the columns."""
-        stop = int(torch.searchsorted(self.times, now))
-        return slice(max(0, stop - count), stop)
+    def latest(self, now: int, count: int) -> Events:
+        """The last `count` events of the whole graph."""
+        stop = 2 * int(torch.searchsorted(self._times, min(now, int(self._times[-1]) + 1)))
+        return self.events(torch.arange(max(0, stop - count), stop, device=self._rows.device))
 
     def activity(self, subjects: Tensor, now: int) -> Counts:
         """Of (s, any, any)."""
@@ -92,7 +104,18 @@ class History:
 
     def last_relation(self, partners: Counts) -> Tensor:
         """The relation in which each of some `partners` was last met."""
-        return self.relations[self._by_pair.events[partners.last]]
+        return self.events(self._by_pair.events[partners.last]).relations
+
+    def _ends(self, first: int, second: int) -> Tensor:
+        return self._rows[:, [first, second]].flatten().long()
+
+    def _pair_keys(self) -> Tensor:
+        return self._ends(SUBJECT, OBJECT).mul_(self.entity_count).add_(self._ends(OBJECT, SUBJECT))
+
+    def _fact_keys(self) -> Tensor:
+        keys = self._ends(SUBJECT, OBJECT).mul_(self.relation_count)
+        keys.view(-1, 2).add_(2 * self._rows[:, RELATION, None])[:, 1] += 1
+        return keys.mul_(self.entity_count).add_(self._ends(OBJECT, SUBJECT))
 
     def _question(self, subjects: Tensor, relations: Tensor) -> Tensor:
         return subjects * self.relation_count + relations

@@ -22,6 +22,7 @@ from data_service.store import Store, to_facts
 
 FACTS = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
+BLOCKS_AHEAD = 8
 STEPS_A_TABLE = 64
 ARRAYS = ("rows", "positions", "weights", "whole")
 
@@ -80,21 +81,26 @@ class PlannedShards(ray.train.DataConfig):
             num_cpus=0,  # The workers hold every CPU. A task that asked for one would never run.
         )
         shard.context.target_max_block_size = BLOCK_BYTES
+        # Or the task would fill the object store with the batches of hours to come.
+        ahead = ray.data.ExecutionResources.for_limits(
+            object_store_memory=BLOCKS_AHEAD * BLOCK_BYTES
+        )
+        shard.context.execution_options.resource_limits = ahead
         shard.set_name(f"{name}-rank-{rank}")
         return shard.iterator()
 
 
 def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator[pa.Table]:
     """One rank's batches, as tables with a row for each step."""
-    batches = feed.deal(to_facts(facts), rank, ranks)
+    batches = feed.deal(to_facts(facts, narrowly=feed.by_time), rank, ranks)
     while group := list(islice(batches, STEPS_A_TABLE)):
         arrays = {name: [getattr(batch, name).ravel() for batch in group] for name in ARRAYS}
         yield pa.table({"step": [batch.step for batch in group], **arrays})
 
 
-def worker_facts() -> Facts:
+def worker_facts(store: Store) -> Facts:
     """Inside a Ray Train worker: all facts of the store."""
-    return to_facts(pa.concat_tables(_tables(FACTS)))
+    return to_facts(pa.concat_tables(_tables(FACTS)), narrowly=store.kind == "events")
 
 
 def worker_batches(stage: int) -> Iterator[Batch]:

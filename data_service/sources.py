@@ -18,10 +18,11 @@ from data_service.views import View, ViewSettings
 
 Data = Store | Graph | View
 DEMO = "demo"
+WHOLE = ViewSettings()
 INGEST_FIRST = "Raw files go into a store first: python -m data_service ingest FILES --to STORE"
 
 
-def open_data(source: Url, kind: Kind, view: ViewSettings) -> Store | Graph:
+def open_data(source: Url, kind: Kind, view: ViewSettings = WHOLE) -> Store | Graph:
     """The store that `source` names or, for plain files, their checked content."""
     needed = "events" if view.period else kind
     name = source.casefold() if isinstance(source, str) else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
@@ -142,8 +143,13 @@ def read_parquet(folder: Folder, file: str) -> pa.Table:
         raise StorageError(f"{folder} holds a damaged file: {error}") from error
 
 
-def to_facts(table: pa.Table) -> Facts:
-    return np.stack([column.to_numpy() for column in table.columns], axis=1, dtype=np.int64)
+def to_facts(table: pa.Table, narrowly: bool = False) -> Facts:
+    """`narrowly` gives 32 bits, if the numbers fit."""
+    fits = narrowly and all((pc.max(pc.abs(c)).as_py() or 0) < 2**30 for c in table.columns)
+    facts = np.empty(table.shape, np.int32 if fits else np.int64)
+    for at, column in enumerate(table.columns):
+        facts[:, at] = column.to_numpy()
+    return facts
 
 
 def parquet_bytes(table: pa.Table) -> bytes:

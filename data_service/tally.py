@@ -1,11 +1,14 @@
 """How often and how lately something has happened, at any time, from two binary searches."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from data_service.ragged import find
+
+EVENTS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,27 @@ class Tally:
     A lookup costs the same for a hub with a million events as for a key with one.
     """
 
-    def __init__(self, keys: Tensor, times: Tensor, half_lives: Tensor) -> None:
+    def __init__(
+        self, keys: Tensor, times: Tensor, half_lives: Tensor, keep_events: bool = True
+    ) -> None:
         """`keys` and `times` describe at least one event, in order of time from 0."""
         self._half_lives = half_lives
         self._horizon = int(times.max()) + 2
-        sorted_keys, self.events = keys.sort(stable=True)
-        self.keys, groups, sizes = sorted_keys.unique_consecutive(
-            return_inverse=True, return_counts=True
-        )
-        self._starts = sizes.cumsum(0) - sizes
+        keys, events = keys.sort(stable=True)
+        times = times[events]
+        self.events = events.int() if keep_events else events.new_empty(0)
+        del events  # On a large store, each of these arrays takes hundreds of megabytes.
+        self.keys, sizes = keys.unique_consecutive(return_counts=True)
+        del keys
+        self.keys, self._starts = self.keys.clone(), (sizes.cumsum(0) - sizes).int()
         # Group numbers, not keys, are joined with the time, so that the product cannot overflow.
-        self._stamps = groups * self._horizon + times[self.events]
-        self._decayed = self._running_counts(groups, int(sizes.max()))
+        self._stamps = torch.repeat_interleave(sizes).mul_(self._horizon).add_(times)
+        del times, sizes
+        self._decayed = torch.ones(len(self._stamps), len(half_lives), device=half_lives.device)
+        marks = torch.arange(0, len(self._stamps), EVENTS_AT_ONCE, device=half_lives.device)
+        cuts = self._starts[self._stamps[marks] // self._horizon].unique().tolist()
+        for start, stop in pairwise([*cuts, len(self._stamps)]):
+            self._accumulate(self._decayed[start:stop], self._stamps[start:stop])
 
     def before(self, keys: Tensor, now: int) -> Counts:
         groups, known = find(self.keys, keys)
@@ -59,14 +71,13 @@ class Tally:
         # events. That would be enough to break ties between equal counts one way or the other.
         return torch.exp2(-ages.double()[:, None] / self._half_lives).float()
 
-    def _running_counts(self, groups: Tensor, longest: int) -> Tensor:
+    def _accumulate(self, total: Tensor, stamps: Tensor) -> None:
         """total[i] = 1 + carry[i] * total[i - 1], as a scan that doubles its reach each round."""
-        same_group = (groups[1:] == groups[:-1])[:, None]
-        carry = torch.zeros(len(groups), len(self._half_lives), device=groups.device)
-        carry[1:] = self._decay(self._stamps.diff()) * same_group
-        total, reach = torch.ones_like(carry), 1
+        groups = stamps // self._horizon
+        carry = torch.zeros_like(total)
+        carry[1:] = self._decay(stamps.diff()) * (groups[1:] == groups[:-1])[:, None]
+        reach, longest = 1, int(groups.unique_consecutive(return_counts=True)[1].max())
         while reach < longest:
             total[reach:] += carry[reach:] * total[:-reach]
             carry[reach:] = carry[reach:] * carry[:-reach]
             reach *= 2
-        return total

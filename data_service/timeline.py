@@ -1,15 +1,19 @@
 """Time steps and splits of a stream of events."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 
-from data_service.graph import TIME, Facts, Graph, with_inverses
+from data_service.graph import SPLITS, TIME, Facts, Graph, narrow, with_inverses
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """All in the data's own unit of time, which may count days, hours or seconds."""
+    """All in the data's own unit of time, which may count days, hours or seconds.
+
+    Facts must be in order of time, as a store gives them.
+    """
 
     origin: int
     step: int
@@ -23,12 +27,13 @@ class Timeline:
         """The facts with their time counted in steps from the origin."""
         stepped = facts.copy()
         stepped[:, TIME] = (facts[:, TIME] - self.origin) // self.step
-        return stepped
+        return narrow(stepped)
 
     def split(self, facts: Facts, name: str) -> Facts:
         """The facts of `train`, `valid` or `test`, with their time in steps."""
-        part = np.digitize(facts[:, TIME], [self.valid_from, self.test_from])
-        return self.in_steps(facts[part == {"train": 0, "valid": 1, "test": 2}[name]])
+        bounds = [-np.inf, self.valid_from, self.test_from, np.inf][SPLITS.index(name) :]
+        start, stop = (bisect_left(facts[:, TIME], bound) for bound in bounds[:2])
+        return self.in_steps(facts[start:stop])
 
     def training_queries(self, facts: Facts) -> Facts:
         return with_inverses(self.split(facts, "train"))

@@ -56,15 +56,14 @@ class View:
     def of(cls, source: Store | Graph, settings: ViewSettings, split: bool = True) -> "View":
         times, counts = _times_in_range(source, settings)
         first, last = int(times[0]), int(times[-1])
-        layout = _splits(source, settings, times, counts) if split else {}
+        layout: dict[str, Any] = _splits(source, settings, times, counts) if split else {}
         entities, relations = (np.ones(len(names), bool) for names in names_of(source))
         if settings.min_count > 1:
             # Counted before validation, so that the future has no say in who is forecast.
             early = _between(source, first, layout.get("valid_from", last + 1) - 1)
             ends = (facts[:, [SUBJECT, OBJECT]].ravel() for facts in early)
-            entities = (
-                sum(np.bincount(e, minlength=len(entities)) for e in ends) >= settings.min_count
-            )
+            degrees = np.sum([np.bincount(some, minlength=len(entities)) for some in ends], 0)
+            entities = degrees >= settings.min_count
 
         allowed, kept = entities, []
         entities, relations = np.zeros_like(entities), np.zeros_like(relations)

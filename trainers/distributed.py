@@ -50,7 +50,7 @@ def fit_on_cluster(
             tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
             tell(STARTED)
             try:
-                local = learner(settings, store, worker_facts(), ranks)
+                local = learner(settings, store, worker_facts(store), ranks)
                 Loop(local, run, worker_batches, tell, launched).fit()
             except RunError as error:
                 tell(error)  # All ranks meet it together, and a restart would meet it again.

@@ -33,7 +33,7 @@ class Aliases:
         aliases = cls(names)
         if change := aliases._first_change(list(names.values())):
             raise InputError(f"{file}: {change[0]!r} has aliases, and is one of {change[1]!r}.")
-        if change := store and aliases._first_change(store.entities()):
+        if change := aliases._first_change(store.entities() if store else []):
             raise InputError(
                 f"{file}: {change[0]!r} has an id in the store, and ids never change. "
                 f"Make {change[1]!r} its alias instead, or start a new store."

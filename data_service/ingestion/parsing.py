@@ -18,7 +18,7 @@ from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import BlockSummary, Piece, make_block
 from data_service.readers.blocks import BLANK
 from data_service.readers.codebooks import root_of
-from data_service.readers.columns import Cells, Mask
+from data_service.readers.columns import Cells, Mask, holds
 from data_service.readers.dates import NO_TIME
 from data_service.readers.events import Events
 from data_service.readers.files import File, NotEventsError, unpacked
@@ -29,7 +29,7 @@ from data_service.readers.recognition import READERS, layout_of, syntax_of
 BLOCK_ROWS = 2**19
 HOPELESS = 100_000  # Malformed rows of one file, after which its share is judged at once.
 KEPT = "kept"
-NOT_UTF8 = "not UTF-8"
+NOT_UTF8, UNREADABLE = "not UTF-8", "\N{REPLACEMENT CHARACTER}"
 MALFORMED = (NOT_UTF8, "bad date", "bad code")
 REASONS = (KEPT, "no actor", "no relation", *MALFORMED)
 
@@ -178,8 +178,9 @@ def _fates(events: Events, cells: Cells, chunk: Chunk, layout: Layout) -> np.nda
     no_relation = events.relation.is_missing
     if layout.feed != "table":  # A code that is there, but that CAMEO does not have.
         no_relation = no_relation & cells.get("relation", events.relation).is_missing
+    garbled = [column for column in names if holds(column.values, UNREADABLE)]
     causes = {
-        NOT_UTF8: np.any([c.where(pc.match_substring(c.values, "\ufffd")) for c in names], 0),
+        NOT_UTF8: np.any([c.where(pc.match_substring(c.values, UNREADABLE)) for c in garbled], 0),
         "no actor": events.subject.is_missing | events.object.is_missing,
         "no relation": no_relation,
         "bad code": events.relation.is_missing,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 UNTIDY = r'^[ "]|[^ -~]| $'
+NOTHING, FALSE = pa.scalar(None, "str"), pa.scalar(False)
 QUOTED = r'^"((?:[^"]|"")*)"$'
 
 
@@ -21,19 +23,21 @@ class Column:
     """Null where the cell is empty or stands for nothing. They need not differ."""
 
     @classmethod
-    def of(cls, cells: pa.ChunkedArray, missing: Sequence[str]) -> "Column":
-        encoded = cells.combine_chunks().dictionary_encode()
+    def of(cls, cells: pa.Array, missing: Sequence[str]) -> "Column":
+        encoded = cells.dictionary_encode()
         values = tidy(encoded.dictionary)
         is_missing = pc.is_in(values, pa.array(missing, "str"))
-        return cls(encoded.indices.to_numpy(), pc.if_else(is_missing, None, values))
+        if is_missing.true_count:
+            values = pc.if_else(is_missing, NOTHING, values)
+        return cls(encoded.indices.to_numpy(), values)
 
     def where(self, of_values: pa.Array) -> Mask:
         """The rows whose value passes a test that was made on `values`."""
         if not of_values.true_count:
             return np.zeros(len(self.codes), bool)
-        return of_values.fill_null(False).to_numpy(zero_copy_only=False)[self.codes]
+        return np.take(np.asarray(of_values.fill_null(FALSE)), self.codes)
 
-    @property
+    @cached_property
     def is_missing(self) -> Mask:
         return self.where(self.values.is_null())
 
@@ -57,13 +61,13 @@ class Column:
 class Cells(Mapping[str, Column]):
     """A chunk's columns by role. Each is encoded when it is first asked for: some seldom are."""
 
-    def __init__(self, texts: dict[str, pa.ChunkedArray], missing: Sequence[str]) -> None:
+    def __init__(self, texts: Mapping[str, Callable[[], pa.Array]], missing: Sequence[str]) -> None:
         self._texts, self._missing = texts, missing
         self._columns: dict[str, Column] = {}
 
     def __getitem__(self, role: str) -> Column:
         if role not in self._columns:
-            self._columns[role] = Column.of(self._texts[role], self._missing)
+            self._columns[role] = Column.of(self._texts[role](), self._missing)
         return self._columns[role]
 
     def __contains__(self, role: object) -> bool:
@@ -78,11 +82,27 @@ class Cells(Mapping[str, Column]):
 
 def tidy(values: pa.Array) -> pa.Array:
     """Spellings that look the same are the same name, and no name holds a tab or a line break."""
-    untidy = pc.match_substring_regex(values, UNTIDY)
-    if not untidy.true_count:
+    if _is_plain(values):
         return values
+    untidy = pc.match_substring_regex(values, UNTIDY)
     some = pc.replace_substring_regex(values.filter(untidy), r"[\x00-\x1f\x{a0}]+", " ")
     some = pc.utf8_trim_whitespace(some)
     inner = pc.replace_substring(pc.utf8_slice_codeunits(some, 1, -1), '""', '"')
     some = pc.utf8_trim_whitespace(pc.if_else(pc.match_substring_regex(some, QUOTED), inner, some))
     return pc.replace_with_mask(values, untidy, pc.utf8_normalize(some, "NFC"))
+
+
+def holds(values: pa.Array, text: str) -> bool:
+    """Whether `text` may be in some value: one look at all their bytes."""
+    return text.encode() in (values.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+
+
+def _is_plain(values: pa.Array) -> bool:
+    """Whether nothing matches UNTIDY, without the cost of a regular expression."""
+    _, offsets, content = values.buffers()
+    if not content or not len(values):
+        return True
+    ends = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
+    text = np.frombuffer(content, np.uint8)[: max(ends[-1], 1)]
+    edges = text.take(np.concatenate([ends, ends - 1]), mode="clip")
+    return bool(text.min() >= ord(" ") and text.max() <= ord("~") and edges.min() > ord('"'))

@@ -1,5 +1,8 @@
 """Times as files spell them, read by Arrow: dates, Unix time, or plain numbers of steps."""
 
+import re
+from contextlib import suppress
+from datetime import datetime
 from typing import Literal
 
 import numpy as np
@@ -47,6 +50,10 @@ class DateReader:
 
     def seconds(self, values: pa.Array) -> Times:
         """Since 1970, in UTC; NO_TIME for what is no date."""
+        if len(values) == 1 and re.fullmatch(r"[12]\d{13}", text := values[0].as_py() or ""):
+            with suppress(ValueError):  # GDELT's usual case, which many small files make worth it.
+                moment = datetime.fromisoformat(f"{text[:8]}T{text[8:]}Z")
+                return np.array([int(moment.timestamp())])
         seconds = np.full(len(values), NO_TIME)
         left = np.flatnonzero(values.is_valid())
         texts = pc.utf8_lower(values.drop_null())

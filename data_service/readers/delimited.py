@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from data_service.readers.blocks import BLANK, LONGEST_LINE
+from data_service.readers.columns import holds
 from data_service.readers.layout import SAMPLE_ROWS, Chunk, Layout, Malformed, Sample
+from data_service.readers.regular import cut_regular
 from data_service.tables import SEPARATORS
 
 WRONG_FIELDS, OPEN_QUOTE = "wrong number of fields", "unclosed quote"
@@ -42,7 +44,8 @@ class Delimited:
         else:
             skipped = self._starts[-1] + 1
         line, separator = skipped + 1, self._separator
-        for block in chain([b"".join(self._first.split(b"\n", skipped)[skipped:])], self._rest):
+        first = b"".join(self._first.split(b"\n", skipped)[skipped:]) if skipped else self._first
+        for block in chain([first], self._rest):
             if separator == " ":
                 block = re.sub(rb" +", b" ", re.sub(rb"(?m)^ +| +$", b"", block))
             if block:
@@ -51,7 +54,7 @@ class Delimited:
 
 
 def _likely_separators(lines: list[str]) -> Iterator[str]:
-    common = [s for s in SEPARATORS if 2 * sum(s in line for line in lines) >= len(lines)]
+    common = [s for s in SEPARATORS if 2 * sum(s in line for line in lines) >= len(lines) > 0]
     if "\t" in common:  # It is never part of a name, as the others may be.
         yield common.pop(0)
 
@@ -83,8 +86,15 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
     quoted = separator != "\t" and b'"' in block
     width = block.count(separator.encode(), 0, block.find(b"\n")) + 1
     width = width if width in layout.widths else layout.widths[0]
-    table, others = _parse(block, separator, width, layout, quoted)
+    wanted = sorted(set(layout.columns.values()))
+    all_lines = cache(lambda: block.decode().split("\n"))
+    if not quoted and (regular := cut_regular(block, separator, width, wanted)):
+        cells = {role: regular[1][at] for role, at in layout.columns.items()}
+        end = first_line + regular[0]
+        lines = np.arange(first_line, end)
+        return Chunk(cells, lines, lambda line: all_lines()[line - first_line], [], width), end
 
+    table, others = _parse(block, separator, width, layout, quoted)
     fits = np.ones(len(table) + len(others), bool)
     fits[[row.number - 1 for row in others]] = False
     spans = np.ones(len(fits), np.int64)
@@ -92,7 +102,6 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
         spans[fits] += _line_breaks(table)
         spans[~fits] += np.array([row.text.count("\n") for row in others], np.int64)
     starts = first_line + np.cumsum(spans) - spans
-    all_lines = cache(lambda: block.decode().split("\n"))
 
     def text_of(line: int) -> str:
         span = spans[np.searchsorted(starts, line)]
@@ -125,7 +134,7 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
         order = rows.argsort()
         order = order[~np.isin(rows[order], list(reasons))]
         rows, table = rows[order], table.take(order)
-    cells = {role: table[str(at)] for role, at in layout.columns.items()}
+    cells = {role: table[str(at)].combine_chunks for role, at in layout.columns.items()}
     chunk = Chunk(cells, starts[rows], text_of, malformed, widths[rows])
     return chunk, first_line + int(spans.sum())
 
@@ -171,8 +180,6 @@ def _parse(
 def _line_breaks(table: pa.Table) -> np.ndarray:
     breaks = np.zeros(len(table), np.int64)
     for column in table.columns:
-        if any(
-            b"\n" in (part.buffers()[2] or pa.py_buffer(b"")).to_pybytes() for part in column.chunks
-        ):
+        if any(holds(part, "\n") for part in column.chunks):
             breaks += pc.count_substring(column, "\n").to_numpy()
     return breaks

@@ -34,9 +34,9 @@ HINTS = {
 
 
 def recognise(sample: Sample, choices: Choices) -> Layout | None:
+    sample, header = sample[:10], None
     _refuse_other_tables(sample)
-    header = None
-    if found := find_header(sample[:10], "actor1name", "actor1code", "actor1countrycode"):
+    if found := find_header(sample, "actor1name", "actor1code", "actor1countrycode"):
         header, positions = sample[found[0]], found[1]
         first_row, widths = found[0] + 1, widths_under(sample, found[0])
         if "day" in positions:  # The code book's name for it.
@@ -84,16 +84,21 @@ class Reader:
         return Events(subject, relation, target, times, lasts=DAY if is_daily else 15 * MINUTE)
 
     def _relations(self, cells: Cells) -> Column:
-        def with_zeros(codes: pa.Array, roots: pa.Array) -> pa.Array:
-            pairs = zip(codes.to_pylist(), roots.fill_null("").to_pylist(), strict=True)
-            return pa.array(
-                [code and codebooks.restored(code, root) for code, root in pairs], "str"
+        def named(codes: pa.Array, roots: pa.Array) -> pa.Array:
+            pairs = zip(
+                codes.fill_null("").to_pylist(), roots.fill_null("").to_pylist(), strict=True
             )
+            return pa.array([name(codebooks.restored(*pair)) for pair in pairs], "str")
 
-        codes = cells["relation"].look_up(codebooks.restored)
-        if "root" in cells and not codes.values.equals(cells["relation"].values):
-            codes = cells["relation"].join(cells["root"], with_zeros)
-        return codes.look_up(lambda code: codebooks.relation_name(code, self._choices.cameo))
+        def name(code: str) -> str | None:
+            return codebooks.relation_name(code, self._choices.cameo)
+
+        codes = cells["relation"]
+        texts = codes.values.fill_null("").to_pylist()
+        restored = list(map(codebooks.restored, texts))
+        if "root" in cells and restored != texts:
+            return codes.join(cells["root"], named)
+        return Column(codes.codes, pa.array(map(name, restored), "str"))
 
     def _own_dates(self, days: Column) -> Times:
         times = self._dates["day"].seconds(days.values)
@@ -122,7 +127,7 @@ def _without_header(sample: Sample) -> tuple[int, tuple[int, ...], dict[str, int
     """The first row of data, the widths and the positions."""
     for offset in (0, 1):  # A data frame's index may come first.
         rows = [row[offset:] for row in sample if _is_event(row[offset:])]
-        if rows and 2 * len(rows) >= len(sample):
+        if rows and 2 * len(rows) >= sum(len(row) > 3 and any(row[3:]) for row in sample):
             break
     else:
         return None

@@ -1,6 +1,6 @@
 """What the readers of a file's syntax and the readers of its meaning tell each other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -37,8 +37,8 @@ class Malformed(NamedTuple):
 class Chunk:
     """Consecutive rows of a file, as text."""
 
-    cells: dict[str, pa.ChunkedArray]
-    """By role."""
+    cells: Mapping[str, Callable[[], pa.Array]]
+    """By role. Some are seldom needed, so each is made when it is."""
     lines: NDArray[np.int64]
     text_of: Callable[[int], str]
     """A row as the file has it, by its line."""

@@ -8,14 +8,20 @@ import pyarrow as pa
 from cluster.errors import InputError
 from data_service.readers import gdelt, icews, plain
 from data_service.readers.blocks import BLOCK_BYTES, text_blocks
+from data_service.readers.columns import Cells
 from data_service.readers.delimited import Delimited
+from data_service.readers.events import Events
 from data_service.readers.files import File, NotEventsError, starts_with
-from data_service.readers.layout import Layout, Sample, Syntax
+from data_service.readers.layout import Chunk, Feed, Layout, Sample, Syntax
 from data_service.readers.options import Choices, Reading
 from data_service.readers.records import JsonLines, Parquet
 
 FEEDS = {"gdelt": gdelt.recognise, "icews": icews.recognise}
-READERS = {"gdelt": gdelt.Reader, "icews": icews.Reader, "table": plain.Reader}
+READERS: dict[Feed, Callable[[str, Layout, Choices, Reading], Callable[[Cells, Chunk], Events]]] = {
+    "gdelt": gdelt.Reader,
+    "icews": icews.Reader,
+    "table": plain.Reader,
+}
 
 
 def syntax_of(

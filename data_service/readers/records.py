@@ -39,7 +39,10 @@ class Parquet:
         first = 1
         for batch in self._file.iter_batches(ROWS_AT_ONCE, columns=sorted(set(names.values()))):
             try:
-                cells = {role: _as_text(pa.chunked_array([batch[n]])) for role, n in names.items()}
+                cells = {
+                    role: _as_text(pa.chunked_array([batch[n]])).combine_chunks
+                    for role, n in names.items()
+                }
             except pa.ArrowException as error:
                 raise InputError(
                     f"{self._name}: a column is not text or numbers: {error}"
@@ -78,7 +81,9 @@ class JsonLines:
                 return texts[line - first].as_py()
 
             cells = {
-                role: pa.chunked_array([part for t in tables for part in t[name].chunks], "str")
+                role: pa.chunked_array(
+                    [part for t in tables for part in t[name].chunks], "str"
+                ).combine_chunks
                 for role, name in names.items()
             }
             malformed = [Malformed(first + at, BAD_JSON, text_of(first + at)) for at in bad]

@@ -84,6 +84,5 @@ def test_past_answers_and_partners_agree_with_a_scan(facts, now):
 @given(events, moments, st.integers(1, 30))
 def test_the_latest_events_end_before_now(facts, now, count):
     history = index(facts)
-    columns = (history.subjects, history.relations, history.objects, history.times)
-    found = torch.stack(columns, 1)[history.latest(now, count)]
+    found = torch.stack(history.latest(now, count), 1)
     assert list(map(tuple, found.tolist())) == earlier(facts, now)[-count:]

@@ -17,8 +17,8 @@ def baseline_scores(history: History, subjects: Tensor, relations: Tensor, now: 
     recent = history.latest(now, RECENT_EVENTS)
     asked, row = relations.unique(return_inverse=True)
     popular = torch.zeros(history.relation_count, history.entity_count, device=subjects.device)
-    ones = torch.ones_like(history.objects[recent], dtype=popular.dtype)
-    popular.index_put_((history.relations[recent], history.objects[recent]), ones, accumulate=True)
+    ones = torch.ones_like(recent.objects, dtype=popular.dtype)
+    popular.index_put_((recent.relations, recent.objects), ones, accumulate=True)
     popular = popular[asked]
     scores = (0.01 * popular / popular.sum(1, keepdim=True).clamp(min=1))[row]
     for weight, past in (

@@ -89,10 +89,9 @@ class ContextBuilder:
         history, words, entities = self.history, self.words, self.history.entity_count
         rows = torch.arange(len(subjects), device=subjects.device)
         recent = history.latest(now, self.settings.prior.recent_events)
-        freshness = torch.exp2((history.times[recent] - now) / history.half_lives[1])
-        objects = history.objects[recent]
-        by_relation = _Flow(history.relations[recent], objects, freshness, entities)
-        by_event = _Flow(history.subjects[recent], objects, freshness, entities)
+        freshness = torch.exp2((recent.times - now) / history.half_lives[1])
+        by_relation = _Flow(recent.relations, recent.objects, freshness, entities)
+        by_event = _Flow(recent.subjects, recent.objects, freshness, entities)
         # A word that n names share gives each of them 1/√n, so a country says more than `of`.
         rarity = words.word.bincount(minlength=words.vocabulary).float().rsqrt()[words.word]
         to_words = _Flow(words.entity, words.word, torch.ones_like(rarity), words.vocabulary)

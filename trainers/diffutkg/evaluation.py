@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cluster.ranks import Ranks
-from data_service.graph import Facts, with_inverses
+from data_service.graph import RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
 from data_service.history import History
 from trainers.ranking import KnownAnswers, Metrics, chunk_size, rank_all, rank_answers, summarize
 
@@ -19,11 +19,12 @@ class Queries:
 
     def __init__(self, events: Facts, history: History, ranks: Ranks) -> None:
         self._history, self._ranks = history, ranks
-        directed = torch.from_numpy(with_inverses(events)).to(ranks.device)
-        directed = directed[directed[:, 3].argsort(stable=True)]
-        self.subjects, self.relations, self.answers, self.times = directed.T.contiguous()
+        directed = with_inverses(events[events[:, TIME].argsort(kind="stable")])
+        columns = torch.from_numpy(directed).T.to(ranks.device, torch.int64).contiguous()
+        self.subjects, self.relations, self.answers, self.times = columns
         # Splits never share a time step, so this split holds all true answers of its questions.
-        self._questions = directed[:, [0, 1, 3]].unique(dim=0, return_inverse=True)[1]
+        questions = torch.from_numpy(row_keys(directed[:, [SUBJECT, RELATION, TIME]]))
+        self._questions = questions.to(ranks.device).unique(return_inverse=True)[1]
         self._known = KnownAnswers(self._questions, self.answers, history.entity_count)
         sizes = self.times.unique_consecutive(return_counts=True)[1].tolist()
         steps = torch.arange(len(directed), device=ranks.device).split(sizes)

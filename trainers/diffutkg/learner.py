@@ -8,7 +8,7 @@ import torch
 
 from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
-from data_service.graph import TIME, Facts
+from data_service.graph import TIME, Facts, row_keys
 from data_service.history import History
 from data_service.store import Store
 from data_service.timeline import Timeline
@@ -29,15 +29,14 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     ) -> None:
         super().__init__(settings, store, facts, ranks)
         self.timeline = Timeline(**store.layout)
+        # A store holds no repeats, so every occurrence of a triple but its first is seen.
+        self._seen_share = _share_of_repeats(self.timeline.split(facts, "train")[:, :TIME])
         names = store.entities()
         self._sizes = len(names), len(store.relations())
         self._words = NameWords.of(names if settings.model.name_words else [], ranks.device)
         self.history = self._index(facts, settings.prior.half_lives)
         self.context = ContextBuilder(self.history, self._words, settings)
         self._valid = Queries(self.timeline.split(facts, "valid"), self.history, ranks)
-        # A store holds no repeats, so every occurrence of a triple but its first is seen.
-        train = self.timeline.split(facts, "train")
-        self._seen_share = 1 - len(np.unique(train[:, :TIME], axis=0)) / len(train)
 
     @classmethod
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
@@ -104,3 +103,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
 
     def _index(self, facts: Facts, half_lives: Sequence[float]) -> History:
         return History(self.timeline.in_steps(facts), *self._sizes, half_lives, self.ranks.device)
+
+
+def _share_of_repeats(triples: Facts) -> float:
+    return float((np.diff(np.sort(row_keys(triples))) == 0).sum() / len(triples))
