@@ -15,10 +15,13 @@ def up(
     cpus: Annotated[int | None, typer.Option(min=1, help="CPUs to offer. Default: all.")] = None,
     port: Annotated[int, typer.Option(min=1, max=65535, help="Ray's own port.")] = 6379,
     dashboard_port: Annotated[int, typer.Option(min=1, max=65535, help="Also for jobs.")] = 8265,
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="For Prometheus. Default: any free one.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Start the head node, and print how to submit to it."""
-    print_fields(head.up(cpus, port, dashboard_port), as_json)
+    print_fields(head.up(cpus, port, dashboard_port, metrics_port), as_json)
 
 
 @app.command()

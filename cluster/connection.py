@@ -27,13 +27,13 @@ def ray_cluster() -> Iterator[None]:
     embedded = address in (None, "local")
     on_loopback = embedded or str(address).startswith("127.0.0.1:")
     loopback = {name: LOCAL_RAY[name] for name in ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]}
-    with _environment(loopback if on_loopback else {}):
+    with environment(loopback if on_loopback else {}):
         import ray
 
     try:
         if embedded:
             say("No Ray cluster is running; starting an embedded one.")
-            with _environment(node_environment()):
+            with environment(node_environment()):
                 ray.init("local", num_cpus=usable_cores(), include_dashboard=False, **QUIET)
         else:
             _join(str(address))
@@ -68,7 +68,7 @@ def _last_started_here() -> str | None:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

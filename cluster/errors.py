@@ -1,5 +1,6 @@
 """The errors that a command shows as one message, without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -25,3 +26,11 @@ def did_you_mean(word: str, known: Iterable[str], most: int = 1) -> str:
     spellings = {name.casefold(): name for name in known}
     near = get_close_matches(word.casefold(), spellings, n=most)
     return f" Did you mean {' or '.join(repr(spellings[name]) for name in near)}?" if near else ""
+
+
+def redacted(text: str) -> str:
+    """Without the passwords and signed queries of the URLs in it."""
+    text = re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1***@", text)
+    return re.sub(
+        r"(?i)([?&][\w-]*(?:sig|key|token|secret|credential)[\w-]*=)[^&\s/]+", r"\1***", text
+    )

@@ -22,7 +22,12 @@ STOP_SECONDS = 10
 MARK_VARIABLE = "TIDEGRAPH_HEAD"
 
 
-def up(cpus: int | None = None, port: int = 6379, dashboard_port: int = 8265) -> dict[str, Any]:
+def up(
+    cpus: int | None = None,
+    port: int = 6379,
+    dashboard_port: int = 8265,
+    metrics_port: int | None = None,
+) -> dict[str, Any]:
     """Start the head node on loopback, unless it is running, and return its `status`."""
     if (current := status())["running"]:
         return current
@@ -37,6 +42,7 @@ def up(cpus: int | None = None, port: int = 6379, dashboard_port: int = 8265) ->
         *("--node-ip-address=127.0.0.1", f"--port={port}", "--disable-usage-stats"),
         *("--dashboard-host=127.0.0.1", f"--dashboard-port={dashboard_port}"),
         f"--num-cpus={cpus or usable_cores()}",
+        *([f"--metrics-export-port={metrics_port}"] if metrics_port else []),
     ]
     record = {
         "mark": mark,

@@ -33,3 +33,7 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(values)
         return values
+
+    def wait(self) -> None:
+        """Until every rank has come this far."""
+        self.total(torch.zeros(1, device=self.device)).item()

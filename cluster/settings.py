@@ -34,6 +34,10 @@ class Settings(BaseModel):
 class ClusterSettings(Settings):
     workers: PositiveInt | Literal["auto"] = "auto"
     """`auto` is one for each GPU or, on CPUs, one for each node."""
+    cpus: PositiveInt | Literal["auto"] = "auto"
+    """Of each worker. `auto` divides all cores between workers on CPUs."""
+    gpu_share: float = Field(default=1, gt=0, le=1)
+    """Of a GPU, for a run with one worker: 0.25 lets four runs share one."""
     device: Literal["auto", "gpu", "cpu"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 on GPUs that have it, and otherwise fp32."""
@@ -42,3 +46,5 @@ class ClusterSettings(Settings):
     """How long to wait for a busy or autoscaling cluster to make room."""
     retries: NonNegativeInt = 2
     """How often lost workers are restarted from the last checkpoint."""
+    stall_seconds: float = Field(default=180, ge=10)
+    """A run fails if a worker is silent for so long, or if none of them gets anywhere."""

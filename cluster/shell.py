@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cluster.errors import TidegraphError
+from cluster.errors import TidegraphError, redacted
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -39,7 +39,7 @@ def _is_option_or_setting(argument: str) -> bool:
 
 def say(line: str) -> None:
     """Tell the user how things are going."""
-    print(line, file=sys.stderr, flush=True)
+    print(redacted(line), file=sys.stderr, flush=True)
 
 
 def print_json(result: Any) -> None:

@@ -1,6 +1,8 @@
 """Fitting a run to the cluster: how many workers, what each reserves, and whether it can start."""
 
+import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from cluster.shell import say
 from cluster.storage import STORAGE_VARIABLE, Folder
 
 NOTICE_SECONDS = 10
+TRIAL_BYTES = 2.5e9  # A small trial, with its driver and its Ray Data task.
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Node:
     cpus: int
     gpus: int = 0
     autoscaled: bool = False
+    memory: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,15 @@ class Workers:
     count: int
     cpus: int
     """Reserved by each worker, and the most threads that it runs."""
-    gpu: bool
+    gpu: float
+    """Each one's share of a GPU; 0 on CPUs."""
 
     @property
     def resources(self) -> dict[str, float]:
-        return {"CPU": self.cpus, "GPU": 1} if self.gpu else {"CPU": self.cpus}
+        return {"CPU": self.cpus, "GPU": self.gpu} if self.gpu else {"CPU": self.cpus}
 
     def __str__(self) -> str:
-        each = "1 GPU" if self.gpu else f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        each = f"{self.gpu:g} GPU" if self.gpu else f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
         return (
             f"{self.count} worker{'s' * (self.count > 1)} with {each}{' each' * (self.count > 1)}"
         )
@@ -46,6 +51,7 @@ def live_nodes() -> list[Node]:
             gpus=int(node["Resources"].get("GPU", 0)),
             # KubeRay and Ray's VM launcher name a node's group; a bare `ray start` does not.
             autoscaled=bool(node["Labels"].get("ray.io/node-group")),
+            memory=node["Resources"].get("memory", math.inf),
         )
         for node in ray.nodes()
         if node["Alive"]
@@ -60,6 +66,9 @@ def size_workers(settings: ClusterSettings, nodes: list[Node]) -> Workers:
     count = settings.workers
     if count == "auto":
         count = max(1, gpus if gpu else sum(node.cpus > 0 for node in nodes))
+        count = 1 if gpu and settings.gpu_share < 1 else count
+    if gpu and settings.gpu_share < 1 < count:
+        raise InputError("Two workers of one run cannot share a GPU. Set cluster.workers=1.")
 
     if count > capacity and not any(node.autoscaled for node in nodes):
         unit = "GPU" if gpu else "CPU"
@@ -70,30 +79,75 @@ def size_workers(settings: ClusterSettings, nodes: list[Node]) -> Workers:
             f"cluster has {capacity} and does not autoscale. {advice}"
         )
     if gpu:
-        return Workers(count, cpus=1, gpu=True)
+        return Workers(count, 1 if settings.cpus == "auto" else settings.cpus, settings.gpu_share)
     # The widest equal workers that fit, so that all cores work.
-    widths = range(1, max(node.cpus for node in nodes) + 1)
+    widest = max(node.cpus for node in nodes) if settings.cpus == "auto" else settings.cpus
+    widths = range(1, widest + 1)
     fitting = [width for width in widths if sum(node.cpus // width for node in nodes) >= count]
-    return Workers(count, cpus=max(fitting, default=1), gpu=False)
+    return Workers(count, cpus=max(fitting, default=1), gpu=0)
 
 
-def wait_for_room(workers: Workers, seconds: float) -> None:
-    """Wait, visibly and not for ever, until the workers fit. Asking is what wakes an autoscaler."""
+def share_cluster(
+    settings: ClusterSettings, nodes: list[Node], wanted: int | None, runs: int | None
+) -> tuple[int, dict[str, int]]:
+    """How many of so many `runs` go at once, and the settings that keep each within its part.
+
+    Many narrow runs use a cluster better than few wide ones, so `auto` means one worker each.
+    """
+    count = 1 if settings.workers == "auto" else settings.workers
+    cpus = 1 if settings.cpus == "auto" else settings.cpus
+    each = size_workers(settings.model_copy(update={"workers": count, "cpus": cpus}), nodes)
+
+    def room(node: Node, cpus: int) -> int:
+        by_gpu = node.gpus * int(1 / each.gpu) if each.gpu else math.inf
+        return int(min(node.cpus // cpus, by_gpu))
+
+    fitting = sum(room(node, each.cpus) for node in nodes) // count
+    if not wanted:
+        by_memory = sum(max(1, min(node.memory / TRIAL_BYTES, node.cpus)) for node in nodes)
+        wanted = min(fitting, int(by_memory) // count)
+    elif not any(node.autoscaled for node in nodes):
+        wanted = min(wanted, fitting)
+    at_once = max(1, min(wanted, runs or wanted))
+    widths = range(1, 2 if each.gpu else max(node.cpus for node in nodes) + 1)
+    wider = [w for w in widths if sum(room(node, w) for node in nodes) >= at_once * count]
+    return at_once, {"workers": count, "cpus": max(wider, default=1)}
+
+
+def find_room(settings: ClusterSettings, lost: Workers | None = None) -> Workers:
+    """Wait, visibly and not for ever, until the workers fit. Asking is what wakes an autoscaler.
+
+    In place of `lost` workers come as many, if they can; else, with `auto`, as many as fit.
+    """
     from ray.util import placement_group, remove_placement_group
 
-    request = placement_group([workers.resources] * workers.count)
+    def sized() -> Workers:
+        if lost is None:
+            return size_workers(settings, live_nodes())
+        for count in (lost.count, settings.workers):
+            with suppress(InputError):
+                return size_workers(settings.model_copy(update={"workers": count}), live_nodes())
+        return lost  # Their node may come back.
+
     started = time.monotonic()
-    try:
-        while not request.wait(timeout_seconds=NOTICE_SECONDS):
-            waited = time.monotonic() - started
-            say(f"Waiting for the cluster to make room for {workers}: {waited:.0f}/{seconds:.0f} s")
-            if waited >= seconds:
-                raise RunError(
-                    f"The cluster had no room for {workers} within {seconds:.0f} s. "
-                    "Lower cluster.workers, or raise cluster.wait_seconds."
+    while True:
+        workers = sized()
+        request = placement_group([workers.resources] * workers.count)
+        try:
+            while sized() == workers:
+                if request.wait(timeout_seconds=NOTICE_SECONDS):
+                    return workers
+                waited, most = time.monotonic() - started, settings.wait_seconds
+                say(
+                    f"Waiting for the cluster to make room for {workers}: {waited:.0f}/{most:.0f} s"
                 )
-    finally:
-        remove_placement_group(request)
+                if waited >= most:
+                    raise RunError(
+                        f"The cluster had no room for {workers} within {most:.0f} s. "
+                        "Lower cluster.workers, or raise cluster.wait_seconds."
+                    )
+        finally:
+            remove_placement_group(request)
 
 
 def require_shared(folders: list[Folder]) -> None:

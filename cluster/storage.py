@@ -2,18 +2,22 @@
 
 import json
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 
-from cluster.errors import InputError
+from cluster.errors import InputError, redacted
 
 STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
+OUTAGE_SECONDS = 75
+Result = TypeVar("Result")
+_answering: set[str] = set()  # The protocols whose servers this process has reached.
 Url = str | os.PathLike[str]
 
 
@@ -54,7 +58,7 @@ class Folder:
         return Folder(f"{self.url.removesuffix('/')}/{name}")
 
     def __str__(self) -> str:
-        return self.url
+        return redacted(self.url)
 
     @property
     def name(self) -> str:
@@ -76,25 +80,27 @@ class Folder:
 
     def names(self) -> list[str]:
         """The sorted names of what lies directly in the folder; none if it does not exist."""
-        with self.errors("list"), suppress(FileNotFoundError, NotADirectoryError):
-            filesystem, path = self.locate()
-            entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
-            return sorted(entry.rpartition("/")[2] for entry in entries - {path})
-        return []
+
+        def listed(filesystem: Any, path: str) -> list[str]:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
+                return sorted(entry.rpartition("/")[2] for entry in entries - {path})
+            return []
+
+        return self._do("list", "", listed)
 
     def is_file(self) -> bool:
         """Whether the URL names a file after all, which is `self.name` in `self.parent`."""
-        with self.errors("read"):
-            filesystem, path = self.locate()
-            return filesystem.isfile(path)
+        return self._do("read", "", lambda filesystem, path: filesystem.isfile(path))
 
     def read(self, name: str) -> bytes:
-        with self.errors("read", name):
-            filesystem, path = self.locate(name)
+        def content(filesystem: Any, path: str) -> bytes:
             try:
                 return filesystem.cat_file(path)
             except FileNotFoundError:
                 raise MissingFileError(f"{self / name}: no such file.") from None
+
+        return self._do("read", name, content)
 
     def read_json(self, name: str) -> Any:
         try:
@@ -104,18 +110,20 @@ class Folder:
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file."""
-        with self.errors("write", name):
-            filesystem, path = self.locate(name)
+
+        def replace(filesystem: Any, path: str) -> None:
             if self.is_local:
                 with _draft_of(Path(path), content) as draft:
                     draft.replace(path)
             else:
                 filesystem.pipe_file(path, content)
 
+        self._do("write", name, replace)
+
     def create(self, name: str, content: bytes) -> bool:
         """Write a file only if there is none. Of several racing writers, exactly one gets True."""
-        with self.errors("write", name):
-            filesystem, path = self.locate(name)
+
+        def exclusively(filesystem: Any, path: str) -> bool:
             try:
                 if self.is_local:
                     with _draft_of(Path(path), content) as draft:
@@ -129,15 +137,13 @@ class Folder:
                 raise
             return True
 
+        return self._do("write", name, exclusively)
+
     def remove(self, name: str) -> None:
-        with self.errors("remove", name), suppress(FileNotFoundError):
-            filesystem, path = self.locate(name)
-            filesystem.rm_file(path)
+        self._remove(name, lambda filesystem, path: filesystem.rm_file(path))
 
     def remove_all(self) -> None:
-        with self.errors("remove"), suppress(FileNotFoundError):
-            filesystem, path = self.locate()
-            filesystem.rm(path, recursive=True)
+        self._remove("", lambda filesystem, path: filesystem.rm(path, recursive=True))
 
     @contextmanager
     def errors(self, action: str, name: str = "") -> Iterator[None]:
@@ -148,7 +154,48 @@ class Folder:
             raise
         except Exception as error:  # Every fsspec back end has exception types of its own.
             place = self / name if name else self
-            raise StorageError(f"Cannot {action} {place}: {error}") from error
+            cause = f"{str(error).rstrip('.')}.{self._advice(error)}"
+            raise StorageError(redacted(f"Cannot {action} {place}: {cause}")) from error
+
+    def _remove(self, name: str, remove: Callable[[Any, str], None]) -> None:
+        def if_present(filesystem: Any, path: str) -> None:
+            with suppress(FileNotFoundError):
+                remove(filesystem, path)
+
+        self._do("remove", name, if_present)
+
+    def _do(self, action: str, name: str, operation: Callable[[Any, str], Result]) -> Result:
+        """Waits out the outage of a server that has answered. A wrong address fails at once."""
+        protocol, started = self.url.partition("://")[0], time.monotonic()
+        with self.errors(action, name):
+            while True:
+                try:
+                    result = operation(*self.locate(name))
+                except Exception as error:
+                    may_pass = protocol in _answering and not _is_lasting(error)
+                    if not may_pass or time.monotonic() - started > OUTAGE_SECONDS:
+                        raise
+                    time.sleep(2)
+                else:
+                    _answering.update([] if self.is_local else [protocol])
+                    return result
+
+    def _advice(self, error: Exception) -> str:
+        if not self.url.startswith("s3://"):
+            return ""
+        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+            return (
+                " Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
+                "Jobs and workers have those that the cluster was started with."
+            )
+        if isinstance(error, FileNotFoundError):
+            return f" Create the bucket {self.url.split('/')[2]!r}, or name another."
+        return " Check AWS_ENDPOINT_URL, and that the server is up."
+
+
+def _is_lasting(error: Exception) -> bool:
+    lasting = (StorageError, FileNotFoundError, PermissionError, ValueError, NotImplementedError)
+    return isinstance(error, lasting) or "Credential" in type(error).__name__
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 Kind = Literal["events", "snapshots"]
@@ -95,6 +96,10 @@ def mixed(*columns: NDArray[Any]) -> NDArray[np.uint64]:
         bits = (bits ^ bits >> 32) * np.uint64(0xD6E8FEB86659FD93)
         bits ^= bits >> 32
     return bits
+
+
+def name_hashes(names: list[str]) -> NDArray[np.uint64]:
+    return np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
 
 
 def checksum(facts: Facts) -> int:

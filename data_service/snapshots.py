@@ -33,13 +33,13 @@ def read_snapshots(place: Folder) -> Graph:
     if not sum(growth.add(read_snapshot(one)) for one in snapshot_folders(place) or [place]):
         raise InputError(f"{place} holds no facts.")
     graph = growth.graph()
-    warn_of_lookalikes(graph)
+    warn_of_lookalikes(graph.entities, graph.relations)
     return graph
 
 
-def warn_of_lookalikes(graph: Graph) -> None:
+def warn_of_lookalikes(*vocabularies: list[str]) -> None:
     """Names are exact text, but a difference of case or a full stop is often a slip."""
-    for names in (graph.entities, graph.relations):
+    for names in vocabularies:
         first: dict[str, str] = {}
         folded = (unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names)
         pairs = [(first.setdefault(key, n), n) for key, n in zip(folded, names, strict=True)]

@@ -57,6 +57,11 @@ class Store:
             versions.commit(store.version + 1 if store else 1, write_files(versions, data))
         return store
 
+    def at_most(self, version: int | None) -> "Store":
+        """The store as it was, if it has grown since `version`."""
+        earlier = version and version < self.version and Store.find(self.folder, version)
+        return earlier or self
+
     @property
     def kind(self) -> Kind:
         return self.manifest["kind"]

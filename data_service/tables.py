@@ -10,15 +10,15 @@ from typing import NoReturn
 from cluster.errors import InputError
 from cluster.storage import Folder
 
-# The words by which a header names each column.
+# The words by which a header names each column, the surest first.
 HEADINGS = {
-    "subject": {"subject", "head", "source", "src", "from", "entity1", "s", "h"},
-    "relation": {"relation", "predicate", "relationship", "type", "rel", "r", "p"},
-    "object": {"object", "tail", "target", "dst", "to", "entity2", "o", "t"},
-    "time": {"time", "timestamp", "date", "datetime", "day", "year", "when", "step", "ts", "t"},
-    "alias": {"alias", "from", "old", "variant", "spelling"},
-    "name": {"name", "entity", "relation", "label", "canonical", "to", "new"},
-    "id": {"id", "index"},
+    "subject": ("subject", "head", "entity1", "src", "s", "h", "source", "from"),
+    "relation": ("relation", "predicate", "relationship", "rel", "r", "p", "type"),
+    "object": ("object", "tail", "entity2", "dst", "o", "target", "to", "t"),
+    "time": ("timestamp", "datetime", "date", "time", "ts", "step", "when", "day", "year", "t"),
+    "alias": ("alias", "variant", "spelling", "from", "old"),
+    "name": ("canonical", "name", "entity", "relation", "label", "to", "new"),
+    "id": ("id", "index"),
 }
 SEPARATORS = ("\t", ";", "|", ",")  # The rarest within names comes first.
 SAMPLE_LINES = 50
@@ -141,11 +141,14 @@ def positions_in(header: list[str], columns: Sequence[str]) -> list[int] | None:
     ]
     positions: list[int] = []
     for column in columns:
-        for end in (-1, 0):
-            found = [at for at, parts in enumerate(words) if parts[end] in HEADINGS[column]]
-            if found := [at for at in found if at not in positions]:
-                positions.append(found[0])
-                break
-        else:
+        # `entity_id` is an id rather than a name, but `subject_id` is the subject.
+        found = [
+            (end == 0 and column in ("name", "id"), HEADINGS[column].index(parts[end]), at)
+            for at, parts in enumerate(words)
+            for end in (-1, 0)
+            if parts[end] in HEADINGS[column] and at not in positions
+        ]
+        if not found:
             return None
+        positions.append(min(found)[2])
     return positions

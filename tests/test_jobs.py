@@ -75,7 +75,7 @@ def test_a_job_on_two_workers_through_s3_equals_one_process(head, s3, alone, tmp
     run = Run(Folder.at("s3://runs/small"))
     assert run.folder.names() == [
         *(".lease", "checkpoints", "config.yaml", "data", "history.jsonl", "metrics.json"),
-        *("model", "report.html"),
+        *("model", "report.html", "tensorboard"),
     ]
     settings = DiffuTKGSettings.load("default", changes)
     plain = fit_here(DiffuTKGLearner, settings, store_of(graph, tmp_path / "s"), tmp_path / "run")

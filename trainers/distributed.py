@@ -1,7 +1,9 @@
-"""Running the loop on a Ray cluster: one Ray Train run, fed by Ray Data."""
+"""Running the loop on a Ray cluster: a Ray Train run fed by Ray Data, and again if it is lost."""
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import ray.train
@@ -12,77 +14,92 @@ from cluster.errors import RunError
 from cluster.head import usable_cores
 from cluster.ranks import Ranks
 from cluster.shell import say
-from cluster.sizing import live_nodes, require_shared, size_workers, wait_for_room
-from cluster.supervision import STARTED, failure_config, fit_to_end, messages_to_driver
+from cluster.sizing import Workers, find_room, require_shared
+from cluster.supervision import RESUME, Supervisor, WorkerLostError, supervised
 from data_service.shards import PlannedShards, read_store, worker_batches, worker_facts
 from data_service.store import Store
+from trainers.gauges import gauges
 from trainers.learner import Learner
 from trainers.loop import Loop
 from trainers.run_folder import RunFolder
 from trainers.settings import RunSettings
 
 
-def fit_on_cluster(
-    learner: type[Learner[Any, Any]],
-    settings: RunSettings,
-    store: Store,
-    run: RunFolder,
-    launched: float,
-) -> None:
-    workers = size_workers(settings.cluster, live_nodes())
-    wait_for_room(workers, settings.cluster.wait_seconds)
-    require_shared([run.folder, store.folder])
-    say(f"Starting {workers}, ZeRO stage {settings.cluster.zero_stage}.")
-    shards = PlannedShards(store, learner.feeds(settings, store))
+@dataclass(frozen=True)
+class Job:
+    learner: type[Learner[Any, Any]]
+    settings: RunSettings
+    store: Store
+    run: RunFolder
+    launched: float
 
-    with messages_to_driver() as messages, tempfile.TemporaryDirectory() as scratch:
+    def fit(self, watch: Callable[[Any], None]) -> None:
+        """`watch` gets the Status and Milestone messages of `trainers.progress`."""
+        cluster, workers = self.settings.cluster, None
+        require_shared([self.run.folder, self.store.folder])
+        with gauges(self.run.folder.name, self.settings.learner, watch) as watch_and_export:
+            for failures in count():
+                # Sized again each time: a node may be gone for good.
+                workers = find_room(cluster, workers)
+                say(f"Starting {workers}, ZeRO stage {cluster.zero_stage}.")
+                try:
+                    self._attempt(workers, watch_and_export)
+                    return
+                except WorkerLostError as error:
+                    if failures == cluster.retries:
+                        tried = f"It was tried {failures + 1} times; cluster.retries allows more."
+                        raise RunError(f"{error}\n{tried} {RESUME}") from error
+                    say("A worker was lost. The run goes on from its last checkpoint.")
 
-        def work() -> None:
-            # A softmax's tail underflows, and CPUs multiply denormal numbers many times slower.
-            torch.set_flush_denormal(True)
-            context = ray.train.get_context()
-            ranks = Ranks(
-                context.get_world_rank(), context.get_world_size(), ray.train.torch.get_device()
+    def _attempt(self, workers: Workers, watch: Callable[[Any], None]) -> None:
+        shards = PlannedShards(self.store, self.learner.feeds(self.settings, self.store))
+        datasets = shards.datasets(read_store(self.store))
+        supervisor = Supervisor(self.run.folder.name, self.settings.cluster.stall_seconds, watch)
+        messages = supervisor.messages
+
+        def train() -> None:
+            self._work(workers, messages)
+
+        with tempfile.TemporaryDirectory() as scratch:
+            trainer = ray.train.torch.TorchTrainer(
+                train,
+                datasets=datasets,
+                dataset_config=shards,
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=workers.count,
+                    use_gpu=bool(workers.gpu),
+                    resources_per_worker=workers.resources,
+                ),
+                # Workers resume from the run folder, so Ray Train's own folder is not kept.
+                run_config=ray.train.RunConfig(
+                    name=self.run.folder.name,
+                    storage_path=scratch,
+                    # The room may go to another job meanwhile. Ray would then wait for ever.
+                    failure_config=ray.train.FailureConfig(controller_failure_limit=1),
+                    worker_runtime_env={"env_vars": {} if workers.gpu else CPU_ENVIRONMENT},
+                ),
             )
-            # A node may offer Ray more CPUs than it has; threads beyond the cores only collide.
-            cores = usable_cores() // context.get_local_world_size()
-            torch.set_num_threads(max(1, min(workers.cpus, cores)))
-            tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
-            tell(STARTED)
-            try:
-                local = learner(settings, store, worker_facts(store), ranks)
-                Loop(local, run, worker_batches, tell, launched).fit()
-            except RunError as error:
-                tell(error)  # All ranks meet it together, and a restart would meet it again.
+            supervisor.fit(trainer)
 
-        trainer = ray.train.torch.TorchTrainer(
-            work,
-            datasets=shards.datasets(read_store(store)),
-            dataset_config=shards,
-            scaling_config=ray.train.ScalingConfig(
-                num_workers=workers.count,
-                use_gpu=workers.gpu,
-                resources_per_worker=workers.resources,
-            ),
-            # Restarted workers resume from the run folder, so Ray Train's own folder is not kept.
-            run_config=ray.train.RunConfig(
-                name=run.folder.name,
-                storage_path=scratch,
-                failure_config=failure_config(settings.cluster),
-                worker_runtime_env={"env_vars": _worker_environment(workers.gpu)},
-            ),
-        )
-        fit_to_end(trainer)
+    def _work(self, workers: Workers, messages: Any) -> None:
+        # A softmax's tail underflows, and CPUs multiply denormal numbers many times slower.
+        torch.set_flush_denormal(True)
+        context, device = ray.train.get_context(), ray.train.torch.get_device()
+        ranks = Ranks(context.get_world_rank(), context.get_world_size(), device)
+        # A node may offer Ray more CPUs than it has; threads beyond the cores only collide.
+        cores = usable_cores() // context.get_local_world_size()
+        torch.set_num_threads(max(1, min(workers.cpus, cores)))
+        tell = messages.put if ranks.leads else lambda _: None
+        with supervised(ranks.rank, messages):
+            learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
+            Loop(learner, self.run, worker_batches, tell, self.launched).fit()
 
 
-def _worker_environment(gpu: bool) -> dict[str, str]:
-    if gpu:
-        return {}
-    return {
-        "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
-        # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
-        "GOMP_SPINCOUNT": "10000",
-        # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
-        "MALLOC_MMAP_THRESHOLD_": str(2**28),
-        "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    }
+CPU_ENVIRONMENT = {
+    "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
+    # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
+    "GOMP_SPINCOUNT": "10000",
+    # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}

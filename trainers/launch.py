@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,63 +13,97 @@ from cluster.lease import sole_writer
 from cluster.shell import say
 from cluster.storage import Folder, Url
 from data_service.graph import Kind
-from data_service.sources import open_data, select
+from data_service.sources import Data, open_data, select
 from data_service.store import Store
-from trainers.report import Section, write_report
+from trainers.report import Part, write_report
 from trainers.run_folder import RunFolder, default_folder
 from trainers.saved_model import SavedModel
 from trainers.settings import RunSettings
 
+Watch = Callable[[Any], None]
+
+
+@dataclass(frozen=True)
+class Method:
+    """A learner, as far as it is known before torch is imported."""
+
+    learner: str
+    """`module:class`."""
+    kind: Kind
+    settings: type[RunSettings]
+    sections: Callable[[dict[str, Any]], list[Part]]
+    changes_epoch_validation: tuple[str, ...] = ()
+    """The settings that decide which queries an epoch is validated on."""
+
+
+@dataclass(frozen=True)
+class Request:
+    method: Method
+    settings: RunSettings
+    source: str
+    data: Data
+    origin: Store | None
+    """The store that `data` is, or is a view of."""
+    run: RunFolder
+
 
 def train_run(
-    learner: str,
-    kind: Kind,
+    method: Method,
     settings: RunSettings,
     source: Url,
     url: Url | None,
-    sections: Callable[[dict[str, Any]], list[Section]],
     compared: Mapping[str, dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     """Start, resume or find finished the run at `url`. Returns its metrics, and `run`."""
     launched = time.time()
-    newest, source = open_data(source, kind, settings.data), os.fspath(source)
+    newest, source = open_data(source, method.kind, settings.data), os.fspath(source)
     origin = RunFolder(Folder.for_results(url)).as_pinned(newest) if url else newest
     if origin is not newest:
         say(f"{source} has grown. This run stays with the version that it started on.")
-    data = select(origin, kind, settings.data)
+    data = select(origin, method.kind, settings.data)
     for name, other in (compared or {}).items():
         if other["data"] != data.fingerprint:
             raise InputError(f"The run {name} learned from other data, and cannot be compared.")
     run = RunFolder(Folder.for_results(url) if url else default_folder(settings, source, data))
+    store = origin if isinstance(origin, Store) else None
+    return finish(Request(method, settings, source, data, store, run), launched)
+
+
+def finish(request: Request, launched: float, watch: Watch = lambda _: None) -> dict[str, Any]:
+    settings, source, data, run = request.settings, request.source, request.data, request.run
     run.check_can_take(settings, source, data)
     say(f"Data: {source}{' (synthetic)' * data.synthetic}. Run folder: {run.folder}")
-
     with sole_writer(run.folder):
         run.check_can_take(settings, source, data)  # Another writer may have come and gone.
         if saved := run.finished_model(settings, data):
             say("This run is finished already.")
         else:
-            if SavedModel.find(run.model):
+            if (shorter := SavedModel.find(run.model)) and shorter.metrics["schedule"]:
                 say("The longer schedule continues the last stage; earlier ones stay as they are.")
             store = data if isinstance(data, Store) else Store.create(run.own_store, data)
-            run.pin(settings, source, store, origin if isinstance(origin, Store) else None)
-            saved = fit(learner, settings, store, run, launched)
-        return present(run, saved, sections(saved.metrics))
+            run.pin(settings, source, store, request.origin)
+            saved = fit(request.method.learner, settings, store, run, launched, watch)
+        return present(run, saved, request.method.sections(saved.metrics))
 
 
-def present(run: RunFolder, saved: SavedModel, sections: list[Section]) -> dict[str, Any]:
+def present(run: RunFolder, saved: SavedModel, sections: list[Part]) -> dict[str, Any]:
     """Make the run folder show a model, even if whoever published it was killed just after."""
     run.show(saved)
     write_report(run, saved, sections)
-    return {"run": run.folder.url, **saved.metrics}
+    return {"run": str(run.folder), **saved.metrics}
 
 
 def fit(
-    learner: str, settings: RunSettings, store: Store, run: RunFolder, launched: float
+    learner: str,
+    settings: RunSettings,
+    store: Store,
+    run: RunFolder,
+    launched: float,
+    watch: Watch = lambda _: None,
 ) -> SavedModel:
     """`learner` is `module:class`, so that bad input is refused before torch is imported."""
     with ray_cluster():
-        from trainers.distributed import fit_on_cluster
+        from trainers.distributed import Job
 
-        fit_on_cluster(resolve_name(learner), settings, store, run, launched)
+        Job(resolve_name(learner), settings, store, run, launched).fit(watch)
     return SavedModel.open(run.model, settings.learner)

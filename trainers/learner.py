@@ -10,6 +10,7 @@ from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from data_service.store import Store
 from trainers.ranking import Metrics
+from trainers.saved_model import SavedModel
 from trainers.settings import RunSettings
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
@@ -26,9 +27,21 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     stage_word: ClassVar[str] = ""
     """What progress lines call a stage; nothing if there is only one."""
     queries_a_row: ClassVar[int] = 1
+    blind = False
+    """Leave the test set alone."""
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
         self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
+
+    @classmethod
+    def judge(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:
+        """A model's `results` and `metrics`, with its last stage concluded again here."""
+        learner = cls(settings, saved.store, saved.store.facts(), Ranks())
+        *earlier, last = saved.manifest["results"]
+        model = learner.build(len(earlier), {}).eval()
+        model.load_state_dict(saved.weights())
+        results = [*earlier, last | learner.conclude(len(earlier), model)]
+        return {"results": results, "metrics": saved.manifest["metrics"] | learner.metrics(results)}
 
     @classmethod
     @abstractmethod

@@ -8,13 +8,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import nn
 
 from cluster.engine import uses_bf16
+from cluster.errors import RunError
+from cluster.ranks import Tensors
 from data_service.batches import Batch
 from trainers.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainers.learner import Learner
-from trainers.progress import Progress
+from trainers.progress import Milestone, Progress, Status
 from trainers.randomness import key_of
+from trainers.ranking import Metrics
 from trainers.run_folder import RunFolder, schedule_of
 from trainers.saved_model import SavedModel
 from trainers.stage import Stage, StageSize
@@ -26,7 +30,7 @@ class Loop:
     run: RunFolder
     batches: Callable[[int], Iterator[Batch]]
     """This rank's batches of a stage, from its first step."""
-    say: Callable[[str], None]
+    say: Callable[[str | Status | Milestone], None]
     launched: float
     """When the command started, by the wall clock."""
 
@@ -36,10 +40,13 @@ class Loop:
         feeds = learner.feeds(learner.settings, learner.store)[state.stage :]
         sizes = [StageSize.of(feed, learner.facts) for feed in feeds]
         progress = Progress(self.say, sum(size.steps for size in sizes) - state.step)
+        learner.blind, last = self.run.blind, state.stage + len(sizes) - 1
         for size in sizes:
-            state = self._run_stage(Stage(learner, state, size, progress, self._save))
-        if learner.ranks.leads:
-            self._publish(state)
+            stage = Stage(learner, state, size, progress, self._save)
+            state = self._run_stage(stage, is_last=state.stage == last)
+            if learner.stage_word and stage.state.best_mrr is not None:
+                self.say(Milestone(state.stage, stage.state.best_mrr, state.stage > last))
+        self._publish(state)
 
     def _where_to_start(self) -> Checkpoint:
         state, damaged = load_checkpoint(self.run.checkpoints)
@@ -52,7 +59,7 @@ class Loop:
         stage, weights, optimizer = len(record["results"]), saved.weights(), saved.optimizer()
         return Checkpoint(stage, carried=weights, carried_optimizer=optimizer, **record)
 
-    def _run_stage(self, stage: Stage) -> Checkpoint:
+    def _run_stage(self, stage: Stage, is_last: bool) -> Checkpoint:
         """Build, train and evaluate. Returns where the next stage starts."""
         learner, state, started = self.learner, stage.state, time.monotonic()
         if state.step:
@@ -62,7 +69,21 @@ class Loop:
         results = learner.begin(state.stage, model)
         seconds = {"prepare": time.monotonic() - started}
 
-        kept = stage.train(model, lambda: self.batches(state.stage))
+        try:
+            kept = stage.train(model, lambda: self.batches(state.stage))
+        except RunError as error:  # It has diverged, on all ranks together.
+            if state.best_mrr is None or not is_last or SavedModel.find(self.run.model):
+                raise
+            kept = state.best or state.weights
+            self._publish(self._conclude(stage, model, kept, results, seconds), finished=False)
+            learner.ranks.wait()  # The first rank to fail ends them all.
+            raise RunError(f"{error} The best epoch before that is in {self.run.model}.") from None
+        return self._conclude(stage, model, kept, results, seconds)
+
+    def _conclude(
+        self, stage: Stage, model: nn.Module, kept: Tensors, results: Metrics, seconds: Metrics
+    ) -> Checkpoint:
+        learner, state = self.learner, stage.state
         model.load_state_dict(kept)
         self.say(f"Evaluating {stage.name or 'the best epoch'}.")
         started = time.monotonic()
@@ -86,14 +107,16 @@ class Loop:
             if not self.run.update:  # An update shows nothing until it is complete.
                 self.run.write_history(state.history)
 
-    def _publish(self, state: Checkpoint) -> None:
+    def _publish(self, state: Checkpoint, finished: bool = True) -> None:
         learner, settings, ranks = self.learner, self.learner.settings, self.learner.ranks
+        if not ranks.leads:
+            return
         wall_times = self._wall_times(state)
         metrics = {
             **learner.metrics(state.results),
             "data": learner.store.fingerprint,
             "synthetic": learner.store.synthetic,
-            "schedule": schedule_of(settings),
+            "schedule": schedule_of(settings) if finished else None,
             "seconds": {
                 "total": sum(wall_times.values()),
                 **_spent(state.history, "train", "waiting_for_data", "valid"),

@@ -2,18 +2,40 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from tqdm import tqdm
 
-LINE_SECONDS = 15
+LINE_SECONDS, STATUS_SECONDS = 15, 2
+
+
+@dataclass(frozen=True)
+class Status:
+    """The figures of the moment. gauges.py says what they mean."""
+
+    stage: int
+    epoch: float
+    loss: float
+    queries_per_second: float
+    waiting_for_data: float
+    valid_mrr: float | None
+
+
+@dataclass(frozen=True)
+class Milestone:
+    """Where runs can be compared: after an epoch or, in a run of several stages, after a stage."""
+
+    number: int
+    valid_mrr: float
+    is_last: bool
 
 
 class Progress:
     """Estimates the time left from the steps that this process has done, over all stages."""
 
-    def __init__(self, say: Callable[[str], None], steps_left: int) -> None:
-        self._say, self._left, self._done = say, steps_left, 0
-        self._started = self._last_line = time.monotonic()
+    def __init__(self, tell: Callable[[str | Status | Milestone], None], steps_left: int) -> None:
+        self.tell, self._left, self._done = tell, steps_left, 0
+        self._started = self._last_line = self._last_status = time.monotonic()
 
     def advance(self) -> None:
         self._done += 1
@@ -27,7 +49,12 @@ class Progress:
     def is_due(self) -> bool:
         return time.monotonic() - self._last_line >= LINE_SECONDS
 
+    def status(self, status: Status, at_once: bool = False) -> None:
+        if at_once or time.monotonic() - self._last_status >= STATUS_SECONDS:
+            self._last_status = time.monotonic()
+            self.tell(status)
+
     def line(self, text: str) -> None:
         self._last_line = time.monotonic()
         left = (self._last_line - self._started) / max(self._done, 1) * self._left
-        self._say(f"{text} | about {tqdm.format_interval(left)} left" if self._left else text)
+        self.tell(f"{text} | about {tqdm.format_interval(left)} left" if self._left else text)

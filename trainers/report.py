@@ -2,17 +2,19 @@
 
 import io
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
+from cluster.errors import redacted
 from cluster.shell import print_json
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 METRIC_HEADINGS = {
@@ -41,12 +43,40 @@ class Section:
         return (value - min(values)) / (max(values) - min(values) or 1)
 
 
+@dataclass(frozen=True)
+class Plot:
+    """Only the report shows it."""
+
+    title: str
+    draw: Callable[["Figure"], None]
+    note: str = ""
+
+    def image(self) -> str:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        with rc_context({"text.parse_math": False}):  # A name may hold a dollar sign.
+            figure, svg = Figure(figsize=(10, 3), layout="constrained"), io.BytesIO()
+            self.draw(figure)
+            figure.savefig(svg, format="svg")
+        return f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"
+
+
+Part = Section | Plot
+
+
+def plain_axes(axes: "Axes", title: str, x: str, y: str = "") -> "Axes":
+    axes.set(title=title, xlabel=x, ylabel=y)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
 def metrics_section(title: str, rows: Mapping[str, Mapping[str, Any]], note: str = "") -> Section:
     cells = [[name, *(row[key] for key in METRIC_HEADINGS)] for name, row in rows.items()]
     return Section(title, ["", *METRIC_HEADINGS.values()], cells, note)
 
 
-def print_result(result: dict[str, Any], sections: list[Section], as_json: bool) -> None:
+def print_result(result: dict[str, Any], sections: Sequence[Part], as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
@@ -54,14 +84,14 @@ def print_result(result: dict[str, Any], sections: list[Section], as_json: bool)
         print(f"Report: {result['run']}/report.html")
 
 
-def print_sections(sections: list[Section], synthetic: bool) -> None:
+def print_sections(sections: Sequence[Part], synthetic: bool) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     console = Console(markup=False, highlight=False, emoji=False)
-    for section in sections:
+    for section in (part for part in sections if isinstance(part, Section)):
         title = f"{section.title}{' (synthetic data)' * synthetic}"
         table = Table(
             title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True
@@ -73,23 +103,36 @@ def print_sections(sections: list[Section], synthetic: bool) -> None:
         console.print(table)
 
 
-def write_report(run: RunFolder, saved: SavedModel, sections: list[Section]) -> None:
+def write_report(run: RunFolder, saved: SavedModel, sections: Sequence[Part]) -> None:
+    metrics, pinned = saved.metrics, (run.config() or {}).get(PINNED)
+    cluster, history = metrics["cluster"], saved.manifest["history"]
+    updated = " and updates" if pinned and pinned["data"]["fingerprint"] != metrics["data"] else ""
+    summary = [
+        saved.manifest["learner"] + (f" on {pinned['data']['source']}{updated}" if pinned else ""),
+        f"{metrics['seconds']['total'] / 60:.1f} minutes",
+        f"{cluster['workers']} × {cluster['device']} worker, {cluster['precision']}",
+        f"model version {metrics['model_version']}",
+    ]
+    libraries = (pinned["libraries"] if pinned else {}).items()
+    settings = [[key, str(value)] for key, value in saved.manifest["settings"].items()]
+    parts = [
+        *sections,
+        *[Plot("Training", lambda figure: _curves(figure, history))] * bool(history),
+        Section("Settings", ["", ""], settings, " · ".join(f"{n} {v}" for n, v in libraries if v)),
+    ]
+    html = page(run.folder.name, " · ".join(summary), metrics["synthetic"], parts)
+    run.folder.write("report.html", html)
+
+
+def page(name: str, summary: str, synthetic: bool, parts: Sequence[Part]) -> bytes:
+    """It stands alone, and whatever came from the data is text in it."""
     import jinja2
 
-    history = saved.manifest["history"]
     templates = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters["text"] = as_text
-    page = templates.from_string(resources.files("trainers").joinpath("report.jinja").read_text())
-    html = page.render(
-        name=run.folder.name,
-        learner=saved.manifest["learner"],
-        pinned=(run.config() or {}).get(PINNED),
-        metrics=saved.metrics,
-        sections=sections,
-        curves=_as_image(_curves(history)) if history else None,
-        settings=saved.manifest["settings"],
-    )
-    run.folder.write("report.html", html.encode())
+    template = templates.from_string(resources.files("trainers").joinpath("page.jinja").read_text())
+    html = template.render(name=name, summary=redacted(summary), synthetic=synthetic, parts=parts)
+    return html.encode()
 
 
 def as_text(value: Any) -> str:
@@ -100,10 +143,7 @@ def as_text(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _curves(history: list[dict[str, Any]]) -> "Figure":
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 3), layout="constrained")
+def _curves(figure: "Figure", history: list[dict[str, Any]]) -> None:
     loss, validation, speed = figure.subplots(1, 3)
     for stage in sorted({epoch["stage"] for epoch in history}):  # Lines break between stages.
         epochs = {at: epoch for at, epoch in enumerate(history, 1) if epoch["stage"] == stage}
@@ -114,15 +154,6 @@ def _curves(history: list[dict[str, Any]]) -> "Figure":
         for axes, key in ((validation, "valid_mrr"), (speed, "queries_per_second")):
             axes.plot(list(epochs), [epoch[key] for epoch in epochs.values()], "C0.-")
     for axes, title in ((loss, "Loss"), (validation, "Validation MRR"), (speed, "Queries/s")):
-        axes.set(title=title, xlabel="epoch")
-        axes.locator_params(axis="x", integer=True)
-        axes.spines[["top", "right"]].set_visible(False)
+        plain_axes(axes, title, "epoch").locator_params(axis="x", integer=True)
     figure.legend(frameon=False, loc="outside lower left", ncols=6)
     speed.set_ylim(bottom=0)
-    return figure
-
-
-def _as_image(figure: "Figure") -> str:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg")
-    return f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode()}"

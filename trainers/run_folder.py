@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from cluster.errors import InputError
+from cluster.errors import InputError, redacted
 from cluster.storage import Folder, MissingFileError, default_storage, json_bytes
 from cluster.versions import require_format
 from data_service.clock import label
@@ -17,6 +17,7 @@ from data_service.sources import Data
 from data_service.store import Store
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, RunSettings, flatten, parse_yaml
+from trainers.tensorboard import write_events
 
 FORMAT = 1
 LIBRARIES = ("tidegraph", "torch", "ray", "deepspeed", "pyarrow", "numpy")
@@ -25,6 +26,7 @@ SCHEDULE = ("train.epochs", "train.patience")
 PLACEMENT = (
     *("cluster.workers", "cluster.device", "cluster.zero_stage", "cluster.wait_seconds"),
     *("cluster.retries", "train.accumulation", "train.checkpoint_seconds"),
+    *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds"),
 )
 
 
@@ -33,6 +35,8 @@ class RunFolder:
     folder: Folder
     update: str = ""
     """Names the update that is adding a stage to the newest model, if one is."""
+    blind: bool = False
+    """The run leaves the test set alone, as a trial of a sweep must."""
 
     @property
     def checkpoints(self) -> Folder:
@@ -100,8 +104,8 @@ class RunFolder:
     def as_pinned(self, data: Store | Graph) -> Store | Graph:
         """The version of a store that this run started on, however the store has grown since."""
         pinned = (self.config() or {}).get(PINNED, {}).get("data", {})
-        if isinstance(data, Store) and pinned.get("store") and pinned["version"] < data.version:
-            return Store.find(data.folder, pinned["version"]) or data
+        if isinstance(data, Store) and pinned.get("store"):
+            return data.at_most(pinned["version"])
         return data
 
     def pin(
@@ -114,9 +118,9 @@ class RunFolder:
             "format": FORMAT,
             "learner": settings.learner,
             "data": {
-                "source": source,
+                "source": redacted(source),
                 # Null for the run's own store, so that the folder can be moved.
-                "store": None if origin.folder == self.own_store else origin.folder.url,
+                "store": None if origin.folder == self.own_store else str(origin.folder),
                 "version": origin.version,
                 "fingerprint": store.fingerprint,
                 "synthetic": store.synthetic,
@@ -143,6 +147,7 @@ class RunFolder:
     def write_history(self, history: list[dict[str, Any]]) -> None:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
         self.folder.write("history.jsonl", lines.encode())
+        write_events(self.folder / "tensorboard", history)
 
     def _is_updated(self, data: Data) -> bool:
         saved = SavedModel.find(self.model)

@@ -53,9 +53,15 @@ class SavedModel:
             f"{kind}_file": versions.add_file(kind, ".safetensors", save(group)) if group else None
             for kind, group in tensors.items()
         }
-        manifest = {**record, **files, "data": store.copy_files_to(folder)}
-        while not versions.commit(versions.latest() + 1, manifest):
-            pass
+        _commit(folder, {**record, **files, "data": store.copy_files_to(folder)})
+
+    def republish(self, folder: Folder, changes: dict[str, Any] | None = None) -> "SavedModel":
+        """This model as the next version in `folder`, with `changes` to its record."""
+        if folder != self.folder:
+            self.store.copy_files_to(folder)
+            for file in filter(None, map(self.manifest.get, ("weights_file", "optimizer_file"))):
+                folder.write(file, self.folder.read(file))
+        return _commit(folder, self.manifest | (changes or {}))
 
     @property
     def store(self) -> Store:
@@ -77,3 +83,10 @@ class SavedModel:
         from safetensors.torch import load
 
         return load(self.folder.read(self.manifest[key])) if self.manifest[key] else {}
+
+
+def _commit(folder: Folder, manifest: dict[str, Any]) -> SavedModel:
+    versions = Versions(folder, FORMAT)
+    while not versions.commit(version := versions.latest() + 1, manifest):
+        pass
+    return SavedModel(folder, version, manifest)

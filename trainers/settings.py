@@ -71,8 +71,14 @@ class RunSettings(Settings):
     @classmethod
     def load(cls, config: str = "default", overrides: Overrides = ()) -> Self:
         """The default recipe, changed by the named recipe or file, and then by `overrides`."""
-        default, recipe = (_read_recipe(cls.learner, name) for name in ("default", config))
-        return cls.of({**flatten(default), **flatten(recipe), **parse_overrides(overrides)})
+        return cls.of(cls.recipe(config) | parse_overrides(overrides))
+
+    @classmethod
+    def recipe(cls, config: str) -> dict[str, Any]:
+        """By dotted key, and not yet checked."""
+        return flatten(read_recipe(cls.learner, "default")) | flatten(
+            read_recipe(cls.learner, config)
+        )
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -125,6 +131,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def section(flat: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """The values under `name.`, by the rest of their keys."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): v for key, v in flat.items() if key.startswith(prefix)}
+
+
 def parse_yaml(text: str | bytes, place: object) -> Any:
     try:
         return yaml.safe_load(text)
@@ -132,10 +144,11 @@ def parse_yaml(text: str | bytes, place: object) -> Any:
         raise InputError(f"{place} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _read_recipe(learner: str, config: str) -> dict[str, Any]:
+def read_recipe(kind: str, config: str) -> dict[str, Any]:
+    """A YAML file, or one of those in `configs/<kind>/` by its name."""
     shipped = {
         file.name.removesuffix(".yaml"): file
-        for file in resources.files("configs").joinpath(learner).iterdir()
+        for file in resources.files("configs").joinpath(kind).iterdir()
     }
     if config in shipped:
         content = shipped[config].read_bytes()

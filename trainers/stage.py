@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from trainers.checkpoints import Checkpoint
 from trainers.learner import Learner
-from trainers.progress import Progress
+from trainers.progress import Milestone, Progress, Status
 from trainers.randomness import key_of
 from trainers.settings import TrainSettings
 
@@ -100,9 +100,9 @@ class Stage:
             checkpoint_is_due = self._take_steps(engine, batches, last - state.step)
             if state.step == last:
                 return
+            self._progress.status(status := self._status())
             if self._progress.is_due:
-                loss = sum(state.epoch_losses.values()) / (state.step % steps)
-                self._progress.line(f"{self.place().capitalize()}: loss {loss:.3f}")
+                self._progress.line(f"{self.place().capitalize()}: loss {status.loss:.3f}")
             if checkpoint_is_due:
                 state.best = state.best or (state.weights if state.best_mrr is not None else {})
                 state.weights = engine.weights()
@@ -152,7 +152,8 @@ class Stage:
         state.weights = weights
 
         losses = {name: total / steps for name, total in state.epoch_losses.items()}
-        speed = self._size.rows * self._learner.queries_a_row / state.epoch_seconds["train"]
+        status = replace(self._status(), valid_mrr=mrr)
+        speed = status.queries_per_second
         state.history.append(
             {
                 "stage": state.stage,
@@ -170,6 +171,22 @@ class Stage:
         self._progress.line(
             f"{self.place().capitalize()}: loss {sum(losses.values()):.3f}{validation}, "
             f"{speed:,.0f} queries/s"
+        )
+        self._progress.status(status, at_once=True)
+        if mrr is not None and not self._learner.stage_word:
+            self._progress.tell(Milestone(state.step // steps, mrr, self._is_done()))
+
+    def _status(self) -> Status:
+        state, size, seconds = self.state, self._size, self.state.epoch_seconds
+        steps = (state.step - 1) % size.steps_an_epoch + 1
+        queries = size.rows * self._learner.queries_a_row * steps / size.steps_an_epoch
+        return Status(
+            stage=state.stage,
+            epoch=state.step / size.steps_an_epoch,
+            loss=sum(state.epoch_losses.values()) / steps,
+            queries_per_second=queries / seconds["train"],
+            waiting_for_data=seconds["waiting_for_data"] / seconds["train"],
+            valid_mrr=state.history[-1]["valid_mrr"] if state.history else None,
         )
 
     def _checkpoint(self, engine: Engine) -> None:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from cluster.connection import ray_cluster
 from cluster.errors import InputError
 from cluster.settings import ClusterSettings
 from cluster.shell import say
-from cluster.sizing import Workers, live_nodes, require_shared, wait_for_room
+from cluster.sizing import find_room, live_nodes, require_shared
 from cluster.storage import Folder
 from cluster.tasks import Spread
 from cluster.versions import Versions
@@ -106,7 +107,7 @@ def _workers(files: list[File], store: Folder) -> Iterator[tuple[Spread, int]]:
         yield Spread(on_cluster=False), 1
         return
     with ray_cluster():
-        wait_for_room(Workers(1, cpus=1, gpu=False), ClusterSettings().wait_seconds)
+        find_room(ClusterSettings(workers=1, cpus=1, device="cpu"))
         places = {Folder(file.url).parent for file in files if file.source.is_local}
         require_shared([*places, store if store.names() else store.parent])
         yield Spread(on_cluster=True), sum(node.cpus for node in live_nodes())
@@ -128,20 +129,18 @@ def _time_of(store: Store | None, reports: list[Report]) -> str:
     """Which of TIMES the store has, or will have."""
     if store:
         return "none" if store.kind == "snapshots" else "dates" if store.clock else "numbers"
-    times = [report.time for report in reports if report.time and not report.skipped]
-    return next((time for time in times if time != "none"), "none" if times else "")
+    rows: Counter[str] = Counter()
+    for report in reports:
+        rows[report.time] += report.rows.total()
+    return max(rows.keys() - {""}, key=lambda time: (time != "none", rows[time], time), default="")
 
 
 def _usable(parsed: list[Report], store: Store | None, alone: bool) -> list[Report]:
     """The tables that can join the store. The others are marked as skipped, or refused."""
     time = _time_of(store, parsed)
     for report in parsed:
-        if report.time == "none" != time:
-            report.skipped = "a table without time, and this store holds events."
-        elif report.time and report.time != time:
-            raise InputError(
-                f"{report.name} has {TIMES[report.time]}, and the store {TIMES[time]}."
-            )
+        if report.time and report.time != time:
+            report.skipped = f"a table with {TIMES[report.time]}, and the store has {TIMES[time]}."
     usable = [report for report in parsed if not report.skipped]
     if parsed and not usable and (alone or store is None):
         others = f" None of the {len(parsed) - 1:,} other files holds facts either." * (not alone)
@@ -168,11 +167,14 @@ def _commit(
     if not new:
         return store, outcome | counts_of([])
     rows = sum(report.rows.total() for report in new)
-    if sum(report.malformed for report in new) > parser.reading.max_malformed * rows:
+    if sum(map(_malformed, new)) > parser.reading.max_malformed * rows:
         raise too_many_malformed(new, parser.reading, versions)
     if not time:
         dropped = counts_of((fate, n) for r in new for (_, fate), n in r.rows.items())["dropped"]
         raise InputError(f"{new[0].name} holds no facts. Rows dropped: {dropped or 'none'}.")
+
+    if time == "numbers" and parser.choices.step != Choices().step:
+        raise InputError(f"{new[0].name} has plain numbers for time, which --step cannot divide.")
 
     if time == "none":
         manifest, fates = append_snapshots(versions, store, blocks, new)
@@ -194,5 +196,12 @@ def _commit(
     version = (store.version if store else 0) + 1
     if not versions.commit(version, manifest):
         return Store.find(versions.folder), None
+    if worst := max((report for report in new if report.malformed), key=_malformed, default=None):
+        count = sum(map(_malformed, new))
+        say(f"Set {count:,} malformed rows aside, in {versions.folder}/malformed. {worst.example}")
     added = counts_of((fate, count) for (_, fate), count in fates.items())
     return Store.find(versions.folder, version), outcome | added
+
+
+def _malformed(report: Report) -> int:
+    return report.malformed

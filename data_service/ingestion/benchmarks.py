@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cluster.errors import InputError
+from cluster.shell import say
 from cluster.storage import Folder
 from data_service.readers.blocks import BLOCK_BYTES
 from data_service.readers.files import File, unpacked
@@ -14,26 +15,31 @@ from data_service.readers.files import File, unpacked
 MEMBER = re.compile(
     r"(?:^|/)(?:(\d+)/)?((?:train|valid|test|removed|entity2id|relation2id)\.txt)(?:\.gz)?$", re.I
 )
+FEW_FILES = 8  # Among more, a zip is a feed's, and is not opened just to see.
 SIGNS = ("train.txt", "removed.txt", "entity2id.txt")
 
 
 def is_benchmark(files: list[File]) -> bool:
+    if len(files) == 1 and files[0].source.is_file() and not _is_zip(files[0]):
+        return False  # A single table, whatever its name.
     names = [file.url for file in files]
-    if len(files) == 1:
-        if not files[0].url.casefold().endswith(".zip") and files[0].source.is_file():
-            return False  # A single table, whatever its name.
-        with unpacked(files[0]) as members:
-            names = [name for name, _ in members]
+    for file in filter(_is_zip, files if len(files) <= FEW_FILES else []):
+        with unpacked(file) as members:
+            names += [name for name, _ in members]
     return any((match := MEMBER.search(name)) and match[2].casefold() in SIGNS for name in names)
 
 
 @contextmanager
 def as_folder(files: list[File]) -> Iterator[Folder]:
     """A folder that holds the layout's files unpacked."""
-    sources = {file.source for file in files}
-    is_packed = any(file.url.casefold().endswith(".txt.gz") for file in files)
-    if len(sources) == 1 and not is_packed and files[0].source.names():
-        yield files[0].source
+    source = files[0].source
+    others = [file for file in files if not MEMBER.search(file.url) and not _is_zip(file)]
+    if others := [file for file in others if not file.url.endswith(("stat.txt", "time2id.txt"))]:
+        say(f"Left out {len(others):,} files that a benchmark does not have: {others[0].url}...")
+    if any(name.casefold() in SIGNS or name.isdecimal() for name in source.names()) and all(
+        file.source == source and not file.url.casefold().endswith(".gz") for file in files
+    ):
+        yield source
         return
     with TemporaryDirectory() as scratch:
         origins: dict[str, str] = {}
@@ -51,4 +57,8 @@ def as_folder(files: list[File]) -> Iterator[Folder]:
         try:
             yield Folder(scratch)
         except InputError as error:
-            raise InputError(str(error).replace(scratch, files[0].source.url)) from None
+            raise InputError(str(error).replace(scratch, source.url)) from None
+
+
+def _is_zip(file: File) -> bool:
+    return file.url.casefold().endswith(".zip")

@@ -19,6 +19,7 @@ from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.revisions import ISSUES, Revisions, find_revisions
 from data_service.ingestion.spans import Span, add_rows, add_up, plan_spans
 from data_service.readers.codebooks import root_of
+from data_service.snapshots import warn_of_lookalikes
 from data_service.store import Store, parquet_bytes, read_parquet, vocabulary_table
 
 
@@ -41,6 +42,8 @@ class EventAppend:
         blocks, revisions = self._without_revisions(blocks, busy, known)
         entities, entity_files = self._number("entity", [b.summary.entities for b in blocks])
         relations, relation_files = self._number("relation", [b.summary.relations for b in blocks])
+        if any(block.summary.feed == "table" for block in blocks):
+            warn_of_lookalikes(entities.names.to_pylist(), relations.names.to_pylist())
         with_ids = list(zip(blocks, entities.ids, relations.ids, strict=True))
         outputs = self.spread(partial(merge, self.versions, with_ids), busy, "merge")
         merged = {span.first: out.summary for span, out in zip(busy, list(outputs), strict=True)}
@@ -97,13 +100,15 @@ class EventAppend:
 
     def _feeds(self, blocks: list[Block], entities: Numbering) -> dict[str, Any]:
         """Which feeds have named each entity."""
-        named = {block.summary.feed: np.zeros(len(entities.names), bool) for block in blocks}
+        feeds = {block.summary.feed for block in blocks if len(block.summary.entities)}
+        named = {feed: np.zeros(len(entities.names), bool) for feed in feeds}
         if self.store and (file := self.store.manifest.get("feeds_file")):
             old = read_parquet(self.store.folder, file)
             for feed in old.column_names:
                 named[feed] = np.pad(old[feed], (0, len(entities.names) - len(old)))
         for block, ids in zip(blocks, entities.ids, strict=True):
-            named[block.summary.feed][ids] = True
+            if len(ids):
+                named[block.summary.feed][ids] = True
         sizes: dict[str, int] = {feed: int(mask.sum()) for feed, mask in sorted(named.items())}
         if len(named) > 1:
             sizes["shared"] = int((np.sum(list(named.values()), 0) > 1).sum())

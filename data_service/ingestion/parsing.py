@@ -62,13 +62,10 @@ class Parser:
     aliases: Aliases
     versions: Versions
 
-    @property
-    def salt(self) -> str:
-        """A file that is read in another way is another file."""
-        return repr([self.reading.columns, self.reading.date_order, self.reading.encoding])
-
     def stamp(self, file: File) -> str | None:
-        return file.stamp and xxhash.xxh3_128_hexdigest((file.stamp + self.salt).encode())
+        """Of a file and the way it is read."""
+        way = repr([self.reading.columns, self.reading.encoding, self.reading.format])
+        return file.stamp and xxhash.xxh3_128_hexdigest((file.stamp + way).encode())
 
     def __call__(
         self, files: list[File]
@@ -101,14 +98,8 @@ class Parser:
                 reports.append(Report(file.url, None, skipped="an empty archive."))
 
     def _read(self, file: File, stream: IO[bytes], report: Report) -> Iterator[Piece]:
-        digest, size = xxhash.xxh3_128(self.salt.encode()), 0
-
-        def on_read(content: bytes) -> None:
-            nonlocal size
-            file.check_size(size := size + len(content))
-            digest.update(content)
-
-        syntax = syntax_of(file, report.name, stream, self.reading, on_read)
+        digest = xxhash.xxh3_128()
+        syntax = syntax_of(file, report.name, stream, self.reading, digest.update)
         layout = layout_of(report.name, syntax, self.choices, self.reading)
         reader = READERS[layout.feed](report.name, layout, self.choices, self.reading)
         report.feed, malformed = layout.feed, []
@@ -128,6 +119,8 @@ class Parser:
             if len(malformed) > max(HOPELESS, self.reading.max_malformed * report.rows.total()):
                 self._set_aside(report, malformed)
                 raise too_many_malformed([report], self.reading, self.versions)
+        if layout.feed == "table":  # Other columns of the same file are other facts.
+            digest.update(repr(sorted(layout.columns.items())).encode())
         report.digest = digest.hexdigest()
         self._set_aside(report, malformed)
 
@@ -192,8 +185,13 @@ def _fates(events: Events, cells: Cells, chunk: Chunk, layout: Layout) -> np.nda
         if BLANK.fullmatch(chunk.text_of(chunk.lines[row])):
             fates[row] = -1
     if header := layout.header:
-        pairs = [(cells[role], header[at].strip('" ')) for role, at in layout.columns.items()]
-        fates[np.all([c.where(pc.ends_with(c.values, h)) for c, h in pairs], 0)] = -1
+        is_header = np.ones(len(fates), bool)
+        for role, at in layout.columns.items():
+            heading = header[at].strip('" ').lower()
+            if is_header.any():
+                words = pc.utf8_ltrim(pc.utf8_lower(cells[role].values), '\ufeff"')
+                is_header &= cells[role].where(pc.equal(words, heading))
+        fates[is_header] = -1
     return fates
 
 

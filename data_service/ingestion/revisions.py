@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from cluster.versions import Versions
-from data_service.graph import mixed, row_keys
+from data_service.graph import mixed, name_hashes, row_keys
 from data_service.ingestion.blocks import Block, Rows, rows_between, touches
 from data_service.ingestion.spans import Span
 from data_service.readers.codebooks import root_of
@@ -39,7 +38,8 @@ def find_revisions(
     for number, block in enumerate(blocks):
         if block.summary.has_keys and touches(block, span.first, span.last):
             positions, rows = rows_between(block, span.first, span.last)
-            entities, relations = map(_hashes, (block.summary.entities, block.summary.relations))
+            names = block.summary.entities, block.summary.relations
+            entities, relations = (name_hashes(some.to_pylist()) for some in names)
             subject, relation, target, time, key = (column.to_numpy() for column in rows.columns)
             version = mixed(entities[subject], relations[relation], entities[target]).view(np.int64)
             new = np.column_stack([key, version, time, key * 0 + number, positions, relation])
@@ -65,7 +65,3 @@ def find_revisions(
     }
     unseen = pa.table(dict(zip(COLUMNS, new[is_unseen].T, strict=False)))
     yield Revisions(rows_of, by_root, span.add(versions, ISSUES, old, unseen)), None
-
-
-def _hashes(names: pa.Array) -> np.ndarray:
-    return np.array([xxhash.xxh3_64_intdigest(n.encode()) for n in names.to_pylist()], np.uint64)

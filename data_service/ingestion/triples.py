@@ -29,7 +29,7 @@ def append_snapshots(
     growth = Growth(store.graph() if store else None)
     added = sum(growth.add(Snapshot(train=t), skip_if_empty=True) for t in triples.values())
     graph = growth.graph()
-    warn_of_lookalikes(graph)
+    warn_of_lookalikes(graph.entities, graph.relations)
     fates: Fates = Counter()
     for (_, fate), count in fates_of(reports).items():
         fates["", "repeat" if fate == KEPT else fate] += count

@@ -15,15 +15,15 @@ BLANK = re.compile(r"""[\s,;|"]*""")
 
 
 def text_blocks(
-    name: str, stream: IO[bytes], encoding: str, on_read: Callable[[bytes], None]
+    name: str, stream: IO[bytes], encoding: str, check_size: Callable[[int], None]
 ) -> Iterator[bytes]:
-    """`on_read` sees each piece as it is read. No block ends within a quoted CSV field."""
+    """No block ends within a quoted CSV field."""
     if encoding != "utf-8":
         stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
-    rest, after_cr = b"", False
+    rest, after_cr, size = b"", False, 0
     piece = _read(name, stream, encoding).removeprefix(b"\xef\xbb\xbf")
     while piece:
-        on_read(piece)
+        check_size(size := size + len(piece))
         text, after_cr = piece.removeprefix(b"\n" * after_cr), piece.endswith(b"\r")
         if b"\r" in text:
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -37,6 +37,10 @@ def text_blocks(
             yield _as_utf8(block)
 
 
+def is_binary(start: bytes) -> bool:
+    return start.count(b"\0", 0, 1000) > 3
+
+
 def _read(name: str, stream: IO[bytes], encoding: str) -> bytes:
     try:
         return stream.read(BLOCK_BYTES)
@@ -46,7 +50,7 @@ def _read(name: str, stream: IO[bytes], encoding: str) -> bytes:
 
 def _check_lines(name: str, block: bytes) -> None:
     start = 0
-    while len(block) - start > LONGEST_LINE and b"\0" not in block[:1000]:
+    while len(block) - start > LONGEST_LINE and not is_binary(block):
         start = block.rfind(b"\n", start, start + LONGEST_LINE + 1) + 1
         if not start:
             raise InputError(f"{name} has a line of more than {LONGEST_LINE // 2**20} MiB.")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Mask = NDArray[np.bool_]
 UNTIDY = r'^[ "]|[^ -~]| $'
 NOTHING, FALSE = pa.scalar(None, "str"), pa.scalar(False)
-QUOTED = r'^"((?:[^"]|"")*)"$'
+QUOTED = r'^"((?:[^"]|"")*|(?:[^"]* "[^"]+")+[^"]*)"$'  # Inner quotes are doubled, or in pairs.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from cluster.errors import InputError
 from data_service.clock import DAY, HOUR, MINUTE, Times
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+PARTS = {"d": "day", "m": "month", "y": "year"}
 NO_TIME = np.iinfo(np.int64).min
 MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 
@@ -27,11 +28,14 @@ COMPACT = (
     r"(?P<year>[12]\d{3})(?P<month>\d\d)(?P<day>\d\d)"
     r"(?:t?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?z?)?(?:[.,]00?)?"
 )
+# As Unix time, these ten digits would lie after 2030.
+COMPACT_HOUR = r"(?P<year>19[7-9]\d|20\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)(?P<hour>[0-2]\d)"
 YEAR_LAST = rf"(?P<day>\d\d?)(?P<mark>[-/.]) ?(?P<month>\d\d?)[-/.] ?{_YEAR}{_TIME}"
 SPELLINGS = (
     COMPACT,
     rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",
     YEAR_LAST,
+    COMPACT_HOUR,
     rf"{_WEEKDAY}{_DAY}[- /]?{_MONTH_NAME}[- /,]*{_YEAR}{_TIME}",
     rf"{_WEEKDAY}{_MONTH_NAME}[- /]{_DAY}[- /,]+{_YEAR}{_TIME}",
     r"(?P<year>\d{4})[-/](?P<month>\d\d)",
@@ -39,14 +43,22 @@ SPELLINGS = (
 )
 UNIX = r"^(?P<number>-?\d{9,10})(?:\d{3}|\d{6}|\d{9})?(?:\.\d+)?$"  # From seconds to nanoseconds.
 NUMBER = r"^\+?(?P<number>-?\d{1,7})(?:[.,]00?)?$"
+SERIAL, SERIAL_OF_1970 = r"^(?P<number>[2-5]\d{4})$", 25_569  # A spreadsheet's, 1954 to 2064.
 ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"
 
 
 class DateReader:
     """For one column of one file: it remembers whether days or months come first."""
 
-    def __init__(self, file: str, order: DateOrder | None, usual: DateOrder | None = None) -> None:
-        self._file, self._order, self._usual = file, order, usual
+    def __init__(
+        self,
+        file: str,
+        order: DateOrder | None,
+        usual: DateOrder | None = None,
+        serials: bool = False,
+    ) -> None:
+        """`serials` is for a column that is known to hold dates: 45688 is then 2025-01-31."""
+        self._file, self._order, self._usual, self._serials = file, order, usual, serials
 
     def seconds(self, values: pa.Array) -> Times:
         """Since 1970, in UTC; NO_TIME for what is no date."""
@@ -64,17 +76,29 @@ class DateReader:
             fits = parts.is_valid().to_numpy(zero_copy_only=False)
             if fits.any():
                 fields = dict(zip(parts.type.names, parts.drop_null().flatten(), strict=True))
-                if spelling is YEAR_LAST and self._day_order(fields, texts.filter(fits)) == "mdy":
-                    fields["day"], fields["month"] = fields["month"], fields["day"]
+                if spelling is YEAR_LAST:
+                    written = [fields[name] for name in ("day", "month", "year")]
+                    order = self._day_order(fields, texts.filter(fits))
+                    fields |= {
+                        PARTS[letter]: part for letter, part in zip(order, written, strict=True)
+                    }
                 seconds[left[fits]] = _seconds(fields)
                 left, texts = left[~fits], texts.filter(~fits)
         seconds[left] = _whole(texts, UNIX)
+        if self._serials:
+            days = _whole(texts, SERIAL)
+            seconds[left[days != NO_TIME]] = (days[days != NO_TIME] - SERIAL_OF_1970) * DAY
         return seconds
 
     def _day_order(self, fields: dict[str, pa.Array], texts: pa.Array) -> DateOrder:
         if self._order:
             return self._order
         first, second = _numbers(fields["day"]), _numbers(fields["month"])
+        if pc.any(pc.match_substring_regex(texts, r"^\d\d-\d\d-\d\d\b")).as_py():
+            raise InputError(
+                f"{self._file}: {texts[0].as_py()!r} could have its year first or last. "
+                "Say which with --date-order ymd, dmy or mdy."
+            )
         days_first, months_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
         if days_first.any() != months_first.any():
             self._order = "dmy" if days_first.any() else "mdy"

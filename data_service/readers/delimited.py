@@ -48,6 +48,8 @@ class Delimited:
         for block in chain([first], self._rest):
             if separator == " ":
                 block = re.sub(rb" +", b" ", re.sub(rb"(?m)^ +| +$", b"", block))
+            elif separator != "\t" and f'{separator} "'.encode() in block:  # As in `a, "b, c"`.
+                block = re.sub(f'(?<={re.escape(separator)}) +"(?!")'.encode(), b'"', block)
             if block:
                 chunk, line = _read(block, line, separator, layout)
                 yield chunk
@@ -109,13 +111,15 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
 
     tables, widths = [table.select(_needed(layout))], np.full(len(fits), width)
     widths[~fits] = [row.actual_columns for row in others]
-    places = [np.flatnonzero(fits)]
-    for other in set(layout.widths) & set(widths[~fits].tolist()):  # Files that were joined.
-        text = "\n".join(row.text for row in others if row.actual_columns == other)
+    places, allowed = [np.flatnonzero(fits)], fits.copy()
+    allowed[~fits] = [_is_allowed(row, separator, layout) for row in others]
+    for other in set(widths[allowed & ~fits].tolist()):  # Such as files that were joined.
+        chosen = allowed & (widths == other)
+        text = "\n".join(row.text for row in others if chosen[row.number - 1])
         tables.append(_parse(text.encode(), separator, other, layout, quoted)[0])
-        places.append(np.flatnonzero(widths == other))
+        places.append(np.flatnonzero(chosen))
 
-    reasons = dict.fromkeys(np.flatnonzero(~np.isin(widths, layout.widths)).tolist(), WRONG_FIELDS)
+    reasons = dict.fromkeys(np.flatnonzero(~allowed).tolist(), WRONG_FIELDS)
     cell = f'(?:"[^"]*(?:""[^"]*)*"|[^"\n{re.escape(separator)}]*)'
     for at in np.flatnonzero(spans > 1).tolist():
         if not re.fullmatch(f"{cell}(?:{re.escape(separator)}{cell})*", text_of(starts[at])):
@@ -137,6 +141,12 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
     cells = {role: table[str(at)].combine_chunks for role, at in layout.columns.items()}
     chunk = Chunk(cells, starts[rows], text_of, malformed, widths[rows])
     return chunk, first_line + int(spans.sum())
+
+
+def _is_allowed(row: pyarrow.csv.InvalidRow, separator: str, layout: Layout) -> bool:
+    """Separators at the end of a row do no harm."""
+    spare = len(row.text) - len(row.text.rstrip(separator))
+    return any(0 <= row.actual_columns - width <= spare for width in layout.widths)
 
 
 def _needed(layout: Layout) -> list[str]:

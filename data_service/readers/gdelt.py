@@ -47,9 +47,9 @@ def recognise(sample: Sample, choices: Choices) -> Layout | None:
         return None
 
     columns = require("GDELT", _headings(choices, positions), positions, HINTS)
-    # R and pandas write these for nothing, many times in a row. Otherwise they are names.
-    rows = sample[first_row : first_row + 5]
-    marks = [m for m in ("NA", "NaN", "nan", "None", "null") if sum(r.count(m) for r in rows) > 5]
+    # R and pandas write these for nothing. Where nothing is written otherwise, they are names.
+    has_blanks = any("" in row[1:-1] or "NULL" in row for row in sample[first_row:])
+    marks = () if has_blanks else ("NA", "NaN", "nan", "None", "null")
     return Layout("gdelt", columns, widths, first_row, header, (*Layout.missing, *marks))
 
 
@@ -136,7 +136,7 @@ def _without_header(sample: Sample) -> tuple[int, tuple[int, ...], dict[str, int
     if any(re.search("[a-z]{3}", row[27]) for row in rows):  # A client's description of the code.
         positions = {name: at + (at > 26) for name, at in positions.items()}
     widths = (width, *{57, 58} - {width}) if width in (57, 58) else (width,)
-    first_row = next(at for at, row in enumerate(sample) if sum(map(bool, row)) > 3)
+    first_row = next(at for at, row in enumerate(sample) if sum(map(bool, row)) > 1)
     shifted = {name: at + offset for name, at in positions.items()}
     return first_row, tuple(width + offset for width in widths), shifted
 
@@ -154,6 +154,8 @@ def _refuse_other_tables(sample: Sample) -> None:
 
     if mostly(16, 1, 2) or find_header(sample[:1], "mentiontimedate"):
         raise NotEventsError("a GDELT mentions file, which lists articles and has no actors.")
+    if all(re.search(r"\b[0-9a-f]{32} http\S+gdeltproject", " ".join(row)) for row in sample):
+        raise NotEventsError("GDELT's list of its files. Download those that it names.")
     if mostly(27, 1) or find_header(sample[:1], "gkgrecordid"):
         raise NotEventsError(
             "a GDELT knowledge-graph (GKG) file, which lists articles, not events."

@@ -40,7 +40,7 @@ class Reader:
         self._choices = choices
         # The releases without a code column are the ones that write 1/2/2017, month first.
         is_2017 = "relation" not in layout.columns
-        self._dates = DateReader(file, reading.date_order, "mdy" if is_2017 else None)
+        self._dates = DateReader(file, reading.date_order, "mdy" if is_2017 else None, serials=True)
 
     def __call__(self, cells: Cells, chunk: Chunk) -> Events:
         def named(code: str | None) -> str | None:

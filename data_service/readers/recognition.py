@@ -1,5 +1,6 @@
 """What a stream holds: first its syntax, then which feed it is."""
 
+import re
 from collections.abc import Callable
 from typing import IO
 
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from cluster.errors import InputError
 from data_service.readers import gdelt, icews, plain
-from data_service.readers.blocks import BLOCK_BYTES, text_blocks
+from data_service.readers.blocks import BLOCK_BYTES, is_binary, text_blocks
 from data_service.readers.columns import Cells
 from data_service.readers.delimited import Delimited
 from data_service.readers.events import Events
@@ -27,26 +28,34 @@ READERS: dict[Feed, Callable[[str, Layout, Choices, Reading], Callable[[Cells, C
 def syntax_of(
     file: File, name: str, stream: IO[bytes], reading: Reading, on_read: Callable[[bytes], None]
 ) -> Syntax:
-    """`on_read` sees all of the stream's content, by the time that its chunks have been read."""
-    if starts_with(stream, b"PAR1") or reading.format == "parquet":
+    """`on_read` sees the whole content, decoded, by the time that the chunks have been read."""
+    if re.match(r"(?i)(readme|licen[cs]e)\b", name.rpartition("/")[2]):
+        raise NotEventsError("a note for people.")
+    if starts_with(stream, b"PAR1\x15") or reading.format == "parquet":
         while piece := stream.read(BLOCK_BYTES):
+            file.check_size(stream.tell())
             on_read(piece)
         try:
             return Parquet(name, stream, file.check_size)
         except pa.ArrowException as error:
             raise InputError(f"{name} is not a whole Parquet file: {error}") from None
-    blocks = text_blocks(name, stream, reading.encoding, on_read)
+
+    def seen(block: bytes) -> bytes:
+        on_read(block)
+        return block
+
+    blocks = map(seen, text_blocks(name, stream, reading.encoding, file.check_size))
     first = next(blocks, b"")
-    if b"\0" in first[:1000]:
+    if is_binary(first):
         raise NotEventsError(
             "not UTF-8 text, Parquet, zip or gzip. Save a spreadsheet as CSV; "
             "for UTF-16, give --encoding utf-16."
         )
-    start = first[:1000].lstrip()
-    if reading.format == "jsonl" or (start.startswith(b"{") and not reading.format):
-        return JsonLines(first, blocks)
-    if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
+    if re.match(rb"\s*\[\s*\{", first):
         raise NotEventsError("one JSON array. Write an object on each line (JSON Lines).")
+    is_json = re.match(rb'\s*(.*\n\s*)?\{\s*"[^"]*"\s*:', first)  # The first line may be cut.
+    if reading.format == "jsonl" or (is_json and not reading.format):
+        return JsonLines(first, blocks)
     return Delimited(first, blocks)
 
 

@@ -31,7 +31,7 @@ class Parquet:
 
     def samples(self) -> Iterator[Sample]:
         first = next(self._file.iter_batches(SAMPLE_ROWS), None)
-        rows = [map(_sampled, row.values()) for row in first.to_pylist()] if first else []
+        rows = zip(*map(_sampled_column, first.columns), strict=True) if first else []
         yield [self._file.schema_arrow.names, *map(list, rows)]
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
@@ -49,7 +49,8 @@ class Parquet:
                 ) from None
 
             def text_of(line: int, batch: pa.RecordBatch = batch, first: int = first) -> str:
-                return json.dumps(batch.slice(line - first, 1).to_pylist()[0], default=str)
+                row = batch.slice(line - first, 1)
+                return json.dumps({n: _sampled_column(row[n])[0] for n in row.column_names})
 
             yield Chunk(cells, np.arange(first, first + len(batch)), text_of)
             first += len(batch)
@@ -65,7 +66,10 @@ class JsonLines:
         lines = self._first.lstrip().split(b"\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
         records = [record for line in lines if (record := _record(line))]
         names = list(dict.fromkeys(chain.from_iterable(records)))
-        yield [names, *([_sampled(record.get(name)) for name in names] for record in records)]
+        yield [
+            list(map(_sampled, names)),
+            *([_sampled(record.get(name)) for name in names] for record in records),
+        ]
 
     def chunks(self, layout: Layout) -> Iterator[Chunk]:
         assert layout.header
@@ -127,7 +131,14 @@ def _record(line: str | bytes) -> dict[str, Any] | None:
 
 
 def _sampled(value: Any) -> str:
-    return "" if value is None else str(value)
+    return "" if value is None else str(value).encode(errors="replace").decode()
+
+
+def _sampled_column(column: pa.Array) -> list[str]:
+    try:
+        return _as_text(pa.chunked_array([column])).to_pylist()
+    except pa.ArrowException:  # Such as a list, which matters only if the column is needed.
+        return ["?"] * len(column)
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,6 +1,5 @@
 """A store that is lived on: appends, repeats, revisions, kills, rivals; and the views of it."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from threading import Barrier
@@ -78,8 +77,11 @@ def test_a_file_adds_nothing_twice_and_ids_never_change(tmp_path):
     store = tmp_path / "store"
     ingest(table(tmp_path / "a.tsv", [5, 6]), store)
     before, names = describe(store), Store.find(Folder.at(store)).entities()
-    for again in (tmp_path / "a.tsv", shutil.copy(tmp_path / "a.tsv", tmp_path / "copy.txt")):
-        assert ingest(again, store)["ingested"]["known_files"] == 1
+    (copy := tmp_path / "copy").write_bytes(
+        (tmp_path / "a.tsv").read_bytes().replace(b"\n", b"\r\n")
+    )
+    for again, options in ((tmp_path / "a.tsv", {}), (copy, {}), (copy, {"encoding": "latin-1"})):
+        assert ingest(again, store, **options)["ingested"]["known_files"] == 1
         assert describe(store) == before
 
     late = ingest(table(tmp_path / "b.tsv", [1, 5], "ca"), store)["ingested"]
@@ -115,8 +117,8 @@ def test_what_a_store_was_created_with_holds(tmp_path):
         (tmp_path / "a.tsv", {"step": "day"}, "created with --step 'week'"),
         (tmp_path / "a.tsv", {"step": "5min"}, "15 minutes to a year"),
         (tmp_path / "a.tsv", {"actors": "names"}, "--actors names"),
-        (numbers, {}, "plain numbers for time, and the store dates"),
-        (triples, {}, "without time"),
+        (numbers, {}, "plain numbers for time, and the store has dates"),
+        (triples, {}, "with no time"),
     ]:
         with pytest.raises(InputError, match=message):
             ingest(file, store, **options)

@@ -94,6 +94,9 @@ GDELT_FILES = {
     "numbers": text_of(changed(GDELT, lambda at, c: c.lstrip("0") if 26 <= at <= 28 else c)),
     "index": text_of([[str(at), *row] for at, row in enumerate(GDELT)], ","),
     "description": text_of([[*row[:27], " Some words", *row[27:]] for row in GDELT], ","),
+    "NA for nothing": text_of(
+        [GDELT_HEADER, *changed(GDELT, lambda _, c: c or "None")], ","
+    ).replace(",NA,", ",na,"),
     "lower case": text_of(GDELT).lower(),
     "parquet": as_parquet(dict(zip(GDELT_HEADER, zip(*GDELT, strict=True), strict=True))),
 }
@@ -192,6 +195,15 @@ TABLE_FILES = {
     "other order": text_of([[row[3], "x", *row[2::-1]] for row in TABLE], ","),
     "separator at the end": text_of([TABLE[0], *([*row, ""] for row in TABLE[1:])], ","),
     "spaces": text_of(changed(TABLE, lambda _, cell: f" {cell}\xa0")),
+    "other columns with likely names": text_of(
+        [["t", "source", "type", "year", *TABLE[0]], *(["1", "x", "y", "3", *r] for r in TABLE[1:])]
+    ),
+    "year, month, day": text_of(
+        [[*TABLE[0][:3], "year", "month", "day"], *(r[:3] + r[3].split("-") for r in TABLE[1:])]
+    ),
+    "serial dates": text_of([TABLE[0], [*TABLE[1][:3], "45659"], [*TABLE[2][:3], "45688"]]),
+    "ragged": text_of([[*TABLE[0], "note"], TABLE[1], [*TABLE[2], "x", "", ""]], ","),
+    "space before a quote": text_of(TABLE, ",").replace(',"Zo', ', "Zo'),
     "decomposed": text_of(TABLE).replace("ë", "e\u0308"),
     "line breaks in a note": text_of([[*row, 'a\n"b",c,d,e,f'] for row in TABLE], ","),
     "jsonl": "\n\n".join(json.dumps(dict(zip(TABLE[0], r, strict=True))) for r in TABLE[1:]),
@@ -286,6 +298,8 @@ OTHER_FILES = {
     "mentions file": text_of([["1", "20250103120000", "20250103120000", *"x" * 13]] * 3),
     "code table": "CODE\tMEANING\r\n01\tTALK\r\n010\tSay something\r\n011\tSay nothing\r\n",
     "no second actor": "source,type,date,place,count\nStudents,protest,2025-01-01,Lomé,3\n",
+    "no second actor: it has subject": "subject,relation,time\na,r,2025-01-01\n",
+    "columns are not known": "source,target,time\na,b,2025-01-01\n",
     "empty": "",
 }
 
@@ -392,3 +406,24 @@ def test_the_fast_cut_equals_a_plain_split(rows, slice_bytes):
         unquoted = [(c.strip(), QUOTED.fullmatch(c.strip())) for c in columns[0].to_pylist()]
         plain = [match[1].replace('""', '"').strip() if match else c for c, match in unquoted]
         assert tidy(columns[0]).to_pylist() == plain
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "fact"),
+    [
+        ("s,p,o\nParis,partnership,Tokyo", {}, ("Paris", "partnership", "Tokyo", 0)),
+        ("PAR1\tbinds\t{a}", {}, ("PAR1", "binds", "{a}", 0)),
+        ('"Ali "X" Bey"\tr\tb\t3', {}, ('Ali "X" Bey', "r", "b", 3)),
+        ("w,r,o,date\na,r,b,2025-01-31", {"columns": "subject=w"}, ("a", "r", "b", "2025-01-31")),
+        ("a,r,b,25-01-13", {"date_order": "ymd"}, ("a", "r", "b", "2025-01-13")),
+        ("a,r,b,202501", {"step": "month"}, ("a", "r", "b", "2025-01-01")),
+        ("a,r,b,2025013110", {"step": "hour"}, ("a", "r", "b", "2025-01-31T10:00")),
+        (
+            "s,r,o,date,time\na,r,b,2025-01-31,10:30",
+            {"step": "hour"},
+            ("a", "r", "b", "2025-01-31T10:00"),
+        ),
+    ],
+)
+def test_rows_that_are_easily_misread(read, text, options, fact):
+    assert read(text, **options) == [fact]

@@ -1,6 +1,7 @@
 """The functions behind the commands."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,13 +9,21 @@ from cluster.storage import Folder, Url
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.updates import LEARNER, update_run
-from trainers.launch import train_run
+from trainers.launch import Method, train_run
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import Overrides, parse_overrides
 
 if TYPE_CHECKING:
     from trainers.clkge.embeddings import Embeddings
+
+METHOD = Method(
+    LEARNER,
+    "snapshots",
+    CLKGESettings,
+    partial(sections, others={}),
+    changes_epoch_validation=("evaluation.valid_facts", "memory.replay"),
+)
 
 
 def train(
@@ -33,8 +42,8 @@ def train(
     """
     settings = CLKGESettings.load(config, overrides)
     others = compared_runs(compare)
-    tables = partial(sections, others=others)
-    return train_run(LEARNER, "snapshots", settings, data, run, tables, others)
+    method = replace(METHOD, sections=partial(sections, others=others))
+    return train_run(method, settings, data, run, others)
 
 
 def compared_runs(runs: Iterable[Url]) -> dict[str, dict[str, Any]]:
@@ -59,17 +68,12 @@ def evaluate(run: Url) -> dict[str, Any]:
 
     The earlier rows of the matrix belong to earlier models, and are given as they were recorded.
     """
-    from cluster.ranks import Ranks
     from trainers.clkge.learner import CLKGELearner
 
     saved = _saved(run)
     settings = CLKGESettings.of(saved.manifest["settings"])
-    learner = CLKGELearner(settings, saved.store, saved.store.facts(), Ranks())
-    *earlier, last = saved.manifest["results"]
-    model = learner.build(len(earlier), {}).eval()
-    model.load_state_dict(saved.weights())
-    results = [*earlier, last | learner.conclude(len(earlier), model)]
-    return {"run": Folder.at(run).url, **saved.metrics, **learner.metrics(results)}
+    metrics = CLKGELearner.judge(saved, settings)["metrics"]
+    return {"run": str(Folder.at(run)), **saved.metrics, **metrics}
 
 
 def load(run: Url) -> "Embeddings":

@@ -70,7 +70,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
 
     def begin(self, stage: int, model: CLKGE) -> Metrics:
         # Forward transfer: after Eq. 1-4, and before any training on the snapshot.
-        mrr = self._mrr(model, self._judge.held_out(stage, TEST), stage) if stage else None
+        mrr = self._mrr(model, self._test_facts(stage), stage) if stage else None
         return {"mrr_before_training": mrr}
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
@@ -90,7 +90,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
             protocols = [Protocol(snapshot)]
             if is_last:
                 protocols += [Protocol(snapshot, filter_valid=False), Protocol(stage)]
-            ranks.append(judge.rank(model.scores, judge.held_out(snapshot, TEST), protocols))
+            ranks.append(judge.rank(model.scores, self._test_facts(snapshot), protocols))
         results: Metrics = {
             "mrr_by_test_set": [summarize(of_set[:, 0])["mrr"] for of_set in ranks],
             "entities": sizes["entities"][stage],
@@ -109,6 +109,9 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
 
     def metrics(self, results: list[Metrics]) -> Metrics:
         return continual_metrics(results)
+
+    def _test_facts(self, snapshot: int) -> Facts:
+        return self.facts[:0] if self.blind else self._judge.held_out(snapshot, TEST)
 
     def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
         return summarize(self._judge.rank(model.scores, facts, [Protocol(snapshot)])[:, 0])["mrr"]

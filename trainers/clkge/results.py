@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from trainers.report import Section, metrics_section
+from trainers.report import Part, Section, metrics_section
 
 PROTOCOL = {
     "test": "each test set against the entities and facts known at its own snapshot",
@@ -36,7 +36,7 @@ def continual_metrics(results: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def sections(metrics: dict[str, Any], others: Mapping[str, dict[str, Any]]) -> list[Section]:
+def sections(metrics: dict[str, Any], others: Mapping[str, dict[str, Any]]) -> list[Part]:
     """`others` holds the metrics of runs to compare forgetting with, by name."""
     unions = {
         "validation": metrics["valid"],

@@ -39,7 +39,7 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
         growth = Growth(before)
         changed = growth.add(snapshot)
         graph = growth.graph(before.synthetic)
-        warn_of_lookalikes(graph)
+        warn_of_lookalikes(graph.entities, graph.relations)
         for reason, count in graph.dropped.items():
             if passed_over := count - before.dropped.get(reason, 0):
                 say(f"Passed over {passed_over:,} of the rows: {reason}.")

@@ -6,10 +6,12 @@ from cluster.errors import InputError
 from cluster.storage import Folder, Url
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.launch import train_run
+from trainers.launch import Method, train_run
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import Overrides, parse_overrides
+
+METHOD = Method("trainers.diffutkg.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections)
 
 
 def train(
@@ -24,9 +26,7 @@ def train(
     `config` is a recipe's name or a YAML file. `data` is a catalogue name, a store, or a folder
     in the benchmark layout. `overrides` changes settings by their dotted keys.
     """
-    settings = DiffuTKGSettings.load(config, overrides)
-    learner = "trainers.diffutkg.learner:DiffuTKGLearner"
-    return train_run(learner, "events", settings, data, run, sections)
+    return train_run(METHOD, DiffuTKGSettings.load(config, overrides), data, run)
 
 
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
@@ -34,7 +34,6 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
 
     `overrides` may change the `inference` settings, which training does not depend on.
     """
-    from cluster.ranks import Ranks
     from trainers.diffutkg.learner import DiffuTKGLearner
 
     folder = RunFolder(Folder.at(run))
@@ -43,8 +42,5 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     settings = DiffuTKGSettings.of({**saved.manifest["settings"], **changes})
     if fixed := [key for key in changes if not key.startswith("inference.")]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
-    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
-    model = learner.build(0, {}).eval()
-    model.load_state_dict(saved.weights())
-    results = learner.metrics([learner.conclude(0, model)])
-    return {"run": folder.folder.url, **saved.metrics, **results}
+    metrics = DiffuTKGLearner.judge(saved, settings)["metrics"]
+    return {"run": str(folder.folder), **saved.metrics, **metrics}

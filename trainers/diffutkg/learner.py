@@ -69,6 +69,8 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         return summarize(self._valid.rank(self.scorer(model, self.history))[:, 1])["mrr"]
 
     def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        if self.blind:
+            return {"valid": self._valid.metrics(self.scorer(model, self.history))}
         test = Queries(self.timeline.split(self.facts, "test"), self.history, self.ranks)
         # For multi-step, the test events are not in the index at all.
         before_test = self.facts[self.facts[:, TIME] < self.timeline.test_from]

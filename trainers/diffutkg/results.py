@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from trainers.report import Section, metrics_section
+from trainers.report import Part, metrics_section
 
 
-def sections(metrics: dict[str, Any]) -> list[Section]:
+def sections(metrics: dict[str, Any]) -> list[Part]:
+    if "test" not in metrics:  # A sweep's trial.
+        return [metrics_section("Time-aware filtered ranking", {"validation": metrics["valid"]})]
     test, baseline = metrics["test"], metrics["baseline"]
     overall = {
         "validation": metrics["valid"],

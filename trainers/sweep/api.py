@@ -1,0 +1,74 @@
+"""The function behind the command."""
+
+import math
+import os
+import time
+from pathlib import PurePath
+from typing import Any
+
+from cluster.connection import ray_cluster
+from cluster.lease import sole_writer
+from cluster.shell import say
+from cluster.storage import Folder, Url
+from trainers.settings import Overrides, parse_overrides
+from trainers.sweep.folder import SweepFolder
+from trainers.sweep.preparation import open_source, prepare, selections
+from trainers.sweep.report import write_results
+from trainers.sweep.search import has_work
+from trainers.sweep.settings import Sweep
+from trainers.sweep.trials import candidates_of
+from trainers.sweep.winner import crown, write_best_settings
+
+
+def tune(
+    *,
+    config: str = "demo",
+    data: Url | None = None,
+    run: Url | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Run a sweep, or resume one. `config` is a shipped sweep's name or a YAML file.
+
+    Returns the folder as `run`, the leaderboard as `candidates`, the winner's metrics as `best`.
+    """
+    started = time.monotonic()
+    sweep = Sweep.load(
+        config, parse_overrides(overrides) | ({"data": os.fspath(data)} if data else {})
+    )
+    source = open_source(sweep)
+    if run:
+        folder = SweepFolder(Folder.for_results(run))
+    else:
+        folder = SweepFolder.by_default(PurePath(config).stem, sweep, source)
+    source = folder.as_pinned(source)
+    folder.check_can_take(sweep, source)
+    selected = selections(sweep, source)
+    say(f"Data: {sweep.data}{' (synthetic)' * source.synthetic}. Sweep folder: {folder.folder}")
+
+    with sole_writer(folder.folder):
+        folder.check_can_take(sweep, source)  # Another writer may have come and gone.
+        started -= folder.pinned().get("seconds", 0)
+        prepared, trials = prepare(sweep, source, selected, folder.folder / "data"), folder.trials()
+        deadline = started + 60 * (sweep.budget.minutes or math.inf)
+
+        def show() -> None:
+            folder.pin(sweep, source, time.monotonic() - started)
+            if trials:
+                write_results(folder, sweep, trials, source.synthetic)
+                write_best_settings(folder, sweep, trials)
+
+        if has_work(sweep, trials, deadline):
+            show()
+            with ray_cluster():
+                from trainers.sweep.tuning import Tuning
+
+                Tuning(sweep, folder, prepared, trials, show, deadline).run()
+            show()
+        best = crown(folder, sweep, trials, prepared)
+        write_results(folder, sweep, trials, source.synthetic)
+    return {
+        "run": folder.folder.url,
+        "synthetic": source.synthetic,
+        "candidates": candidates_of(trials, len(sweep.seeds)),
+        "best": best,
+    }

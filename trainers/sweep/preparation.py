@@ -1,0 +1,75 @@
+"""The data of a sweep: one store for each view of it, which all its trials share."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+from data_service.graph import SUBJECT, TIME, Graph, mixed, name_hashes
+from data_service.growth import ROLE, VALID
+from data_service.sources import Data, open_data, select
+from data_service.store import Store
+from data_service.timeline import Timeline
+from data_service.views import ViewSettings
+from trainers.settings import section
+from trainers.sweep.settings import Sweep
+
+
+@dataclass(frozen=True)
+class Prepared:
+    store: Store
+    origin: Store | None
+    queries: str
+    """Equal only if the validation queries are, by name."""
+
+
+def views_of(sweep: Sweep) -> list[ViewSettings]:
+    base = sweep.method.settings.recipe(sweep.base)
+    parts = (section(base | sweep.changes(values), "data") for values in sweep.data_choices())
+    return list(dict.fromkeys(map(ViewSettings.checked, parts)))
+
+
+def open_source(sweep: Sweep) -> Store | Graph:
+    return open_data(sweep.data, sweep.method.kind, views_of(sweep)[0])
+
+
+def selections(sweep: Sweep, source: Store | Graph) -> dict[ViewSettings, Data]:
+    return {view: select(source, sweep.method.kind, view) for view in views_of(sweep)}
+
+
+def prepare(
+    sweep: Sweep, source: Store | Graph, selected: dict[ViewSettings, Data], folder: Folder
+) -> dict[ViewSettings, Prepared]:
+    prepared = {}
+    for view, data in selected.items():
+        store = data if isinstance(data, Store) else Store.create(folder / data.fingerprint, data)
+        prepared[view] = Prepared(
+            store, source if isinstance(source, Store) else None, _queries(store)
+        )
+    if len({one.queries for one in prepared.values()}) > 1 and (
+        sweep.asha or sweep.search != "random"
+    ):
+        raise InputError(
+            "These trials have different validation queries, so asha and Optuna cannot compare "
+            "them. Fix data.valid_from and data.test_from by date, or turn both off."
+        )
+    return prepared
+
+
+def _queries(store: Store) -> str:
+    facts = store.facts()
+    if store.kind == "events":
+        timeline = Timeline(**store.layout)
+        facts = facts[
+            (facts[:, TIME] >= timeline.valid_from) & (facts[:, TIME] < timeline.test_from)
+        ]
+    else:
+        facts = facts[facts[:, ROLE] == VALID]
+    if not len(facts):
+        raise InputError("This data has no validation facts to choose on. Set data.held_out.")
+    entities, relations = name_hashes(store.entities()), name_hashes(store.relations())
+    subject, relation, target, time = facts.T[SUBJECT : TIME + 1]
+    hashes = np.sort(mixed(entities[subject], relations[relation], entities[target], time))
+    return hashlib.sha256(hashes.data).hexdigest()[:8]

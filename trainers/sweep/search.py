@@ -1,0 +1,103 @@
+"""Which trial comes next. It follows from the record alone, so a resumed sweep needs no more."""
+
+import time
+from statistics import fmean
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from trainers.sweep.settings import Axis, Sweep, Values
+from trainers.sweep.trials import Trial, candidates_of
+
+RANDOM_FIRST = 4  # Candidates, before Optuna's model takes over.
+DRAWS = 50  # After so many repeats, a space of choices counts as exhausted.
+
+
+def has_work(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
+    is_open = any(trial.status == "running" for trial in trials) or next_trial(sweep, trials)
+    return bool(is_open) and not is_out_of_time(sweep, trials, deadline)
+
+
+def is_out_of_time(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
+    """Never before some candidate has ended: there would be nothing to choose."""
+    candidates = candidates_of(trials, len(sweep.seeds)) if time.monotonic() > deadline else []
+    return any(candidate["status"] != "running" for candidate in candidates)
+
+
+def next_trial(sweep: Sweep, trials: list[Trial]) -> Trial | None:
+    """None once the budget of trials, or the space, is used up."""
+    candidate, position = divmod(len(trials), len(sweep.seeds))
+    if sweep.budget.trials and candidate >= sweep.budget.trials // len(sweep.seeds):
+        return None
+    values = trials[-1].values if position else _new_values(sweep, trials, candidate)
+    return None if values is None else Trial(len(trials), candidate, sweep.seeds[position], values)
+
+
+def _new_values(sweep: Sweep, trials: list[Trial], candidate: int) -> Values | None:
+    cells = sweep.cells()
+    if not sweep.sampled:
+        return cells[candidate] if candidate < len(cells) else None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    distributions = {key: _distribution(axis) for key, axis in sweep.sampled.items()}
+    for draw in range(DRAWS):
+        seed = candidate * DRAWS + draw
+        sampler: Any = optuna.samplers.RandomSampler(seed)
+        if sweep.search == "optuna" and not draw:
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST)
+        study = optuna.create_study(sampler=sampler, direction="maximize")
+        study.add_trials(_evidence(sweep, trials, distributions) if not draw else [])
+        values = dict(cells[candidate % len(cells)])
+        for key, value in study.ask(distributions).params.items():
+            values[key] = _value(sweep.sampled[key], value)
+        if all(trial.values != values for trial in trials):
+            return values
+    return None
+
+
+def _distribution(axis: Axis) -> BaseDistribution:
+    if axis.choice:  # By position, since a setting may be a list.
+        return CategoricalDistribution(range(len(axis.choice)))
+    if axis.integer:
+        return IntDistribution(*axis.integer)
+    low, high = axis.examples[:2]
+    return FloatDistribution(low, high, log=bool(axis.log_uniform))
+
+
+def _value(axis: Axis, drawn: Any) -> Any:
+    if axis.choice or axis.integer:
+        return axis.choice[drawn] if axis.choice else drawn
+    low, high = axis.examples[:2]
+    return min(max(float(f"{drawn:.4g}"), low), high)  # Short enough to read, and to type.
+
+
+def _evidence(
+    sweep: Sweep, trials: list[Trial], distributions: dict[str, BaseDistribution]
+) -> list[optuna.trial.FrozenTrial]:
+    """A failed trial scores 0, and a stopped one what it had reached."""
+    ended: dict[int, list[Trial]] = {}
+    for trial in trials:
+        if trial.status != "running":
+            ended.setdefault(trial.candidate, []).append(trial)
+
+    def score(trial: Trial) -> float:
+        reached = list(trial.milestones.values())[-1:] if trial.status == "stopped" else []
+        return (trial.valid["mrr"] if trial.valid else sum(reached)) or 0
+
+    def parameters(values: Values) -> Values:
+        axes = sweep.sampled.items()
+        return {key: a.choice.index(values[key]) if a.choice else values[key] for key, a in axes}
+
+    return [
+        optuna.trial.create_trial(
+            params=parameters(own[0].values),
+            distributions=distributions,
+            value=fmean(map(score, own)),
+        )
+        for own in ended.values()
+    ]

@@ -1,0 +1,65 @@
+"""The only look at the test set: for the candidate that validates best, once the search is over."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import yaml
+
+from cluster.errors import RunError
+from cluster.shell import say
+from data_service.views import ViewSettings
+from trainers.launch import present
+from trainers.saved_model import SavedModel
+from trainers.sweep.folder import SweepFolder
+from trainers.sweep.preparation import Prepared
+from trainers.sweep.settings import Sweep
+from trainers.sweep.trials import Trial, candidates_of, scores_of
+
+
+def write_best_settings(folder: SweepFolder, sweep: Sweep, trials: list[Trial]) -> Trial | None:
+    """Of the best trial so far, if there is one: the leading candidate's best seed."""
+    ranked = [c for c in candidates_of(trials, len(sweep.seeds)) if c["rank"]]
+    if not ranked:
+        return None
+    own = [trials[number] for number in ranked[0]["trials"]]
+    best = max(own, key=lambda trial: (trial.valid or {})["mrr"])
+    settings = sweep.trial_settings(best.values, best.seed).model_dump(mode="json")
+    folder.folder.write("best.yaml", yaml.safe_dump(settings, sort_keys=False).encode())
+    return best
+
+
+def crown(
+    folder: SweepFolder, sweep: Sweep, trials: list[Trial], prepared: dict[ViewSettings, Prepared]
+) -> dict[str, Any]:
+    """Test the winner with each of its seeds, and make `best/` the run folder of the best one."""
+    best = write_best_settings(folder, sweep, trials)
+    if best is None:
+        causes = [trial.cause for trial in sorted(trials, key=lambda t: t.status != "failed")]
+        raise RunError(f"No candidate finished with all its seeds. The first cause: {causes[0]}")
+    for trial in trials:
+        if trial.candidate == best.candidate and trial.test is None:
+            say(f"Testing the winner: trial {trial.number}.")
+            trial.test = scores_of(_tested(folder, sweep, trial).metrics["test"])
+            folder.record(trial)
+
+    saved = SavedModel.open(folder.run_of(best).model, sweep.learner)
+    shown = SavedModel.find(folder.best.model)
+    if shown is None or shown.manifest["weights_file"] != saved.manifest["weights_file"]:
+        settings = sweep.trial_settings(best.values, best.seed)
+        data = prepared[settings.data]
+        folder.best.pin(settings, sweep.data, data.store, data.origin)
+        (folder.best.folder / "tensorboard").remove_all()
+        shown = saved.republish(folder.best.model)
+    return {
+        "trial": best.number,
+        **present(folder.best, shown, sweep.method.sections(shown.metrics)),
+    }
+
+
+def _tested(folder: SweepFolder, sweep: Sweep, trial: Trial) -> SavedModel:
+    run = folder.run_of(trial)
+    saved = SavedModel.open(run.model, sweep.learner)
+    settings = sweep.method.settings.of(saved.manifest["settings"])
+    saved = saved.republish(run.model, resolve_name(sweep.method.learner).judge(saved, settings))
+    present(run, saved, sweep.method.sections(saved.metrics))
+    return saved
