@@ -82,10 +82,13 @@ class Folder:
         """The sorted names of what lies directly in the folder; none if it does not exist."""
 
         def listed(filesystem: Any, path: str) -> list[str]:
-            with suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
-                return sorted(entry.rpartition("/")[2] for entry in entries - {path})
-            return []
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if "bucket does not exist" in str(error):
+                    raise
+                return []
+            return sorted(entry.rpartition("/")[2] for entry in entries - {path})
 
         return self._do("list", "", listed)
 

@@ -97,7 +97,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
             "history": "single-step",
             "inference": self.settings.inference.model_dump(),
         }
-        return {**results[-1], "protocol": protocol}
+        return {k: v for k, v in results[-1].items() if k != "seconds"} | {"protocol": protocol}
 
     def scorer(self, model: DiffuTKG, history: History) -> Scorer:
         context = ContextBuilder(history, self._words, self.settings)

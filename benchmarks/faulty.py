@@ -1,0 +1,44 @@
+"""The forecaster with a fault on rank 1, from its second epoch on. For benchmarks/drills.py."""
+
+import sys
+from dataclasses import replace
+
+import torch
+
+from cluster.shell import new_app, run_app
+from data_service.batches import Batch
+from trainers.diffutkg.api import METHOD
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.model import DiffuTKG, Examples
+from trainers.launch import train_run
+
+
+class _Faulty(DiffuTKGLearner):
+    is_due = False
+
+    def validate(self, stage: int, model: DiffuTKG) -> float | None:
+        self.is_due = self.ranks.rank == 1
+        return super().validate(stage, model)
+
+
+class NotANumber(_Faulty):
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        examples = super().inputs(stage, batch)
+        return replace(examples, weights=examples.weights * torch.nan) if self.is_due else examples
+
+
+class OutOfMemory(_Faulty):
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        torch.zeros(2**45 * self.is_due)
+        return super().inputs(stage, batch)
+
+
+def main(fault: str, run: str, changes: list[str]) -> None:
+    method = replace(METHOD, learner=f"benchmarks.faulty:{fault}")
+    train_run(method, method.settings.load("default", changes), "demo", run)
+
+
+if __name__ == "__main__":
+    app = new_app(sys.argv[0])
+    app.command()(main)
+    run_app(app, "benchmarks.faulty")
