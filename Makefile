@@ -14,8 +14,11 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+DEMO_RUN ?= $(or $(TIDEGRAPH_STORAGE),$(HOME)/.tidegraph)/runs/demo
 demo: install
-	$(BIN)/python -m trainers.diffutkg
+	$(BIN)/python -m trainers.diffutkg --run $(DEMO_RUN)
+	$(BIN)/python -m trainers.diffutkg forecast --run $(DEMO_RUN) --top 3 \
+	  --subject "President (Aldoria)" --relation "Make a visit"
 
 test: install
 	$(BIN)/python -m pytest

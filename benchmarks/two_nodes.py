@@ -38,7 +38,7 @@ def wait_until(condition: Callable[[], object], seconds: float = 240) -> None:
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError
-        time.sleep(0.3)
+        time.sleep(1)
 
 
 class TwoNodes:

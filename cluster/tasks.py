@@ -1,15 +1,21 @@
 """One function over many tasks: as a stage of Ray Data or, for little work, in this process."""
 
 import logging
+import os
 import pickle
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
+from cluster.connection import ray_cluster
 from cluster.errors import TidegraphError
+from cluster.settings import ClusterSettings
+from cluster.sizing import find_room, live_nodes
 
 Task = TypeVar("Task")
 Summary = TypeVar("Summary")
@@ -63,6 +69,18 @@ class Spread:
                     if isinstance(summary := pickle.loads(pickled), TidegraphError):
                         raise summary
                     yield Output(summary, block, index)
+
+
+@contextmanager
+def workers_for(is_large: bool, is_worthwhile: bool) -> Iterator[tuple[Spread, int]]:
+    """Ray Data and its cores: for large work, and in a job for all that is worth it."""
+    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    if not (is_large or (is_worthwhile and (is_connected or os.environ.get("RAY_ADDRESS")))):
+        yield Spread(on_cluster=False), 1
+        return
+    with ray_cluster():
+        find_room(ClusterSettings(workers=1, cpus=1, device="cpu"))
+        yield Spread(on_cluster=True), sum(node.cpus for node in live_nodes())
 
 
 def configure_ray_data() -> None:

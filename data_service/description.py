@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from cluster.errors import InputError
 from cluster.shell import print_fields
-from cluster.storage import Folder, Url
+from cluster.storage import Url
 from data_service.clock import label
 from data_service.ingestion.ledger import counts_of
 from data_service.readers.codebooks import relation_name
-from data_service.store import Store
+from data_service.store import Store, open_store
 
 GAPS_LISTED, GAPS_PRINTED = 100, 5
 COUNTS = ("rows_read", "facts", "dropped", "entities", "relations")
@@ -19,13 +18,6 @@ COUNTS = ("rows_read", "facts", "dropped", "entities", "relations")
 def describe(url: Url) -> dict[str, Any]:
     """What the newest version of a store holds."""
     return description(open_store(url))
-
-
-def open_store(url: Url) -> Store:
-    store = Store.find(Folder.at(url))
-    if store is None:
-        raise InputError(f"{url} is not a store. `python -m data_service ingest` makes one.")
-    return store
 
 
 def description(store: Store) -> dict[str, Any]:

@@ -10,12 +10,11 @@ import pyarrow.csv
 from cluster.errors import InputError
 from cluster.storage import Folder, Url
 from data_service.clock import label
-from data_service.description import open_store
 from data_service.graph import SPLITS, TIME, Facts, Graph
 from data_service.growth import REMOVED, ROLE, SNAPSHOT
 from data_service.snapshots import PARTS
 from data_service.sources import select
-from data_service.store import Store
+from data_service.store import Store, open_store
 from data_service.tables import QUOTED
 from data_service.views import View, ViewSettings
 

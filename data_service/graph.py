@@ -20,6 +20,7 @@ COLUMNS: dict[Kind, tuple[str, ...]] = {
     "events": ("subject", "relation", "object", "time"),
     "snapshots": ("subject", "relation", "object", "snapshot", "role"),
 }
+CHUNK_FACTS = 2**17
 SPLITS = ("train", "valid", "test")
 
 
@@ -40,7 +41,8 @@ class Graph:
     """A graph's times are plain numbers."""
 
     def chunks(self) -> Iterator[Facts]:
-        yield self.facts
+        """Of one size, so that versions of a model share all files of their facts but the last."""
+        yield from np.split(self.facts, range(CHUNK_FACTS, len(self.facts), CHUNK_FACTS))
 
     def times(self) -> tuple[Facts, Facts]:
         """The distinct times of events, and how many each has."""

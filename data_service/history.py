@@ -20,8 +20,7 @@ class Events(NamedTuple):
     times: Tensor
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """Each subject's last events, newest first. All are [subjects, length], and 0 where absent."""
 
     objects: Tensor
@@ -69,10 +68,17 @@ class History:
         return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
 
     def window(self, subjects: Tensor, now: int, length: int) -> Window:
-        counts = self._by_subject.before(subjects, now)
-        back = torch.arange(length, device=subjects.device)
+        return self._last(self._by_subject, subjects, now, length)
+
+    def meetings(self, subjects: Tensor, objects: Tensor, now: int, length: int) -> Window:
+        """Like `window`, of (s, any, o)."""
+        return self._last(self._by_pair, subjects * self.entity_count + objects, now, length)
+
+    def _last(self, tally: Tally, keys: Tensor, now: int, length: int) -> Window:
+        counts = tally.before(keys, now)
+        back = torch.arange(length, device=keys.device)
         present = back < counts.count[:, None]
-        events = self.events(self._by_subject.events[(counts.last[:, None] - back).clamp_(min=0)])
+        events = self.events(tally.events[(counts.last[:, None] - back).clamp_(min=0)])
         return Window(
             objects=events.objects * present,
             relations=events.relations * present,

@@ -1,5 +1,7 @@
 """The store: facts and vocabularies as Parquet, under numbered manifests. See docs/formats.md."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
-from cluster.storage import Folder, StorageError
+from cluster.storage import Folder, StorageError, Url
 from cluster.versions import Versions
 from data_service.graph import COLUMNS, TIME, Facts, Graph, Kind, time_keys
 
@@ -43,10 +45,17 @@ class Store:
         return cls(folder, version or latest, manifest) if "fact_files" in manifest else None
 
     @classmethod
-    def create(cls, folder: Folder, data: "Graph | View", may_extend: bool = False) -> "Store":
+    def create(
+        cls,
+        folder: Folder,
+        data: "Graph | View",
+        may_extend: bool = False,
+        notes: dict[str, Any] | None = None,
+    ) -> "Store":
         """Fill a new store. If the folder holds these very facts already, nothing is written.
 
         With `may_extend`, snapshots that continue those of the store become its next version.
+        `notes` are further keys of the manifest.
         """
         versions = Versions(folder, FORMAT)
         while not (store := cls.find(folder)) or store.fingerprint != data.fingerprint:
@@ -54,7 +63,9 @@ class Store:
                 require_room(folder)
             elif not (may_extend and isinstance(data, Graph) and _extends(data, store)):
                 raise InputError(f"{folder} holds other data already. Choose another place.")
-            versions.commit(store.version + 1 if store else 1, write_files(versions, data))
+            versions.commit(
+                store.version + 1 if store else 1, write_files(versions, data) | (notes or {})
+            )
         return store
 
     def at_most(self, version: int | None) -> "Store":
@@ -113,6 +124,12 @@ class Store:
     def relations(self) -> list[str]:
         return self._read(self.manifest["relation_files"])["name"].to_pylist()
 
+    def names_record(self) -> dict[str, Any]:
+        """By which a later version of this store, or a copy, is known to have the same ids."""
+        entities, relations = self.entities(), self.relations()
+        digest = names_digest(entities, relations)
+        return {"entities": len(entities), "relations": len(relations), "digest": digest}
+
     def facts(self) -> Facts:
         """All facts, read by this process. Training reads them through Ray Data instead."""
         if "parts" in self.manifest:
@@ -132,6 +149,17 @@ class Store:
 
     def _read(self, files: list[str]) -> pa.Table:
         return pa.concat_tables(read_parquet(self.folder, file) for file in files)
+
+
+def open_store(url: Url) -> Store:
+    store = Store.find(Folder.at(url))
+    if store is None:
+        raise InputError(f"{url} is not a store. `python -m data_service ingest` makes one.")
+    return store
+
+
+def names_digest(entities: list[str], relations: list[str]) -> str:
+    return hashlib.sha256(json.dumps([entities, relations]).encode()).hexdigest()[:16]
 
 
 def require_room(folder: Folder) -> None:

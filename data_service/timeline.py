@@ -22,6 +22,14 @@ class Timeline:
     clock: str | None = None
     """The length of a step, if the times are steps on the calendar."""
     last_step_is_whole: bool = True
+    trained_entities: int | None = None
+    """Once later events have been added: how many entities the model was first trained with."""
+    learned_until: int | None = None
+    """Once it has been updated: the last time that it has learned from."""
+
+    @property
+    def last_learned(self) -> int:
+        return self.valid_from - 1 if self.learned_until is None else self.learned_until
 
     def in_steps(self, facts: Facts) -> Facts:
         """The facts with their time counted in steps from the origin."""

@@ -1,7 +1,10 @@
 """End to end, as a user works: a head node, `ray job submit`, and a real S3 server."""
 
+import csv
 import json
 import os
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,10 +14,14 @@ import psutil
 import pytest
 import requests
 import torch
+import yaml
 
 from cluster.storage import Folder
+from data_service import describe, ingest
+from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import (
     NO_DROPOUT,
+    ROOT,
     TINY,
     Run,
     as_arguments,
@@ -32,6 +39,7 @@ from tests.trainers import clkge
 from trainers.clkge.learner import CLKGELearner
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.saved_model import SavedModel
 
 # The server comes first, because jobs inherit their credentials from the head node.
 pytestmark = pytest.mark.usefixtures("s3", "head")
@@ -150,6 +158,58 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
     unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
     assert losses_of(run) == pytest.approx(losses_of(unbroken), rel=1e-4)
     torch.testing.assert_close(final_weights(run), final_weights(unbroken), rtol=0, atol=1e-3)
+
+
+def test_the_tutorial_and_an_ingest_on_ray_data(head, s3, real_data, tmp_path):
+    (tmp_path / "feed").symlink_to(real_data / "raw/gdelt2")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    lines = [shlex.split(line)[2:] for block in blocks for line in block.splitlines()]
+    printed = [command(*line, cwd=tmp_path).stdout for line in lines]
+    assert "UNITED STATES → confers with (04) → ?, for 2025-01-03T15:15" in printed[2]
+    assert "for 2025-01-04T17:15" in printed[-1]
+    assert "version 2" in printed[-1]
+
+    s3.put(f"{real_data}/raw/gdelt2-zip/", "events/raw/", recursive=True)
+    s3.put(f"{real_data}/raw/icews/", "events/raw/", recursive=True)
+    rows = [ICEWS_HEADER, icews_row(32889836, "2018-06-01", "Renamed", "040", "Other")]
+    s3.put(str(write(tmp_path / "revised.tab", rows)), "events/raw/revised.tab")
+    submit(head, "data_service", "ingest", "s3://events/raw", "--to", "s3://events/world")
+    plain, spread = ingest("s3://events/raw", tmp_path / "plain"), describe("s3://events/world")
+    assert (spread["fingerprint"], spread["dropped"]) == (plain["fingerprint"], plain["dropped"])
+    assert spread["dropped"]["revised"] == 1
+
+
+def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp_path):
+    store = store_of(small_events(), tmp_path / "store")
+    sweep = {
+        "learner": "diffutkg",
+        "settings": TINY,
+        "space": {"train.learning_rate": [1e30, 0.01]},
+    }
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    folder = Folder.at("s3://runs/sweep")
+    arguments = (
+        "trainers.sweep",
+        "--config",
+        tmp_path / "sweep.yaml",
+        "--data",
+        store.folder,
+        "--run",
+        folder,
+    )
+    assert "Running 2 trials at a time" in submit(head, *arguments)
+    rows = list(csv.DictReader(folder.read("trials.csv").decode().splitlines()))
+    assert [(row["status"], bool(row["test_mrr"])) for row in rows] == [
+        ("failed", False),
+        ("finished", True),
+    ]
+    assert "train.learning_rate" in rows[0]["cause"]
+    assert "test" not in SavedModel.find(folder / "trials/0001/model").at(1).metrics
+    assert DiffuTKGSettings.load(f"{folder}/best.yaml").train.learning_rate == 0.01
+
+    again = command(*arguments, "--json")
+    assert "starts" not in again.stderr
+    assert json.loads(again.stdout)["best"]["test"] == Run(folder / "best").metrics()["test"]
 
 
 def test_a_damaged_store_is_one_message(tmp_path):

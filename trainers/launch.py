@@ -88,8 +88,8 @@ def finish(request: Request, launched: float, watch: Watch = lambda _: None) -> 
 
 def present(run: RunFolder, saved: SavedModel, sections: list[Part]) -> dict[str, Any]:
     """Make the run folder show a model, even if whoever published it was killed just after."""
-    run.show(saved)
     write_report(run, saved, sections)
+    run.show(saved)  # Last, since metrics.json is the sign that all is shown.
     return {"run": str(run.folder), **saved.metrics}
 
 

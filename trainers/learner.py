@@ -11,7 +11,7 @@ from data_service.graph import Facts
 from data_service.store import Store
 from trainers.ranking import Metrics
 from trainers.saved_model import SavedModel
-from trainers.settings import RunSettings
+from trainers.settings import RunSettings, TrainSettings
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
 AnyModel = TypeVar("AnyModel", bound=nn.Module)
@@ -32,6 +32,10 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
         self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
+
+    @property
+    def training(self) -> TrainSettings:
+        return self.settings.train
 
     @classmethod
     def judge(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:

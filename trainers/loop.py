@@ -85,7 +85,7 @@ class Loop:
     ) -> Checkpoint:
         learner, state = self.learner, stage.state
         model.load_state_dict(kept)
-        self.say(f"Evaluating {stage.name or 'the best epoch'}.")
+        self.say(f"Concluding {stage.name}." if stage.name else "Evaluating the best epoch.")
         started = time.monotonic()
         results |= learner.conclude(state.stage, model)
         epochs = [epoch for epoch in state.history if epoch["stage"] == state.stage]

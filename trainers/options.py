@@ -16,6 +16,7 @@ NewRun = Annotated[
     typer.Option(metavar="URL", help="The run folder. Default: one under TIDEGRAPH_STORAGE."),
 ]
 Run = Annotated[str, typer.Option(metavar="URL", help="The run folder.")]
+ExportTo = Annotated[str, typer.Option(metavar="URL", help="The folder to write into.")]
 Changes = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY.PATH=VALUE]...", help="Settings to change.", show_default=False),

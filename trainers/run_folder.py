@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -87,6 +88,7 @@ class RunFolder:
             f"{key} is {before[key]} there and {value} here"
             for key, value in now.items()
             if key not in PLACEMENT
+            and not key.startswith("update.")
             and (value < before[key] and not finished if key in SCHEDULE else value != before[key])
         ]
         if pinned["data"]["fingerprint"] != data.fingerprint:
@@ -125,6 +127,8 @@ class RunFolder:
                 "fingerprint": store.fingerprint,
                 "synthetic": store.synthetic,
                 "layout": store.layout,
+                "names": origin.names_record(),
+                "store_fingerprint": origin.fingerprint,
                 **{key: label(time, store.clock) for key, time in splits.items()},
             },
             "libraries": {name: _version_of(name) for name in LIBRARIES},
@@ -136,6 +140,14 @@ class RunFolder:
         """Make history.jsonl and metrics.json those of a published model."""
         self.write_history(saved.manifest["history"])
         self.folder.write("metrics.json", json_bytes(saved.metrics))
+
+    def shows(self, saved: SavedModel) -> bool:
+        with suppress(MissingFileError):
+            return (
+                "report.html" in self.folder.names()
+                and self.folder.read_json("metrics.json") == saved.metrics
+            )
+        return False
 
     def finished_model(self, settings: RunSettings, data: Data) -> SavedModel | None:
         """The newest model, unless it is missing or from a shorter schedule."""
@@ -160,13 +172,12 @@ def default_folder(settings: RunSettings, source: str, data: Data) -> Folder:
     return default_storage() / "runs" / name
 
 
-def digest_of(settings: RunSettings, data: Data) -> str:
+def digest_of(settings: RunSettings, data: Data, of_update: bool = False) -> str:
     """A short name for what decides a result."""
-    # The fingerprint stands for `data.*`, which released runs did not have.
+    # The fingerprint stands for `data.*`. Released runs had neither that nor `update.*`.
+    later = ("data.",) if of_update else ("data.", "update.")
     decisive = {
-        key: value
-        for key, value in settings.flat().items()
-        if key not in PLACEMENT and not key.startswith("data.")
+        k: v for k, v in settings.flat().items() if k not in PLACEMENT and not k.startswith(later)
     }
     return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
 

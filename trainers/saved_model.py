@@ -3,6 +3,7 @@
 A version stands alone: it holds the vocabularies and facts too, and the record of its training.
 """
 
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,10 @@ class SavedModel:
             f"{kind}_file": versions.add_file(kind, ".safetensors", save(group)) if group else None
             for kind, group in tensors.items()
         }
-        _commit(folder, {**record, **files, "data": store.copy_files_to(folder)})
+        _commit(
+            folder,
+            {"published": time.time(), **record, **files, "data": store.copy_files_to(folder)},
+        )
 
     def republish(self, folder: Folder, changes: dict[str, Any] | None = None) -> "SavedModel":
         """This model as the next version in `folder`, with `changes` to its record."""
@@ -62,6 +66,15 @@ class SavedModel:
             for file in filter(None, map(self.manifest.get, ("weights_file", "optimizer_file"))):
                 folder.write(file, self.folder.read(file))
         return _commit(folder, self.manifest | (changes or {}))
+
+    def at(self, version: int) -> "SavedModel":
+        return SavedModel(self.folder, version, Versions(self.folder, FORMAT).manifest(version))
+
+    @property
+    def published(self) -> float:
+        """When it was trained, by the wall clock. Early models know only when their run ended."""
+        ends = (float(start) + length for start, length in self.manifest["seconds"].items())
+        return self.manifest.get("published") or max(ends)
 
     @property
     def store(self) -> Store:

@@ -55,7 +55,7 @@ class Stage:
         self.state = state
         self.name = f"{learner.stage_word} {state.stage}" if learner.stage_word else ""
         self._learner, self._size, self._progress, self._save = learner, size, progress, save
-        self._settings, self._ranks = learner.settings.train, learner.ranks
+        self._settings, self._ranks = learner.training, learner.ranks
         self._saved_at, self.seconds_saving = time.monotonic(), 0.0
 
     def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:

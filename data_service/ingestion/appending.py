@@ -1,7 +1,5 @@
 """One ingest of raw files: parse them once, then commit, again if another writer was faster."""
 
-import os
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,13 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.connection import ray_cluster
 from cluster.errors import InputError
-from cluster.settings import ClusterSettings
 from cluster.shell import say
-from cluster.sizing import find_room, live_nodes, require_shared
+from cluster.sizing import require_shared
 from cluster.storage import Folder
-from cluster.tasks import Spread
+from cluster.tasks import Spread, workers_for
 from cluster.versions import Versions
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import Block
@@ -100,17 +96,11 @@ def _parser(request: Request, store: Store | None) -> Parser:
 
 @contextmanager
 def _workers(files: list[File], store: Folder) -> Iterator[tuple[Spread, int]]:
-    """Ray Data, and its number of cores; unless the work is small and no cluster was asked for."""
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    is_large = sum(file.size for file in files) > ALONE_BYTES
-    if not files or not (is_large or is_connected or os.environ.get("RAY_ADDRESS")):
-        yield Spread(on_cluster=False), 1
-        return
-    with ray_cluster():
-        find_room(ClusterSettings(workers=1, cpus=1, device="cpu"))
-        places = {Folder(file.url).parent for file in files if file.source.is_local}
-        require_shared([*places, store if store.names() else store.parent])
-        yield Spread(on_cluster=True), sum(node.cpus for node in live_nodes())
+    with workers_for(sum(file.size for file in files) > ALONE_BYTES, bool(files)) as workers:
+        if workers[0].on_cluster:
+            places = {Folder(file.url).parent for file in files if file.source.is_local}
+            require_shared([*places, store if store.names() else store.parent])
+        yield workers
 
 
 def _groups(files: list[File], cores: int) -> list[list[File]]:

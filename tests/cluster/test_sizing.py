@@ -2,7 +2,7 @@ import pytest
 
 from cluster.errors import InputError
 from cluster.settings import ClusterSettings
-from cluster.sizing import Node, Workers, size_workers
+from cluster.sizing import Node, Workers, share_cluster, size_workers
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,20 @@ def test_workers_fit_the_nodes(asked, nodes, expected):
 def test_a_fixed_cluster_that_is_too_small_is_refused(asked, nodes, message):
     with pytest.raises(InputError, match=message):
         size_workers(ClusterSettings(**asked), nodes)
+
+
+@pytest.mark.parametrize(
+    ("asked", "nodes", "wanted", "runs", "expected"),
+    [
+        ({}, [Node(8)], None, None, (8, 1)),
+        ({}, [Node(8)], None, 2, (2, 4)),
+        ({}, [Node(8, memory=5e9)], None, None, (2, 4)),
+        ({"workers": 2}, [Node(3), Node(2)], 9, None, (2, 1)),
+        ({}, [Node(2, autoscaled=True)], 9, None, (9, 1)),
+        ({}, [Node(16, gpus=2)], None, None, (2, 1)),
+        ({"gpu_share": 0.25}, [Node(16, gpus=2)], None, None, (8, 1)),
+    ],
+)
+def test_trials_share_the_cluster_and_never_ask_for_more(asked, nodes, wanted, runs, expected):
+    at_once, each = share_cluster(ClusterSettings(**asked), nodes, wanted, runs)
+    assert (at_once, each["cpus"]) == expected

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from cluster.errors import InputError
 from cluster.lease import sole_writer
 from cluster.storage import Folder, MissingFileError, StorageError, json_bytes
 from cluster.versions import Versions
+from tests.support import command
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -107,3 +109,18 @@ def test_the_lease_of_a_writer_that_died_here_is_taken_at_once(tmp_path):
     assert folder.read_json(".lease/000001.json")["expires"] > time.time()
     with sole_writer(folder):
         assert folder.read_json(".lease/000002.json")["expires"] > time.time()
+
+
+def test_wrong_credentials_and_a_missing_bucket_name_what_to_change(s3, tmp_path):
+    environment = os.environ | {"AWS_ACCESS_KEY_ID": "nobody"}
+    done = command("data_service", "describe", "s3://events/x", expect=2, env=environment)
+    assert "AWS_ACCESS_KEY_ID" in done.stderr
+    with pytest.raises(InputError, match="Create the bucket 'absent'"):
+        Folder.at("s3://absent/run").names()
+
+
+def test_a_password_in_a_url_is_never_shown():
+    assert (
+        str(Folder.at("sftp://ann:se@cret@host/a?X-Amz-Signature=1"))
+        == "sftp://ann:***@host/a?X-Amz-Signature=***"
+    )

@@ -1,5 +1,6 @@
 """The loop with real DeepSpeed engines, in this process and on two joined by gloo."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -154,6 +155,41 @@ def test_a_diverging_run_says_so_and_publishes_nothing(store, tmp_path):
     with pytest.raises(RunError, match=r"train\.learning_rate"):
         fit_here(DiffuTKGLearner, tiny({"train.learning_rate": 1e30}), store, tmp_path)
     assert not (tmp_path / "model").exists()
+
+
+def test_a_run_that_diverges_later_keeps_its_best_epoch(store, tmp_path):
+    class Diverging(DiffuTKGLearner):
+        poison = 1
+
+        def validate(self, stage, model):
+            self.poison = torch.nan
+            return super().validate(stage, model)
+
+        def inputs(self, stage, batch):
+            return super().inputs(stage, replace(batch, weights=batch.weights * self.poison))
+
+    with pytest.raises(RunError, match="The best epoch before that"):
+        fit_here(Diverging, tiny(), store, tmp_path)
+    run = Run(Folder.at(tmp_path))
+    (first,) = run.history()
+    assert SavedModel.find(run.model).metrics["valid"]["mrr"] == pytest.approx(first["valid_mrr"])
+    assert not run.finished_model(tiny(), store)
+
+
+def test_tensorboard_gets_every_epoch(one_worker):
+    from tensorboardX.proto.event_pb2 import Event
+
+    run, found = one_worker, {}
+    for name in (folder := run.folder / "tensorboard").names():
+        records = folder.read(name)
+        while records:  # Each has its length and a checksum before it, and a checksum after it.
+            end = 12 + int.from_bytes(records[:8], "little")
+            event, records = Event.FromString(records[12:end]), records[end + 4 :]
+            found |= {(event.step, value.tag): value.simple_value for value in event.summary.value}
+    for number, epoch in enumerate(run.history(), 1):
+        assert (found[number, "loss"], found[number, "valid_mrr"]) == pytest.approx(
+            (epoch["loss"], epoch["valid_mrr"])
+        )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import typer
 from cluster.shell import JsonFlag, new_app, print_json, run_app
 from trainers.clkge import api
 from trainers.clkge.results import sections
-from trainers.options import Changes, Config, Data, NewRun, Run
+from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run
 from trainers.report import Section, print_result, print_sections
 
 app = new_app("Embed a growing knowledge graph with CLKGE. Without a command, `train` is run.")
@@ -78,7 +78,7 @@ def predict(
 @app.command()
 def export(
     run: Run,
-    to: Annotated[str, typer.Option(metavar="URL", help="The folder to write into.")],
+    to: ExportTo,
     as_json: JsonFlag = False,
 ) -> None:
     """Write named embeddings as Parquet, and as the TSV pair of TensorBoard's projector."""

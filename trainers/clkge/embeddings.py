@@ -1,20 +1,17 @@
 """A published model at work: answering by name, and handing its vectors to other tools."""
 
-import io
-import re
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from cluster.errors import InputError
 from cluster.storage import Folder, Url
 from data_service.graph import OBJECT, RELATION, SUBJECT
 from data_service.growth import Lifetimes, in_use
-from data_service.store import parquet_bytes
 from trainers.clkge.model import CLKGE
 from trainers.clkge.settings import CLKGESettings
+from trainers.embedding_files import write_embeddings
 from trainers.saved_model import SavedModel
 from trainers.vocabulary import Vocabulary
 
@@ -81,42 +78,7 @@ class Embeddings:
 
     def export(self, to: Url) -> list[str]:
         """Write the vectors of all that has not been removed, and return the files' URLs."""
-        entities, relations = self._model.entities.rows.numpy(), self._model.relations.rows.numpy()
-        alive = self._entity_alive
-        vectors = io.BytesIO()
-        np.savetxt(vectors, entities[alive], fmt="%.6g", delimiter="\t")
-        labels = (_as_label(self._entities.names[at]) for at in np.flatnonzero(alive))
-        files = {
-            "entities.parquet": _named(self._entities, alive, embedding=entities),
-            "relations.parquet": _named(
-                self._relations,
-                self._relation_alive,
-                embedding=relations[0::2],
-                inverse_embedding=relations[1::2],
-            ),
-            "vectors.tsv": vectors.getvalue(),
-            "metadata.tsv": "".join(
-                f"{label}\n" for label in labels
-            ).encode(),  # One column, no header.
-        }
-        folder = Folder.for_results(to)
-        for name, content in files.items():
-            folder.write(name, content)
-        return [str(folder / name) for name in files]
-
-
-def _named(vocabulary: Vocabulary, alive: np.ndarray, **tables: np.ndarray) -> bytes:
-    ids = np.flatnonzero(alive)
-    vectors = {
-        column: pa.FixedSizeListArray.from_arrays(rows[ids].ravel(), rows.shape[1])
-        for column, rows in tables.items()
-    }
-    return parquet_bytes(
-        pa.table({"id": ids, "name": pa.array(vocabulary.names).take(ids), **vectors})
-    )
-
-
-def _as_label(name: str) -> str:
-    """One TSV cell, which a spreadsheet would not take for a formula."""
-    label = re.sub(r"\s", " ", name)
-    return f"'{label}" if label.lstrip('" ').startswith(("=", "+", "-", "@")) else label
+        entities = self._entities.names, self._model.entities.rows.numpy()
+        relations = self._relations.names, self._model.relations.rows.numpy()
+        alive = self._entity_alive, self._relation_alive
+        return write_embeddings(Folder.for_results(to), entities, relations, alive)

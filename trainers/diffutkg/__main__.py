@@ -1,12 +1,21 @@
-"""python -m trainers.diffutkg [train] | evaluate"""
+"""python -m trainers.diffutkg [train] | forecast | update | rollback | evaluate | export"""
 
-from cluster.shell import JsonFlag, new_app, run_app
+from typing import Annotated
+
+import typer
+
+from cluster.errors import InputError
+from cluster.shell import JsonFlag, new_app, print_fields, print_json, run_app
 from trainers.diffutkg import api
-from trainers.diffutkg.results import sections
-from trainers.options import Changes, Config, Data, NewRun, Run
+from trainers.diffutkg.results import online_sections, print_forecast, sections
+from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run
 from trainers.report import print_result
 
 app = new_app("Forecast events with DiffuTKG. Without a command, `train` is run.")
+Name = str | None
+Moved = Annotated[
+    str | None, typer.Option("--data", metavar="URL", help="The run's store, if it has moved.")
+]
 
 
 @app.command()
@@ -23,10 +32,89 @@ def train(
 
 
 @app.command()
+def forecast(
+    run: Run,
+    subject: Annotated[Name, typer.Option(help="Ask whom this actor will act on.")] = None,
+    relation: Annotated[Name, typer.Option(help="The action.")] = None,
+    target: Annotated[Name, typer.Option("--object", help="Ask who will act on this one.")] = None,
+    at: Annotated[
+        Name, typer.Option(metavar="DATE|STEP", help="Default: the step after the last event.")
+    ] = None,
+    top: Annotated[int, typer.Option(help="How many answers.")] = 10,
+    coverage: Annotated[
+        float | None, typer.Option(help="Instead, a set that holds the answer so often, as 0.8.")
+    ] = None,
+    evidence: Annotated[
+        int | None, typer.Option(help="Past events for each answer. Default: 3; in files, none.")
+    ] = None,
+    queries: Annotated[
+        Name, typer.Option(metavar="FILE", help="Rows of subject, relation, object, perhaps time.")
+    ] = None,
+    out: Annotated[
+        Name, typer.Option(metavar="FILE", help="For --queries: .csv, .jsonl or .parquet.")
+    ] = None,
+    data: Moved = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say who is likely, by name, with probabilities and evidence. It needs no cluster."""
+    if queries or out:
+        if not (queries and out) or subject or relation or target:
+            raise InputError("--queries and --out go together, in place of the names.")
+        written = api.forecast_file(
+            run, queries, out, data=data, at=at, top=top, coverage=coverage, evidence=evidence or 0
+        )
+        print_fields(written, as_json)
+        return
+    if relation is None:
+        raise InputError("Give --relation with --subject or --object; or --queries with --out.")
+    answers = api.load(run, data=data).forecast(
+        subject=subject,
+        relation=relation,
+        object=target,
+        at=at,
+        top=top,
+        coverage=coverage,
+        evidence=3 if evidence is None else evidence,
+    )
+    rows = answers.drop_columns("chance_new").to_pylist()
+    (print_json if as_json else print_forecast)(api.about(answers) | {"answers": rows})
+
+
+@app.command()
+def update(
+    run: Run, changes: Changes = None, data: Moved = None, as_json: JsonFlag = False
+) -> None:
+    """Learn from the store's new events, after scoring the model on them. Safe to run from cron."""
+    result = api.update(run, data=data, overrides=changes or ())
+    if as_json or result["new_events"]:
+        print_result(result, online_sections(result, last=5), as_json)
+
+
+@app.command()
+def rollback(
+    run: Run,
+    to: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Default: the one before.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Undo an update: the model and its record of accuracy together."""
+    result = api.rollback(run, to=to)
+    print_result(result, online_sections(result, last=5), as_json)
+
+
+@app.command()
 def evaluate(run: Run, changes: Changes = None, as_json: JsonFlag = False) -> None:
     """Evaluate a run's model again, without a cluster. `inference.*` may be changed."""
     result = api.evaluate(run, overrides=changes or ())
     print_result(result, sections(result), as_json)
+
+
+@app.command()
+def export(run: Run, to: ExportTo, data: Moved = None, as_json: JsonFlag = False) -> None:
+    """Write named embeddings, and a bundle that forecasts without the store."""
+    files = api.export(run, to, data=data)
+    (print_json if as_json else print)(files if as_json else "\n".join(files))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,24 @@
 """The functions behind the commands."""
 
-from typing import Any
+import json
+from typing import TYPE_CHECKING, Any
 
 from cluster.errors import InputError
 from cluster.storage import Folder, Url
+from trainers.diffutkg.following import known_names, news_of, store_of
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.updates import roll_back, update_run
 from trainers.launch import Method, train_run
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import Overrides, parse_overrides
+from trainers.tables import format_of
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from trainers.diffutkg.forecaster import Forecaster
 
 METHOD = Method("trainers.diffutkg.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections)
 
@@ -30,17 +39,91 @@ def train(
 
 
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
-    """Evaluate the run's newest model in this process, on the CPU. Nothing is written.
+    """Evaluate the run's model in this process, on the CPU. Nothing is written.
 
+    That is the model before any update, which has not learned from after its test set.
     `overrides` may change the `inference` settings, which training does not depend on.
     """
-    from trainers.diffutkg.learner import DiffuTKGLearner
-
-    folder = RunFolder(Folder.at(run))
-    saved = SavedModel.open(folder.model, DiffuTKGSettings.learner)
+    folder, saved = _open(run)
     changes = parse_overrides(overrides)
+    while update := saved.store.manifest.get("update"):
+        saved = saved.at(update["base"])
     settings = DiffuTKGSettings.of({**saved.manifest["settings"], **changes})
     if fixed := [key for key in changes if not key.startswith("inference.")]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
+    if "trained_entities" in saved.store.layout:
+        raise InputError(f"{run} was exported with later events. Evaluate the run that it is from.")
+    from trainers.diffutkg.learner import DiffuTKGLearner
+
     metrics = DiffuTKGLearner.judge(saved, settings)["metrics"]
     return {"run": str(folder.folder), **saved.metrics, **metrics}
+
+
+def load(run: Url, *, data: Url | None = None) -> "Forecaster":
+    """The run's newest model with all events that its store has by now, for many forecasts.
+
+    It needs no cluster. `data` names the store if it has moved.
+    """
+    folder, saved = _open(run)
+    news = news_of(folder, saved, store_of(folder, saved, data, needed=False))
+    from trainers.diffutkg.forecaster import Forecaster
+
+    return Forecaster(saved, news)
+
+
+def forecast(run: Url, *, data: Url | None = None, **question: Any) -> "pa.Table":
+    """`load(run, data=data).forecast(**question)`."""
+    return load(run, data=data).forecast(**question)
+
+
+def about(answers: "pa.Table") -> dict[str, Any]:
+    """The question, dates, model and warnings that belong to the result of `forecast`."""
+    return json.loads(answers.schema.metadata[b"about"])
+
+
+def forecast_file(
+    run: Url,
+    queries: Url,
+    out: Url,
+    *,
+    data: Url | None = None,
+    at: Any = None,
+    top: int = 10,
+    coverage: float | None = None,
+    evidence: int = 0,
+) -> dict[str, Any]:
+    """Write the answers as CSV, JSON Lines or Parquet. Returns `out`, `queries` and `rows`."""
+    file = Folder.for_results(out)
+    format_of(file.name)
+    if file == Folder.at(queries):
+        raise InputError(f"The answers would replace the queries in {file}. Choose another --out.")
+    forecaster = load(run, data=data)
+    from trainers.diffutkg.batch import answer_file
+
+    return answer_file(forecaster, queries, file, at, top=top, coverage=coverage, evidence=evidence)
+
+
+def update(run: Url, *, data: Url | None = None, overrides: Overrides = ()) -> dict[str, Any]:
+    """Score the model on its store's new events, learn from them, and publish the next version.
+
+    Returns as `train` does, with `new_events` and `held_back`. If none is new, nothing is done.
+    """
+    return update_run(RunFolder(Folder.for_results(run)), data, parse_overrides(overrides))
+
+
+def rollback(run: Url, *, to: int | None = None) -> dict[str, Any]:
+    """Undo the last update, or go back to the version `to`, with the record that it had."""
+    return roll_back(RunFolder(Folder.for_results(run)), to)
+
+
+def export(run: Url, to: Url, *, data: Url | None = None) -> list[str]:
+    """Write named embeddings, and make `to` a run that forecasts on its own. Returns the URLs."""
+    forecaster = load(run, data=data)
+    from trainers.diffutkg.bundle import write_bundle
+
+    return write_bundle(forecaster, known_names(*_open(run)), Folder.for_results(to))
+
+
+def _open(run: Url) -> tuple[RunFolder, SavedModel]:
+    folder = RunFolder(Folder.at(run))
+    return folder, SavedModel.open(folder.model, DiffuTKGSettings.learner)

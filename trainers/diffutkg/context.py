@@ -1,6 +1,7 @@
 """What the model may know about a batch of queries: only events before their time step."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,11 +44,22 @@ class Context:
     evidence: Evidence | None
 
 
-@dataclass(frozen=True)
+class _Moment(NamedTuple):
+    """What all queries of one time step share."""
+
+    now: int
+    activity: Tensor
+    by_relation: "_Flow"
+    by_event: "_Flow"
+
+
 class ContextBuilder:
-    history: History
-    words: NameWords
-    settings: DiffuTKGSettings
+    def __init__(self, history: History, words: NameWords, settings: DiffuTKGSettings) -> None:
+        self.history, self.settings = history, settings
+        ones = torch.ones_like(words.rarity)
+        self._to_words = _Flow(words.entity, words.word, ones, words.vocabulary)
+        self._to_names = _Flow(words.word, words.entity, words.rarity, history.entity_count)
+        self._moment: _Moment | None = None
 
     def __call__(self, subjects: Tensor, relations: Tensor, now: int) -> Context:
         """The context of (subject, relation, ?, now). No row depends on the other rows."""
@@ -56,23 +68,27 @@ class ContextBuilder:
         own_activity = count_features(self.history.activity(subjects, now))
         summary = torch.cat([_summarize(answers, len(subjects)), own_activity], dim=1)
         learned = self.settings.prior.learned
-        evidence = self._evidence(subjects, relations, now, window) if learned else None
+        evidence = self._evidence(subjects, relations, now, window, answers) if learned else None
         return Context(subjects, relations, now, window, answers, summary, evidence)
 
-    def _evidence(self, subjects: Tensor, relations: Tensor, now: int, window: Window) -> Evidence:
+    def _evidence(
+        self, subjects: Tensor, relations: Tensor, now: int, window: Window, answers: Past
+    ) -> Evidence:
         history, entities = self.history, self.history.entity_count
         past = history.partners(subjects, now)
-        same = history.occurrences(subjects[past.query], relations[past.query], past.entity, now)
-        relevance = past.counts.decayed.sum(1) + 4 * same.decayed.sum(1)
+        # Every past answer is a past partner too. Hubs have thousands of those, and few answers.
+        keys = (some.query * entities + some.entity for some in (past, answers))
+        relevance = past.counts.decayed.sum(1)
+        relevance[torch.searchsorted(*keys)] += 4 * answers.counts.decayed.sum(1)
         kept = _best_of_each(past.query, relevance, self.settings.prior.partners)
         query, partner, met = past.query[kept], past.entity[kept], past.counts[kept]
+        same = history.occurrences(subjects[query], relations[query], partner, now)
         reverse = history.occurrences(subjects[query], relations[query] ^ 1, partner, now)
 
-        everyone = torch.arange(entities, device=subjects.device)
-        activity = count_features(history.activity(everyone, now))
+        activity = self._at(now).activity
         spreads = self._spreads(subjects, relations, now, Past(query, partner, met))
         features = [
-            *map(count_features, (same[kept], reverse, met)),
+            *map(count_features, (same, reverse, met)),
             activity[partner],
             torch.stack([spread[partner, query] for spread in spreads], dim=1),
         ]
@@ -84,18 +100,30 @@ class ContextBuilder:
             query, partner, torch.cat(features, 1), last_relation, slots, activity, spreads
         )
 
+    def _at(self, now: int) -> _Moment:
+        moment = self._moment
+        if moment is None or moment.now != now:
+            history, entities = self.history, self.history.entity_count
+            recent = history.latest(now, self.settings.prior.recent_events)
+            freshness = torch.exp2((recent.times - now) / history.half_lives[1])
+            everyone = torch.arange(entities, device=freshness.device)
+            moment = self._moment = _Moment(
+                now,
+                count_features(history.activity(everyone, now)),
+                _Flow(recent.relations, recent.objects, freshness, entities),
+                _Flow(recent.subjects, recent.objects, freshness, entities),
+            )
+        return moment
+
     def _spreads(self, subjects: Tensor, relations: Tensor, now: int, past: Past) -> list[Tensor]:
         """Weight that flows from each query to all entities, by recent events and shared words."""
-        history, words, entities = self.history, self.words, self.history.entity_count
+        history, entities = self.history, self.history.entity_count
         rows = torch.arange(len(subjects), device=subjects.device)
-        recent = history.latest(now, self.settings.prior.recent_events)
-        freshness = torch.exp2((recent.times - now) / history.half_lives[1])
-        by_relation = _Flow(recent.relations, recent.objects, freshness, entities)
-        by_event = _Flow(recent.subjects, recent.objects, freshness, entities)
-        # A word that n names share gives each of them 1/√n, so a country says more than `of`.
-        rarity = words.word.bincount(minlength=words.vocabulary).float().rsqrt()[words.word]
-        to_words = _Flow(words.entity, words.word, torch.ones_like(rarity), words.vocabulary)
-        to_names = _Flow(words.word, words.entity, rarity, entities)
+        to_words, to_names, (_, _, by_relation, by_event) = (
+            self._to_words,
+            self._to_names,
+            self._at(now),
+        )
 
         def columns(height: int, at: Tensor, query: Tensor, weights: Tensor | float) -> Tensor:
             start = torch.zeros(height, len(rows), device=rows.device)

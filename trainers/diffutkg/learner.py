@@ -1,7 +1,6 @@
 """DiffuTKG on the shared loop: one stage, whose batches each hold one time step."""
 
-from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -9,15 +8,15 @@ import torch
 from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import TIME, Facts, row_keys
-from data_service.history import History
 from data_service.store import Store
 from data_service.timeline import Timeline
 from trainers.diffutkg import baseline
-from trainers.diffutkg.context import ContextBuilder
-from trainers.diffutkg.evaluation import Queries, Scorer
+from trainers.diffutkg.calibration import MEMORY, Calibration
+from trainers.diffutkg.evaluation import Queries
 from trainers.diffutkg.model import DiffuTKG, Examples
-from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.predictor import Examination
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.world import World
 from trainers.learner import Learner
 from trainers.randomness import key_of
 from trainers.ranking import Metrics, summarize
@@ -31,12 +30,9 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         self.timeline = Timeline(**store.layout)
         # A store holds no repeats, so every occurrence of a triple but its first is seen.
         self._seen_share = _share_of_repeats(self.timeline.split(facts, "train")[:, :TIME])
-        names = store.entities()
-        self._sizes = len(names), len(store.relations())
-        self._words = NameWords.of(names if settings.model.name_words else [], ranks.device)
-        self.history = self._index(facts, settings.prior.half_lives)
-        self.context = ContextBuilder(self.history, self._words, settings)
-        self._valid = Queries(self.timeline.split(facts, "valid"), self.history, ranks)
+        names = store.entities(), len(store.relations())
+        self.world = World(settings, *names, facts, self.timeline, ranks.device)
+        self.history = self.world.history
 
     @classmethod
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
@@ -47,48 +43,60 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         ]
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
-        return DiffuTKG(self.settings, *self._sizes, self._words)
+        return self.world.model(carried)
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         rows, positions, weights = (
             torch.from_numpy(array).to(self.ranks.device)
             for array in (batch.rows, batch.positions, batch.weights)
         )
-        subjects, relations, answers, _ = rows.T.contiguous()
+        subjects, relations, answers, _ = rows.long().T.contiguous()
         now = int(batch.rows[0, TIME])
         return Examples(
-            context=self.context(subjects, relations, now),
+            context=self.world.context(subjects, relations, now),
             answers=answers,
-            noise_keys=key_of(self.settings.seed, batch.step, positions),
+            noise_keys=key_of(self.settings.seed + stage, batch.step, positions),
             weights=weights,
             seen=self.history.occurrences(subjects, relations, answers, now).count > 0,
             seen_share=self._seen_share,
         )
 
-    def validate(self, stage: int, model: DiffuTKG) -> float:
-        return summarize(self._valid.rank(self.scorer(model, self.history))[:, 1])["mrr"]
+    def validate(self, stage: int, model: DiffuTKG) -> float | None:
+        return summarize(self._valid.rank(self.world.predictor(model).scores)[:, 1])["mrr"]
+
+    def calibrate(self, model: DiffuTKG) -> tuple[Examination, Calibration]:
+        """On the validation queries that lie nearest to the future."""
+        valid = self.world.predictor(model).examine(self._valid, observe_last=MEMORY)
+        return valid, valid.of(slice(-MEMORY, None)).refresh(Calibration())
 
     def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        valid, calibration = self.calibrate(model)
+        results = {"valid": self._valid.summary(valid.ranks), "calibration": calibration.as_json()}
         if self.blind:
-            return {"valid": self._valid.metrics(self.scorer(model, self.history))}
+            return results
         test = Queries(self.timeline.split(self.facts, "test"), self.history, self.ranks)
+        tested = self.world.predictor(model).examine(test, calibration=calibration)
         # For multi-step, the test events are not in the index at all.
         before_test = self.facts[self.facts[:, TIME] < self.timeline.test_from]
-
-        def measure(single_step: Scorer, multi_step: Scorer) -> Metrics:
-            return {
-                "valid": self._valid.metrics(single_step),
-                "test": test.metrics(single_step),
-                "test_multi_step": test.metrics(multi_step),
-            }
-
-        frozen = self._index(before_test, self.settings.prior.half_lives)
-        results = measure(self.scorer(model, self.history), self.scorer(model, frozen))
-        indexes = (self._index(facts, baseline.HALF_LIVES) for facts in (self.facts, before_test))
-        results["baseline"] = measure(*(partial(baseline.baseline_scores, i) for i in indexes))
+        frozen = self.world.index(before_test, self.settings.prior.half_lives)
+        results |= {
+            "test": test.summary(tested.ranks),
+            "test_multi_step": test.metrics(self.world.predictor(model, history=frozen).scores),
+            "uncertainty": tested.uncertainty(calibration),
+        }
+        indexes = [self.history, frozen]
+        if self.settings.prior.half_lives != baseline.HALF_LIVES:
+            indexes = [self.world.index(f, baseline.HALF_LIVES) for f in (self.facts, before_test)]
+        single_step, multi_step = (partial(baseline.baseline_scores, index) for index in indexes)
+        results["baseline"] = {
+            "valid": self._valid.metrics(single_step),
+            "test": test.metrics(single_step),
+            "test_multi_step": test.metrics(multi_step),
+        }
         return results
 
     def metrics(self, results: list[Metrics]) -> Metrics:
+        """The offline scores are the first stage's. An update's never mix with them."""
         protocol = {
             "filter": "time-aware",
             "directions": "both",
@@ -97,15 +105,15 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
             "history": "single-step",
             "inference": self.settings.inference.model_dump(),
         }
-        return {k: v for k, v in results[-1].items() if k != "seconds"} | {"protocol": protocol}
+        offline = {k: v for k, v in results[0].items() if k not in ("seconds", "calibration")}
+        online = [result["online"] for result in results[1:]]
+        return offline | {"protocol": protocol} | ({"online": online} if online else {})
 
-    def scorer(self, model: DiffuTKG, history: History) -> Scorer:
-        context = ContextBuilder(history, self._words, self.settings)
-        return lambda subjects, relations, now: model.scores(context(subjects, relations, now))
-
-    def _index(self, facts: Facts, half_lives: Sequence[float]) -> History:
-        return History(self.timeline.in_steps(facts), *self._sizes, half_lives, self.ranks.device)
+    @cached_property
+    def _valid(self) -> Queries:
+        return Queries(self.timeline.split(self.facts, "valid"), self.history, self.ranks)
 
 
 def _share_of_repeats(triples: Facts) -> float:
-    return float((np.diff(np.sort(row_keys(triples))) == 0).sum() / len(triples))
+    """Never 0: an update may meet a repeat where training had none."""
+    return max(int((np.diff(np.sort(row_keys(triples))) == 0).sum()), 1) / max(len(triples), 2)

@@ -1,11 +1,13 @@
 """The DiffuTKG model: a plain module for one device. See docs/diffutkg.md for the readings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cluster.ranks import Tensors
 from data_service.history import Window
 from trainers import randomness
 from trainers.diffutkg.context import SUMMARY_FEATURES, Context
@@ -14,9 +16,23 @@ from trainers.diffutkg.diffusion import Schedule
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.prior import LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.retention import l2_retention
 
 SCALE = 0.3  # Of the embeddings at the start, and of the noise.
 EXACT_INTERVALS, INTERVAL_BUCKETS = 16, 64
+
+
+class Holding(NamedTuple):
+    """What an update keeps each entity's row near, and how firmly."""
+
+    previous: Tensor
+    weights: Tensor
+
+
+class Prediction(NamedTuple):
+    scores: Tensor  # [rows, entities]
+    seen_logits: Tensor  # [rows]: that the answer has completed this (s, r) before
+    past_answers: Tensor  # [rows]: log(1 + the number of events that have)
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,7 @@ class Examples:
     """Whether the answer has completed this (s, r) before."""
     seen_share: float
     """Of `seen`, over the whole training set."""
+    held: Holding | None = None
 
 
 class DiffuTKG(nn.Module):
@@ -92,11 +109,28 @@ class DiffuTKG(nn.Module):
         losses["uncertainty"] = loss.uncertainty * uncertainty_loss(
             self._seen_logit(denoised, context), examples.seen, examples.seen_share
         )
-        return {name: (value.float() * examples.weights).sum() for name, value in losses.items()}
+        sums = {name: (value.float() * examples.weights).sum() for name, value in losses.items()}
+        if examples.held:
+            sums["retention"] = l2_retention(self.entities, *examples.held)
+        return sums
 
-    def scores(self, context: Context) -> Tensor:
-        """[rows, entities] logits, from noise that is a function of the query alone (Eq. 11)."""
-        inference, table = self.settings.inference, self.entity_table()
+    @torch.no_grad()
+    def inherit(self, weights: Tensors) -> None:
+        """Take the weights of a model that may have had fewer entities and relations.
+
+        A new entity has only its name, like those that entity dropout makes. A new relation is
+        the mean of the old ones in its direction.
+        """
+        for name, parameter in self.named_parameters():
+            old = weights[name]
+            parameter[: len(old)] = old
+            if len(old) < len(parameter):
+                start = 0 if name == "entities" else old.unflatten(0, (-1, 2)).mean(0)
+                parameter[len(old) :].unflatten(0, (-1, 1 if name == "entities" else 2))[:] = start
+
+    def predict(self, context: Context, table: Tensor) -> Prediction:
+        """From noise that is a function of the query alone (Eq. 11). `table` is `entity_table`."""
+        inference = self.settings.inference
         history = self._history_tokens(table, context.window)
         keys = randomness.key_of(
             self.settings.seed, context.now, context.subjects, context.relations
@@ -110,12 +144,13 @@ class DiffuTKG(nn.Module):
                 noise = self._noise(randomness.key_of(keys, step))
                 noisy = self.schedule.step_back(noisy, SCALE * denoised, step, following, noise)
         logits = self._logits(denoised, attention, table, context)
-        if not inference.refinement:
-            return logits
-        confidence = self._seen_logit(denoised, context).sigmoid()
-        if not self.settings.loss.uncertainty:  # The head has learned nothing.
-            confidence = torch.ones_like(confidence)
-        return refine(logits, context.answers, confidence, inference.refinement)
+        seen_logits = self._seen_logit(denoised, context)
+        if inference.refinement:
+            confidence = seen_logits.sigmoid()
+            if not self.settings.loss.uncertainty:  # The head has learned nothing.
+                confidence = torch.ones_like(confidence)
+            logits = refine(logits, context.answers, confidence, inference.refinement)
+        return Prediction(logits, seen_logits, context.summary[:, 0])
 
     def entity_table(self) -> Tensor:
         """E_e: each entity's own row, plus the mean of its name's words."""

@@ -17,12 +17,17 @@ class NameWords:
     entity: Tensor
     word: Tensor
     vocabulary: int
+    rarity: Tensor
+    """Of each pair: a word that n names share gives each 1/√n, so a country says more than `of`."""
 
     @classmethod
-    def of(cls, names: list[str], device: torch.device | str = "cpu") -> "NameWords":
+    def of(
+        cls, names: list[str], device: torch.device | str = "cpu", trained: int | None = None
+    ) -> "NameWords":
+        """Only the first `trained` names make the vocabulary, so later ones change nothing."""
         words = [dict.fromkeys(WORD.findall(name.casefold())) for name in names]
-        uses = Counter(word for name in words for word in name)
+        uses = Counter(word for name in words[:trained] for word in name)
         ids = {word: at for at, word in enumerate(word for word in uses if uses[word] > 1)}
-        pairs = [(at, ids[word]) for at, name in enumerate(words) for word in name if word in ids]
-        entity, word = torch.tensor(pairs, dtype=torch.int64, device=device).view(-1, 2).T
-        return cls(entity.contiguous(), word.contiguous(), max(len(ids), 1))
+        pairs = [(at, ids[w], uses[w]) for at, name in enumerate(words) for w in name if w in ids]
+        columns = torch.tensor(pairs, dtype=torch.int64, device=device).view(-1, 3).T.contiguous()
+        return cls(columns[0], columns[1], max(len(ids), 1), columns[2].float().rsqrt())

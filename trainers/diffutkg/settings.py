@@ -2,10 +2,17 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from cluster.settings import Settings
-from trainers.settings import RunSettings
+from trainers.settings import RunSettings, TrainSettings
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 
@@ -57,6 +64,21 @@ class InferenceSettings(Settings):
     refinement: NonNegativeFloat
 
 
+class UpdateSettings(Settings):
+    """Explained in configs/diffutkg/default.yaml. Models from before `update` get these too."""
+
+    epochs: PositiveInt = 1
+    batch_size: PositiveInt = 512
+    learning_rate: PositiveFloat = 2e-4
+    transfer: NonNegativeFloat = 0
+    retention: NonNegativeFloat = 0
+    rehearsal: NonNegativeInt = 0
+
+    def as_training(self, train: TrainSettings) -> TrainSettings:
+        own = self.model_dump(include={"epochs", "batch_size", "learning_rate"})
+        return train.model_copy(update=own | {"schedule": "constant", "weight_decay": 0})
+
+
 class DiffuTKGSettings(RunSettings):
     learner: ClassVar[str] = "diffutkg"
 
@@ -65,6 +87,7 @@ class DiffuTKGSettings(RunSettings):
     diffusion: DiffusionSettings
     loss: LossSettings
     inference: InferenceSettings
+    update: UpdateSettings = UpdateSettings()
 
     @model_validator(mode="after")
     def _chain_fits_schedule(self) -> Self:

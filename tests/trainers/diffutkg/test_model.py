@@ -39,7 +39,7 @@ def scorer(recipe, facts, **changes):
         DiffuTKG(settings, 12, 3, WORDS).eval(),
         ContextBuilder(history, WORDS, settings),
     )
-    return lambda *query: model.scores(context(*query)).detach()
+    return lambda *query: model.predict(context(*query), model.entity_table()).scores.detach()
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES, "baseline"])

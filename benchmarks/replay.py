@@ -1,0 +1,107 @@
+"""Online accuracy: from the first validation step on, predict a step and then learn from it.
+
+    python -m benchmarks.replay RUN [update.key=value ...]
+
+Every step is a real ingest and a real update, with a DeepSpeed engine in this process in place of
+Ray's workers. So the seconds leave out the start of the cluster and of its workers.
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from benchmarks.measuring import seconds
+from cluster.ranks import Ranks
+from cluster.storage import Folder
+from data_service import ingest
+from data_service.graph import COLUMNS, OBJECT, SUBJECT, TIME
+from data_service.store import Store
+from trainers.diffutkg.evaluation import Queries
+from trainers.diffutkg.forecaster import calibration_of
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.online import OnlineLearner
+from trainers.diffutkg.results import pooled
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.updates import update_run
+from trainers.loop import Loop
+from trainers.ranking import summarize
+from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
+from trainers.settings import parse_overrides
+
+
+def fit_here(
+    _: str, settings: DiffuTKGSettings, store: Store, run: RunFolder, launched: float
+) -> SavedModel:
+    learner = OnlineLearner(settings, store, store.facts(), Ranks())
+    batches = learner.feeds(settings, store)[-1].deal(learner.facts, 0, 1)
+    Loop(learner, run, lambda _: batches, lambda _: None, launched).fit()
+    return SavedModel.open(run.model, settings.learner)
+
+
+def frozen_on_newcomers(saved: SavedModel) -> float:
+    """The test MRR of the queries that name an entity which training does not."""
+    settings = DiffuTKGSettings.of(saved.manifest["settings"])
+    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
+    train, test = (learner.timeline.split(learner.facts, name) for name in ("train", "test"))
+    is_new = ~np.isin(test[:, [SUBJECT, OBJECT]], train[:, [SUBJECT, OBJECT]]).all(1)
+    queries = Queries(test[is_new], learner.history, Ranks(), test)
+    predictor = learner.world.predictor(learner.build(0, saved.weights()).eval())
+    return summarize(queries.rank(predictor.scores)[:, 1])["mrr"]
+
+
+def main(url: str, changes: list[str], scratch: Path) -> None:
+    saved = SavedModel.open(RunFolder(Folder.at(url)).model, "diffutkg")
+    graph, run = saved.store.graph(), RunFolder(Folder.at(scratch / "run"))
+    times, layout = graph.facts[:, TIME], graph.layout
+    early = replace(graph, facts=graph.facts[times < layout["valid_from"]])
+    store = Store.create(Folder.at(scratch / "store"), early)
+    results = [saved.manifest["results"][0] | {"calibration": calibration_of(saved).as_json()}]
+    SavedModel.publish(
+        run.model,
+        store,
+        {"weights": saved.weights(), "optimizer": {}},
+        saved.manifest | {"results": results},
+    )
+
+    costs, names = [], [pa.array(n) for n in (graph.entities, graph.relations, graph.entities)]
+    for step in np.unique(times[times >= layout["valid_from"]]):
+        *ids, time_column = graph.facts[times == step].T
+        columns = [*(some.take(at) for some, at in zip(names, ids, strict=True)), time_column]
+        pq.write_table(pa.table(columns, list(COLUMNS["events"])), scratch / f"{step}.parquet")
+        ingest(scratch / f"{step}.parquet", store.folder.url)
+        started = time.process_time()
+        wall = seconds(
+            lambda: update_run(run, store.folder.url, parse_overrides(changes), fit_here)
+        )
+        costs.append((wall, time.process_time() - started))
+
+    online = SavedModel.open(run.model, "diffutkg").metrics["online"]
+    valid, test = ([u for u in online if (u["first"] >= layout["test_from"]) == t] for t in (0, 1))
+    frozen, (wall, cpu) = saved.metrics, map(median, zip(*costs, strict=True))
+    print(f"{url} {' '.join(changes)}: online (frozen)")
+    print(f"validation MRR  {pooled(valid):.4f} ({frozen['valid']['mrr']:.4f})")
+    print(f"test MRR        {pooled(test):.4f} ({frozen['test']['mrr']:.4f})")
+    newcomers = pooled([update["with_newcomers"] for update in test])
+    print(f"… of newcomers  {newcomers:.4f} ({frozen_on_newcomers(saved):.4f})")
+    print(f"an update takes {wall:.1f} s, and {cpu:.1f} s of CPU")
+    print(f"training took   {frozen['seconds']['total']:.0f} s")
+
+
+if __name__ == "__main__":
+    os.environ.update(LOCAL_RANK="0", DS_ACCELERATOR="cpu")
+    torch.set_flush_denormal(True)
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    with TemporaryDirectory() as temporary:
+        main(sys.argv[1], sys.argv[2:], Path(temporary))

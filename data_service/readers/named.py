@@ -1,0 +1,61 @@
+"""Named columns of a small table, in any syntax that `ingest` reads. No row may be malformed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+from data_service.readers.blocks import BLANK
+from data_service.readers.events import widths_under
+from data_service.readers.files import NotEventsError, list_files, unpacked
+from data_service.readers.layout import Layout, Syntax
+from data_service.readers.options import Reading
+from data_service.readers.recognition import syntax_of
+from data_service.tables import positions_in
+
+
+def read_columns(
+    place: Folder, roles: Sequence[str], needed: str
+) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """The line of each row, and the text of those `roles` that the header has."""
+    file, *others = list_files([place])
+    with unpacked(file) as members:
+        member = next(members, None)
+        if others or member is None:
+            raise InputError(f"{place} must be one file.")
+        try:
+            syntax = syntax_of(file, *member, Reading(), lambda _: None)
+        except NotEventsError as error:
+            raise InputError(f"{place} is {error}") from None
+        layout = _layout(place, syntax, roles, needed)
+        lines, parts = (
+            [np.zeros(0, np.int64)],
+            {role: [pa.array([], "str")] for role in layout.columns},
+        )
+        for chunk in syntax.chunks(layout):
+            for line, reason, text in chunk.malformed:
+                raise InputError(f"{place}, line {line}: {reason} in {text[:120]!r}.")
+            cells = {role: column() for role, column in chunk.cells.items()}
+            kept = np.ones(len(chunk.lines), bool)
+            for row in np.flatnonzero(~np.asarray(pc.match_substring_regex(cells[needed], r"\S"))):
+                kept[row] = not BLANK.fullmatch(chunk.text_of(chunk.lines[row]))
+            lines.append(chunk.lines[kept])
+            for role, column in cells.items():
+                parts[role].append(column.filter(kept))
+    return np.concatenate(lines), {role: pa.concat_arrays(some) for role, some in parts.items()}
+
+
+def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> Layout:
+    for sample in syntax.samples():
+        for index, row in enumerate(sample[:10]):
+            header, columns = [cell.strip('" ') for cell in row], {}
+            for role in roles:
+                # One letter says too little where columns may be absent.
+                if found := positions_in([cell * (len(cell) > 1) for cell in header], [role]):
+                    columns[role], header[found[0]] = found[0], ""
+            if needed in columns and len(columns) > 1:
+                return Layout("table", columns, widths_under(sample, index), index + 1, row)
+    raise InputError(f"{place} needs a header that names its columns: {', '.join(roles)}.")

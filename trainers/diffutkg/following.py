@@ -1,0 +1,132 @@
+"""What a run's store holds by now, in the ids of the run's model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cluster.errors import InputError
+from cluster.shell import say
+from cluster.storage import Folder, Url
+from data_service.clock import time_of
+from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, row_keys, time_keys
+from data_service.store import Store, names_digest, open_store
+from data_service.views import ViewSettings, is_whole
+from trainers.run_folder import RunFolder
+from trainers.saved_model import SavedModel
+from trainers.settings import PINNED, section
+
+
+@dataclass(frozen=True)
+class News:
+    graph: Graph
+    """The model's events and the new ones. The model's names come first."""
+    new: Facts
+    held_back: int = 0
+    """Events of a last step that is not complete."""
+
+
+def known_names(run: RunFolder, saved: SavedModel) -> dict[str, Any]:
+    """The `store` that the model last learned from, and the record of that store's names."""
+    pinned = _pinned(run)
+    first = (pinned.get("names") or saved.store.names_record()) | {"store": pinned.get("store")}
+    return saved.store.manifest.get("followed", first)
+
+
+def store_of(run: RunFolder, saved: SavedModel, data: Url | None, needed: bool) -> Store | None:
+    """The store that the run follows: `data`, or the last one that it was given."""
+    known = known_names(run, saved)
+    url = data or known["store"]
+    if not url and not needed:
+        return None
+    if not url:
+        raise InputError(
+            f"{run.folder} was not trained on a store. Ingest its data, and give --data."
+        )
+    try:
+        store = open_store(url)
+    except InputError as error:
+        if data:
+            raise
+        if needed:
+            raise InputError(f"{error} If the run's store has moved, give --data.") from None
+        say(f"Warning: {Folder.at(url)} cannot be read, so the model's own history is used.")
+        return None
+
+    names = store.entities()[: known["entities"]], store.relations()[: known["relations"]]
+    if store.kind != "events" or names_digest(*names) != known["digest"]:
+        raise InputError(
+            f"{store.folder} has other ids than the store that this model learned from."
+        )
+    if store.clock != saved.store.clock:
+        raise InputError(f"{store.folder} has another time step than this model.")
+    return store
+
+
+def news_of(
+    run: RunFolder, saved: SavedModel, store: Store | None, whole_steps_only: bool = False
+) -> News:
+    """Whatever the model lacks, found by comparing facts: late events are then no special case."""
+    own = saved.store.graph()
+    view = ViewSettings.checked(section(saved.manifest["settings"], "data"))
+    if store is None:
+        return News(own, own.facts[:0])
+    is_as_trained = store.fingerprint == _pinned(run).get("store_fingerprint", own.fingerprint)
+    if is_as_trained and view.until is None and "followed" not in saved.store.manifest:
+        return _no_news(own, store, 0)
+    first = -np.inf if view.since is None else time_of(view.since, store.clock)
+    facts = np.concatenate([own.facts[:0], *store.chunks(first)])
+    facts, held_back = facts[facts[:, TIME] >= first], 0
+    last = int(facts[-1, TIME]) if len(facts) else 0
+    if whole_steps_only and not is_whole(store, last):
+        held_back, facts = int((facts[:, TIME] == last).sum()), facts[facts[:, TIME] < last]
+
+    names = store.entities()
+    is_allowed = (
+        np.bincount(facts[:, [SUBJECT, OBJECT]].ravel(), minlength=len(names)) >= view.min_count
+    )
+    is_allowed |= _ids_in(own.entities, names) >= 0
+    facts = facts[is_allowed[facts[:, SUBJECT]] & is_allowed[facts[:, OBJECT]]]
+    entities = _renumber(facts, [SUBJECT, OBJECT], names, own.entities)
+    relations = _renumber(facts, [RELATION], store.relations(), own.relations)
+
+    keys = row_keys(np.concatenate([own.facts, facts]))
+    new = facts[~np.isin(keys[len(own.facts) :], keys[: len(own.facts)])]
+    if not len(new):
+        return _no_news(own, store, held_back)
+    merged = np.concatenate([own.facts, new])
+    merged = merged[time_keys(merged).argsort()]
+    layout, step = {"trained_entities": len(own.entities)} | own.layout, own.layout["step"]
+    layout["origin"] += min(int(merged[0, TIME]) - layout["origin"], 0) // step * step
+    layout |= _ending(store, merged)
+    graph = Graph("events", merged, entities, relations, layout, synthetic=own.synthetic)
+    return News(graph, new[time_keys(new).argsort()], held_back)
+
+
+def _no_news(own: Graph, store: Store, held_back: int) -> News:
+    return News(
+        replace(own, layout=own.layout | _ending(store, own.facts)), own.facts[:0], held_back
+    )
+
+
+def _ending(store: Store, facts: Facts) -> dict[str, bool]:
+    return {"last_step_is_whole": is_whole(store, facts[-1, TIME])} if store.clock else {}
+
+
+def _pinned(run: RunFolder) -> dict[str, Any]:
+    return (run.config() or {}).get(PINNED, {}).get("data", {})
+
+
+def _ids_in(known: list[str], names: list[str]) -> np.ndarray:
+    """Of each of `names`; -1 for one that is not known."""
+    ids = {name: at for at, name in enumerate(known)}
+    return np.array([ids.get(name, -1) for name in names], np.int64)
+
+
+def _renumber(facts: Facts, columns: list[int], names: list[str], known: list[str]) -> list[str]:
+    """From ids in `names` to ids in the list that is returned, which starts with `known`."""
+    ids, used = _ids_in(known, names), np.unique(facts[:, columns])
+    added = used[ids[used] < 0]
+    ids[added] = len(known) + np.arange(len(added))
+    facts[:, columns] = ids[facts[:, columns]]
+    return [*known, *(names[at] for at in added)]

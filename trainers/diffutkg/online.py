@@ -1,0 +1,128 @@
+"""An update as one more stage: score the old model on the new events, and then learn from them."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from data_service.batches import Batch, Feed
+from data_service.clock import label
+from data_service.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
+from data_service.store import Store, read_parquet, to_facts
+from data_service.timeline import Timeline
+from trainers.diffutkg.calibration import Calibration
+from trainers.diffutkg.evaluation import Queries
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.model import DiffuTKG, Examples, Holding
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.ranking import Metrics, summarize
+from trainers.settings import TrainSettings
+from trainers.transfer import transfer
+
+
+class OnlineLearner(DiffuTKGLearner):
+    """Its store's manifest says what is new, under `update`. See updates.py."""
+
+    stage_word = "update"
+
+    @property
+    def training(self) -> TrainSettings:
+        return self.settings.update.as_training(self.settings.train)
+
+    @classmethod
+    def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
+        update, stage = settings.update, store.manifest["update"]["stage"]
+        timeline, seed = Timeline(**store.layout), (settings.seed, stage)
+        rows = partial(
+            _rows, new=_new_events(store), timeline=timeline, seed=seed, rehearsal=update.rehearsal
+        )
+        feed = Feed(rows, seed, update.epochs, update.batch_size, settings.train.accumulation, True)
+        return [feed] * (stage + 1)  # The earlier stages are done, and never read theirs.
+
+    def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
+        self._known, self._new = len(carried["entities"]), _new_events(self.store)
+        ends = (facts[:, [SUBJECT, OBJECT]].ravel() for facts in (self.facts, self._new))
+        total, new = (np.bincount(some, minlength=self.history.entity_count) for some in ends)
+        self._counts = torch.from_numpy(total - new).float().to(self.ranks.device)
+        return super().build(stage, carried)
+
+    def begin(self, stage: int, model: DiffuTKG) -> Metrics:
+        events = self.timeline.in_steps(self._new)
+        results = self._score(model, events)
+        if share := self.settings.update.transfer:
+            subjects, _, objects, _ = (
+                torch.from_numpy(with_inverses(events)).long().to(self.ranks.device).T
+            )
+            is_known = self._counts[subjects] > 0
+            table = model.entities.data
+            estimates = [(objects[is_known], table[subjects[is_known]])]
+            transfer(table, self._counts, estimates, lambda mean: share * mean, old=False, new=True)
+        self._previous = model.entities.detach().clone()
+        return results
+
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        examples, retention = super().inputs(stage, batch), self.settings.update.retention
+        # Each micro-batch of each rank has its share of the rows, and so of this term.
+        weights = retention * float(batch.weights.sum()) / (2 * len(self._new)) * self._counts
+        return replace(examples, held=Holding(self._previous, weights)) if retention else examples
+
+    def validate(self, stage: int, model: nn.Module) -> None:
+        """Nothing is held out. The next update's events will be the test."""
+
+    def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        return {}
+
+    def _score(self, model: DiffuTKG, events: Facts) -> Metrics:
+        """New actors have only their names here: their neighbours come with the events."""
+        update, timeline = self.store.manifest["update"], self.timeline
+        steps = np.isin(self.facts[:, TIME], self._new[:, TIME])
+        queries = Queries(events, self.history, self.ranks, timeline.in_steps(self.facts[steps]))
+        calibration, predictor = (
+            Calibration(**update["calibration"]),
+            self.world.predictor(model, self._known),
+        )
+        exam = predictor.examine(queries, len(queries.answers), calibration)
+
+        # The model has learned from after a late event's time, so that is no forecast.
+        is_ahead = queries.times * timeline.step + timeline.origin > update["learned_before"]
+        trained = self.facts[self.facts[:, TIME] < timeline.valid_from][:, [SUBJECT, OBJECT]]
+        is_trained = torch.from_numpy(
+            np.bincount(trained.ravel(), minlength=len(self._counts)) > 0
+        ).to(self.ranks.device)
+        has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
+        ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
+        online = {
+            "first": label(self._new[0, TIME], timeline.clock),
+            "last": label(self._new[-1, TIME], timeline.clock),
+            "events": len(self._new),
+            "new_entities": len(self._counts) - self._known,
+            **summarize(ranks[is_ahead]),
+            "ece": ahead.uncertainty(calibration)["ece"] if is_ahead.any() else None,
+            "with_newcomers": summarize(ranks[is_ahead & has_newcomer]),
+            "late": summarize(ranks[~is_ahead]),
+            "store_version": update["store_version"],
+            "updated_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        }
+        refreshed = ahead.refresh(calibration) if is_ahead.any() else calibration
+        return {"online": online, "calibration": refreshed.as_json()}
+
+
+def _new_events(store: Store) -> Facts:
+    return to_facts(read_parquet(store.folder, store.manifest["update"]["new_file"]))
+
+
+def _rows(
+    facts: Facts, new: Facts, timeline: Timeline, seed: tuple[int, ...], rehearsal: int
+) -> Facts:
+    """The new events and, from so many earlier steps, as many events as a new step has."""
+    earlier = facts[facts[:, TIME] < new[0, TIME]]
+    chance, size = np.random.default_rng(seed), len(new) // len(np.unique(new[:, TIME]))
+    parts = [new]
+    if len(earlier):
+        times = np.unique(earlier[:, TIME])
+        for step in chance.choice(times, min(rehearsal, len(times)), replace=False):
+            parts.append(chance.permutation(earlier[earlier[:, TIME] == step])[:size])
+    return with_inverses(timeline.in_steps(np.concatenate(parts)))

@@ -1,0 +1,117 @@
+"""Questions as people write them, and as the model takes them."""
+
+import os
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from cluster.errors import InputError
+from cluster.storage import Folder
+from data_service.clock import time_of
+from data_service.readers.columns import Column
+from data_service.readers.dates import NO_TIME, DateReader
+from data_service.readers.named import read_columns
+from data_service.timeline import Timeline
+from trainers.vocabulary import Vocabulary
+
+ROLES = ("subject", "relation", "object", "time")
+ASKED_FOR = ("", "?", "NULL")
+FURTHEST = 10**7  # Steps.
+
+
+class Asked(NamedTuple):
+    known: np.ndarray
+    """The entity that each query names."""
+    relations: np.ndarray
+    """Directed: odd if the subject is asked for."""
+    steps: np.ndarray
+
+
+def step_of(moment: Any, timeline: Timeline) -> int:
+    """From a date, or a number: the data's own time or, if that has dates, steps from its first."""
+    text = (
+        moment.isoformat() if isinstance(moment, date) else str(moment).strip().removesuffix(".0")
+    )
+    if timeline.clock and text.isdecimal() and len(text) < 8:
+        return int(text)
+    if (
+        timeline.clock
+        and (second := DateReader("The time", None).seconds(pa.array([text]))[0]) != NO_TIME
+    ):
+        text = str(np.datetime64(int(second), "s"))
+    step = (time_of(text, timeline.clock) - timeline.origin) // timeline.step
+    if not 0 <= step < FURTHEST:
+        raise InputError(
+            f"{text} lies {'before the first' if step < 0 else 'too far after the last'} event."
+        )
+    return step
+
+
+@dataclass(frozen=True)
+class Questions:
+    place: str
+    """Says where a row is, before its number."""
+    numbers: np.ndarray
+    cells: dict[str, pa.Array]
+
+    @classmethod
+    def of(cls, queries: Any) -> "Questions":
+        """From a file, a list of dicts, or whatever `pyarrow.table` takes."""
+        if isinstance(queries, str | os.PathLike):
+            file = Folder.at(queries)
+            questions = cls(f"{file}, line", *read_columns(file, ROLES, needed="relation"))
+        else:
+            if isinstance(queries, list):
+                queries = {role: [row.get(role) for row in queries] for role in ROLES}
+            table = pa.table(queries)
+            cells = {
+                n.casefold(): table[n].combine_chunks().cast("str")
+                for n in table.column_names
+                if n.casefold() in ROLES
+            }
+            questions = cls("Query", np.arange(len(table)), cells)
+        if not len(questions.numbers):
+            raise InputError("There are no queries to answer.")
+        return questions
+
+    def resolve(
+        self, entities: Vocabulary, relations: Vocabulary, timeline: Timeline, now: int
+    ) -> Asked:
+        subjects, objects = (self._ids(role, entities.id_of) for role in ("subject", "object"))
+        kinds = self._ids("relation", relations.id_of)
+        self._refuse(kinds < 0, "the relation is empty.")
+        self._refuse((subjects < 0) == (objects < 0), "give either the subject or the object.")
+        time = self._column("time")
+        dates = DateReader(self.place.removesuffix(", line"), None).seconds(time.values)
+        iso = {
+            t: str(np.datetime64(int(s), "s"))
+            for t, s in zip(time.values.to_pylist(), dates, strict=True)
+            if s != NO_TIME and timeline.clock
+        }
+        steps = self._ids("time", lambda text: step_of(iso.get(text, text), timeline))
+        return Asked(
+            np.maximum(subjects, objects),
+            2 * kinds + (subjects < 0),
+            np.where(steps < 0, now, steps),
+        )
+
+    def _column(self, role: str) -> Column:
+        cells = self.cells.get(role, pa.nulls(len(self.numbers), "str"))
+        return Column.of(cells.fill_null(""), ASKED_FOR)
+
+    def _ids(self, role: str, id_of: Any) -> np.ndarray:
+        """-1 where the cell is empty."""
+        column, ids = self._column(role), []
+        for at, text in enumerate(column.values.to_pylist()):
+            try:
+                ids.append(-1 if text is None else id_of(text))
+            except InputError as error:
+                self._refuse(column.codes == at, str(error))
+        return np.array(ids, np.int64)[column.codes]
+
+    def _refuse(self, is_bad: np.ndarray, cause: str) -> None:
+        if is_bad.any():
+            raise InputError(f"{self.place} {self.numbers[is_bad.argmax()]}: {cause}")
