@@ -143,9 +143,7 @@ def endings(cluster: TwoNodes) -> None:
     for fault, cause in (("NotANumber", "train.learning_rate"), ("OutOfMemory", "accumulation")):
         run = f"s3://runs/{fault}"
         job = Job("benchmarks.faulty", fault, run, *SMALL)
-        job.wait_for(lambda job=job: "validation MRR" in job.log)  # type: ignore[misc]
-        since = time.monotonic()
-        report(f"{fault} on rank 1", job.end("FAILED", cause), since)
+        report(f"{fault} on rank 1", job.end("FAILED", cause), job.started)
     if not SavedModel.find(Folder.at("s3://runs/NotANumber/model")):
         sys.exit("The run that diverged has lost its best epoch.")
 

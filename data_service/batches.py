@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from data_service.graph import TIME, Facts
+from data_service.graph import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
 
@@ -47,17 +47,23 @@ class Feed:
     accumulation: int = 1
     by_time: bool = False
     """Keep each batch within one time step, which may leave it smaller than `batch_size`."""
+    both_ways: bool = False
+    """Train on `with_inverses` of the selected rows, without ever making that array."""
+
+    def size(self, rows: Facts) -> int:
+        return len(rows) << self.both_ways
 
     def plan(self, rows: Facts, epoch: int) -> list[Positions]:
         """The global batches of one epoch. Every epoch has equally many."""
         if not len(rows):
             return []
         chance = np.random.default_rng([*self.seed, epoch])
-        order = chance.permutation(np.arange(len(rows), dtype=np.int32))
+        order = chance.permutation(np.arange(self.size(rows), dtype=np.int32))
         groups = [order]
         if self.by_time:
-            order = order[np.argsort(rows[order, TIME], kind="stable")]
-            groups = np.split(order, np.flatnonzero(np.diff(rows[order, TIME])) + 1)
+            times = rows[order >> self.both_ways, TIME]
+            order = order[np.argsort(times, kind="stable")]
+            groups = np.split(order, np.flatnonzero(np.diff(np.sort(times))) + 1)
         batches = [
             batch
             for group in groups
@@ -67,7 +73,7 @@ class Feed:
 
     def steps_an_epoch(self, rows: Facts) -> int:
         sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]
-        return int(sum(-(-size // self.batch_size) for size in sizes))
+        return int(sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes))
 
     def deal(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
         """One rank's part of every step of every epoch."""
@@ -79,6 +85,12 @@ class Feed:
                 slots = np.arange(size).reshape(ranks, -1)[rank]
                 positions = batch[slots % len(batch)]  # Padding repeats real rows.
                 weights = ((slots < len(batch)) / len(batch)).astype(np.float32)
-                own, whole = (rows[at].astype(np.int64) for at in (positions, batch))
+                own, whole = (self._take(rows, at) for at in (positions, batch))
                 yield Batch(step, own, positions.astype(np.int64), weights, whole)
                 step += 1
+
+    def _take(self, rows: Facts, positions: Positions) -> Facts:
+        taken = rows[positions >> self.both_ways].astype(np.int64)
+        if self.both_ways:
+            return with_inverses(taken)[2 * np.arange(len(taken)) + positions % 2]
+        return taken

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, narrow
+from data_service.graph import OBJECT, SUBJECT, TIME, Facts, narrow
 from data_service.ragged import members
 from data_service.tally import Counts, Tally
 
@@ -56,9 +56,8 @@ class History:
         self._rows = torch.from_numpy(narrow(events)).to(device)
         self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
         self._times = self._rows[:, TIME].contiguous()
+        self._by_fact, self._by_pair = self._tally_facts(), self._tally_pairs()
         times = self._times.repeat_interleave(2)
-        self._by_fact = Tally(self._fact_keys(), times, self.half_lives, keep_events=False)
-        self._by_pair = Tally(self._pair_keys(), times, self.half_lives)
         self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
 
     def events(self, positions: Tensor) -> Events:
@@ -68,17 +67,19 @@ class History:
         return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
 
     def window(self, subjects: Tensor, now: int, length: int) -> Window:
-        return self._last(self._by_subject, subjects, now, length)
+        return self._last(self._by_subject, subjects, subjects, now, length)
 
     def meetings(self, subjects: Tensor, objects: Tensor, now: int, length: int) -> Window:
         """Like `window`, of (s, any, o)."""
-        return self._last(self._by_pair, subjects * self.entity_count + objects, now, length)
+        keys = subjects * self.entity_count + objects
+        return self._last(self._by_pair, keys, subjects, now, length)
 
-    def _last(self, tally: Tally, keys: Tensor, now: int, length: int) -> Window:
+    def _last(self, tally: Tally, keys: Tensor, subjects: Tensor, now: int, length: int) -> Window:
         counts = tally.before(keys, now)
         back = torch.arange(length, device=keys.device)
         present = back < counts.count[:, None]
-        events = self.events(tally.events[(counts.last[:, None] - back).clamp_(min=0)])
+        positions = tally.events[(counts.last[:, None] - back).clamp_(min=0)]
+        events = self._seen_from(subjects[:, None], positions)
         return Window(
             objects=events.objects * present,
             relations=events.relations * present,
@@ -88,7 +89,9 @@ class History:
 
     def latest(self, now: int, count: int) -> Events:
         """The last `count` events of the whole graph."""
-        stop = 2 * int(torch.searchsorted(self._times, min(now, int(self._times[-1]) + 1)))
+        # Of the times' own type, or they would all be converted to that of `now`.
+        limit = self._times.new_tensor(min(now, int(self._times[-1]) + 1))
+        stop = 2 * int(torch.searchsorted(self._times, limit))
         return self.events(torch.arange(max(0, stop - count), stop, device=self._rows.device))
 
     def activity(self, subjects: Tensor, now: int) -> Counts:
@@ -108,20 +111,45 @@ class History:
         """Every o that has completed (s, any, ?)."""
         return self._past(self._by_pair, subjects, now)
 
-    def last_relation(self, partners: Counts) -> Tensor:
-        """The relation in which each of some `partners` was last met."""
-        return self.events(self._by_pair.events[partners.last]).relations
+    def pairs(self, subjects: Tensor, objects: Tensor, now: int) -> Counts:
+        """Of (s, any, o)."""
+        return self._by_pair.before(subjects * self.entity_count + objects, now)
+
+    def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
+        """The relation in which each subject last met its partner."""
+        return self._seen_from(subjects, self._by_pair.events[partners.last]).relations
+
+    def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
+        """The events, inverted where that makes these their subjects."""
+        own = self._rows[positions // 2, positions % 2 * OBJECT]
+        return self.events(positions ^ (own != subjects))
 
     def _ends(self, first: int, second: int) -> Tensor:
         return self._rows[:, [first, second]].flatten().long()
 
-    def _pair_keys(self) -> Tensor:
-        return self._ends(SUBJECT, OBJECT).mul_(self.entity_count).add_(self._ends(OBJECT, SUBJECT))
+    def _tally_facts(self) -> Tally:
+        """Of the rows as they are. Their inverses have the same counts."""
+        subjects, relations, objects, _ = self._rows.T
+        keys = self._question(subjects.long(), 2 * relations).mul_(self.entity_count).add_(objects)
+        tally = Tally(keys, self._times, self.half_lives)
+        questions, objects = tally.keys // self.entity_count, tally.keys % self.entity_count
+        mirrored = self._question(objects, questions % self.relation_count + 1)
+        tally.add_mirrors(mirrored.mul_(self.entity_count).add_(questions // self.relation_count))
+        tally.events = tally.events.new_empty(0)  # Nothing asks which they were.
+        return tally
 
-    def _fact_keys(self) -> Tensor:
-        keys = self._ends(SUBJECT, OBJECT).mul_(self.relation_count)
-        keys.view(-1, 2).add_(2 * self._rows[:, RELATION, None])[:, 1] += 1
-        return keys.mul_(self.entity_count).add_(self._ends(OBJECT, SUBJECT))
+    def _tally_pairs(self) -> Tally:
+        """Of the events that go from the lower id to the higher. The others are their inverses."""
+        subjects, objects = self._ends(SUBJECT, OBJECT), self._ends(OBJECT, SUBJECT)
+        upward = (subjects <= objects).nonzero()[:, 0].int()
+        keys = subjects.mul_(self.entity_count).add_(objects)[upward]
+        del subjects, objects
+        tally = Tally(keys, self._times[upward // 2], self.half_lives)
+        tally.events = upward[tally.events]
+        tally.add_mirrors(
+            tally.keys % self.entity_count * self.entity_count + tally.keys // self.entity_count
+        )
+        return tally
 
     def _question(self, subjects: Tensor, relations: Tensor) -> Tensor:
         return subjects * self.relation_count + relations

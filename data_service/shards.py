@@ -14,6 +14,7 @@ import pyarrow.fs
 import ray.data
 import ray.train
 
+from cluster.memory import release_freed_memory
 from cluster.storage import StorageError
 from cluster.tasks import configure_ray_data
 from data_service.batches import Batch, Feed
@@ -94,6 +95,8 @@ def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator
     """One rank's batches, as tables with a row for each step."""
     batches = feed.deal(to_facts(facts, narrowly=feed.by_time), rank, ranks)
     while group := list(islice(batches, STEPS_A_TABLE)):
+        if not group[0].step:
+            release_freed_memory()
         arrays = {name: [getattr(batch, name).ravel() for batch in group] for name in ARRAYS}
         yield pa.table({"step": [batch.step for batch in group], **arrays})
 

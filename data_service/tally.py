@@ -30,18 +30,15 @@ class Tally:
     A lookup costs the same for a hub with a million events as for a key with one.
     """
 
-    def __init__(
-        self, keys: Tensor, times: Tensor, half_lives: Tensor, keep_events: bool = True
-    ) -> None:
+    def __init__(self, keys: Tensor, times: Tensor, half_lives: Tensor) -> None:
         """`keys` and `times` describe at least one event, in order of time from 0."""
         self._half_lives = half_lives
         self._horizon = int(times.max()) + 2
-        keys, events = keys.sort(stable=True)
-        times = times[events]
-        self.events = events.int() if keep_events else events.new_empty(0)
-        del events  # On a large store, each of these arrays takes hundreds of megabytes.
+        self._group_of: Tensor | None = None
+        keys, self.events = keys.sort(stable=True)
+        times, self.events = times[self.events], self.events.int()
         self.keys, sizes = keys.unique_consecutive(return_counts=True)
-        del keys
+        del keys  # On a large store, each of these arrays takes hundreds of megabytes.
         self.keys, self._starts = self.keys.clone(), (sizes.cumsum(0) - sizes).int()
         # Group numbers, not keys, are joined with the time, so that the product cannot overflow.
         self._stamps = torch.repeat_interleave(sizes).mul_(self._horizon).add_(times)
@@ -52,12 +49,20 @@ class Tally:
         for start, stop in pairwise([*cuts, len(self._stamps)]):
             self._accumulate(self._decayed[start:stop], self._stamps[start:stop])
 
+    def add_mirrors(self, mirrored: Tensor) -> None:
+        """Let a second key name each group: (o, s) has the events of (s, o), seen from its end."""
+        groups = torch.arange(len(self.keys), dtype=torch.int32, device=mirrored.device)
+        differs = mirrored != self.keys
+        self.keys, order = torch.cat([self.keys, mirrored[differs]]).sort()
+        self._group_of = torch.cat([groups, groups[differs]])[order]
+
     def before(self, keys: Tensor, now: int) -> Counts:
         groups, known = find(self.keys, keys)
         return self.of_groups(groups, now, known)
 
     def of_groups(self, groups: Tensor, now: int, known: Tensor | bool = True) -> Counts:
         """Like `before`, for positions in `self.keys`."""
+        groups = groups if self._group_of is None else self._group_of[groups].long()
         base = groups * self._horizon
         stops = torch.searchsorted(self._stamps, base + min(max(now, 0), self._horizon - 1))
         count = (stops - self._starts[groups]) * known

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_service.graph import SPLITS, TIME, Facts, Graph, narrow, with_inverses
+from data_service.graph import SPLITS, TIME, Facts, Graph, narrow
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,6 @@ class Timeline:
         bounds = [-np.inf, self.valid_from, self.test_from, np.inf][SPLITS.index(name) :]
         start, stop = (bisect_left(facts[:, TIME], bound) for bound in bounds[:2])
         return self.in_steps(facts[start:stop])
-
-    def training_queries(self, facts: Facts) -> Facts:
-        return with_inverses(self.split(facts, "train"))
 
 
 def event_graph(

@@ -12,6 +12,7 @@ from torch import nn
 
 from cluster.engine import uses_bf16
 from cluster.errors import RunError
+from cluster.memory import release_freed_memory
 from cluster.ranks import Tensors
 from data_service.batches import Batch
 from trainers.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -40,6 +41,7 @@ class Loop:
         feeds = learner.feeds(learner.settings, learner.store)[state.stage :]
         sizes = [StageSize.of(feed, learner.facts) for feed in feeds]
         progress = Progress(self.say, sum(size.steps for size in sizes) - state.step)
+        release_freed_memory()
         learner.blind, last = self.run.blind, state.stage + len(sizes) - 1
         for size in sizes:
             stage = Stage(learner, state, size, progress, self._save)

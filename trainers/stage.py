@@ -34,7 +34,7 @@ class StageSize:
     @classmethod
     def of(cls, feed: Feed, facts: Facts) -> "StageSize":
         rows = feed.select(facts)
-        return cls(len(rows), feed.steps_an_epoch(rows), feed.epochs)
+        return cls(feed.size(rows), feed.steps_an_epoch(rows), feed.epochs)
 
     @property
     def steps(self) -> int:

@@ -44,3 +44,10 @@ loss:
 inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
+
+update:                     # for the command `update`, which may change them
+  epochs: 1                 # over the new events
+  batch_size: 512
+  learning_rate: 0.0002
+  transfer: 0.5             # a new actor's row starts at this share of its neighbours' mean (CLKGE, Eq. 3)
+  retention: 0.05           # CLKGE's Eq. 25, for each fact that an actor had; both 0: plain fine-tuning

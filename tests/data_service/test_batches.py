@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_service.batches import Feed
+from data_service.graph import with_inverses
+from tests.support import small_events
 
 
 def rows_at(times):
@@ -48,3 +50,15 @@ def test_the_order_follows_the_seed_and_the_epoch():
 
     assert order(0, 0) == order(0, 0)
     assert order(0, 1) != order(0, 0) != order(1, 0)
+
+
+def test_both_ways_deals_what_the_array_of_inverses_would():
+    facts = small_events().facts
+    plain, lean = (
+        Feed(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
+        for select, both_ways in ((with_inverses, False), (np.asarray, True))
+    )
+    batches = list(zip(plain.deal(facts, 1, 2), lean.deal(facts, 1, 2), strict=True))
+    assert len(batches) == 2 * lean.steps_an_epoch(facts)
+    for one, other in batches:
+        np.testing.assert_equal(vars(one), vars(other))

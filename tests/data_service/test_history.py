@@ -77,7 +77,7 @@ def test_past_answers_and_partners_agree_with_a_scan(facts, now):
         assert pairs == sorted(expected)
         for row, pair in enumerate(pairs):
             assert_counts(found.counts, row, [event[3] for event in expected[pair]], now)
-    last_relations = history.last_relation(partners.counts).tolist()
+    last_relations = history.last_relation(asked[partners.query, 0], partners.counts).tolist()
     assert last_relations == [expected[pair][-1][1] for pair in pairs]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_service.history import History, Past, Window
-from data_service.ragged import find
+from data_service.ragged import find, members
 from data_service.tally import Counts
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -75,14 +75,12 @@ class ContextBuilder:
         self, subjects: Tensor, relations: Tensor, now: int, window: Window, answers: Past
     ) -> Evidence:
         history, entities = self.history, self.history.entity_count
-        past = history.partners(subjects, now)
-        # Every past answer is a past partner too. Hubs have thousands of those, and few answers.
-        keys = (some.query * entities + some.entity for some in (past, answers))
-        relevance = past.counts.decayed.sum(1)
-        relevance[torch.searchsorted(*keys)] += 4 * answers.counts.decayed.sum(1)
-        kept = _best_of_each(past.query, relevance, self.settings.prior.partners)
-        query, partner, met = past.query[kept], past.entity[kept], past.counts[kept]
+        query, partner = self._shortlist(subjects, now, answers)
+        met = history.pairs(subjects[query], partner, now)
         same = history.occurrences(subjects[query], relations[query], partner, now)
+        relevance = met.decayed.sum(1) + 4 * same.decayed.sum(1)
+        kept = _best_of_each(query, relevance, self.settings.prior.partners)
+        query, partner, met, same = query[kept], partner[kept], met[kept], same[kept]
         reverse = history.occurrences(subjects[query], relations[query] ^ 1, partner, now)
 
         activity = self._at(now).activity
@@ -95,10 +93,24 @@ class ContextBuilder:
         rows = torch.arange(len(subjects), device=subjects.device)[:, None]
         slots, found = find(query * entities + partner, rows * entities + window.objects)
         slots = slots.masked_fill(~(found & window.present), len(query))
-        last_relation = history.last_relation(met)
+        last_relation = history.last_relation(subjects[query], met)
         return Evidence(
             query, partner, torch.cat(features, 1), last_relation, slots, activity, spreads
         )
+
+    def _shortlist(self, subjects: Tensor, now: int, answers: Past) -> tuple[Tensor, Tensor]:
+        """Sorted (query, partner) pairs among which the most relevant are sure to be.
+
+        A hub has thousands of partners and many queries. Its closest partners are found once;
+        any other can only get ahead of them by having answered the query's own relation.
+        """
+        distinct, own = subjects.unique(return_inverse=True)
+        past, entities = self.history.partners(distinct, now), self.history.entity_count
+        best = _best_of_each(past.query, past.counts.decayed.sum(1), self.settings.prior.partners)
+        query, at = members(past.query[best], own, 1)
+        closest = query * entities + past.entity[best[at]]
+        keys = torch.cat([closest, answers.query * entities + answers.entity]).unique()
+        return keys // entities, keys % entities
 
     def _at(self, now: int) -> _Moment:
         moment = self._moment

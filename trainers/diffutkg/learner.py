@@ -36,11 +36,9 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
 
     @classmethod
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
-        train, queries = settings.train, Timeline(**store.layout).training_queries
-        seed = (settings.seed,)
-        return [
-            Feed(queries, seed, train.epochs, train.batch_size, train.accumulation, by_time=True)
-        ]
+        train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
+        sizes = train.epochs, train.batch_size, train.accumulation
+        return [Feed(events, (settings.seed,), *sizes, by_time=True, both_ways=True)]
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
         return self.world.model(carried)

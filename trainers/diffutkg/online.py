@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -35,11 +34,9 @@ class OnlineLearner(DiffuTKGLearner):
     @classmethod
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
         update, stage = settings.update, store.manifest["update"]["stage"]
-        timeline, seed = Timeline(**store.layout), (settings.seed, stage)
-        rows = partial(
-            _rows, new=_new_events(store), timeline=timeline, seed=seed, rehearsal=update.rehearsal
-        )
-        feed = Feed(rows, seed, update.epochs, update.batch_size, settings.train.accumulation, True)
+        rows = Timeline(**store.layout).in_steps(_new_events(store))
+        sizes = update.epochs, update.batch_size, settings.train.accumulation
+        feed = Feed(lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True)
         return [feed] * (stage + 1)  # The earlier stages are done, and never read theirs.
 
     def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
@@ -112,17 +109,3 @@ class OnlineLearner(DiffuTKGLearner):
 
 def _new_events(store: Store) -> Facts:
     return to_facts(read_parquet(store.folder, store.manifest["update"]["new_file"]))
-
-
-def _rows(
-    facts: Facts, new: Facts, timeline: Timeline, seed: tuple[int, ...], rehearsal: int
-) -> Facts:
-    """The new events and, from so many earlier steps, as many events as a new step has."""
-    earlier = facts[facts[:, TIME] < new[0, TIME]]
-    chance, size = np.random.default_rng(seed), len(new) // len(np.unique(new[:, TIME]))
-    parts = [new]
-    if len(earlier):
-        times = np.unique(earlier[:, TIME])
-        for step in chance.choice(times, min(rehearsal, len(times)), replace=False):
-            parts.append(chance.permutation(earlier[earlier[:, TIME] == step])[:size])
-    return with_inverses(timeline.in_steps(np.concatenate(parts)))

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import (
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -70,9 +69,8 @@ class UpdateSettings(Settings):
     epochs: PositiveInt = 1
     batch_size: PositiveInt = 512
     learning_rate: PositiveFloat = 2e-4
-    transfer: NonNegativeFloat = 0
-    retention: NonNegativeFloat = 0
-    rehearsal: NonNegativeInt = 0
+    transfer: NonNegativeFloat = 0.5
+    retention: NonNegativeFloat = 0.05
 
     def as_training(self, train: TrainSettings) -> TrainSettings:
         own = self.model_dump(include={"epochs", "batch_size", "learning_rate"})

@@ -147,3 +147,17 @@ def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     assert not torch.allclose(seen["given"][0], target)
     shift = seen["given"][1] - history
     torch.testing.assert_close(shift, shift[:, :1].expand_as(shift))
+
+
+def test_the_shortlist_loses_none_of_the_most_relevant_partners():
+    graph = small_events(entities=30, a_day=60)
+    settings = DiffuTKGSettings.load("default", TINY)
+    history = History(graph.facts, 30, 3, settings.prior.half_lives)
+    subjects, relations = torch.arange(90) % 20, torch.arange(90) % 6
+    found = ContextBuilder(history, NameWords.of(graph.entities), settings)(subjects, relations, 9)
+    past = history.partners(subjects, 9)
+    same = history.occurrences(subjects[past.query], relations[past.query], past.entity, 9)
+    kept = _best_of_each(past.query, past.counts.decayed.sum(1) + 4 * same.decayed.sum(1), 4)
+    assert len(kept) < len(past.query) / 2
+    assert torch.equal(found.evidence.query, past.query[kept])
+    assert torch.equal(found.evidence.partner, past.entity[kept])
