@@ -42,6 +42,7 @@ class Tally:
         self.keys, self._starts = self.keys.clone(), (sizes.cumsum(0) - sizes).int()
         # Group numbers, not keys, are joined with the time, so that the product cannot overflow.
         self._stamps = torch.repeat_interleave(sizes).mul_(self._horizon).add_(times)
+        self._stamps = self._stamps.int() if len(sizes) * self._horizon < 2**31 else self._stamps
         del times, sizes
         self._decayed = torch.ones(len(self._stamps), len(half_lives), device=half_lives.device)
         marks = torch.arange(0, len(self._stamps), EVENTS_AT_ONCE, device=half_lives.device)
@@ -64,7 +65,8 @@ class Tally:
         """Like `before`, for positions in `self.keys`."""
         groups = groups if self._group_of is None else self._group_of[groups].long()
         base = groups * self._horizon
-        stops = torch.searchsorted(self._stamps, base + min(max(now, 0), self._horizon - 1))
+        limits = base + min(max(now, 0), self._horizon - 1)
+        stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))
         count = (stops - self._starts[groups]) * known
         last = (stops - 1).clamp_(min=0)
         gap = torch.where(count > 0, now - (self._stamps[last] - base), torch.inf)
