@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +32,7 @@ def ray_cluster() -> Iterator[None]:
     with environment(loopback if on_loopback else {}):
         import ray
 
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         if embedded:
             say("No Ray cluster is running; starting an embedded one.")
@@ -37,6 +40,8 @@ def ray_cluster() -> Iterator[None]:
                 ray.init("local", num_cpus=usable_cores(), include_dashboard=False, **QUIET)
         else:
             _join(str(address))
+        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints what looks like a crash.
         yield
     finally:
         ray.shutdown()

@@ -21,6 +21,10 @@ class RunError(TidegraphError):
     """A valid request failed while it ran."""
 
 
+class DivergedError(RunError):
+    """The same settings would fail in the same way again."""
+
+
 def did_you_mean(word: str, known: Iterable[str], most: int = 1) -> str:
     """A sentence that offers the known words nearest to `word`, or nothing if none is near."""
     spellings = {name.casefold(): name for name in known}

@@ -56,7 +56,8 @@ class PlannedShards(ray.train.DataConfig):
     def __init__(self, store: Store, feeds: list[Feed]) -> None:
         super().__init__(datasets_to_split=[])
         self._fact_count = store.manifest["counts"]["facts"]
-        self._feeds = {_stage_name(stage): feed for stage, feed in enumerate(feeds)}
+        first = store.manifest.get("update", {}).get("stage", 0)
+        self._feeds = {_stage_name(at): feed for at, feed in enumerate(feeds) if at >= first}
 
     def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
         return dict.fromkeys([FACTS, *self._feeds], facts)

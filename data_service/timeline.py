@@ -24,6 +24,8 @@ class Timeline:
     last_step_is_whole: bool = True
     trained_entities: int | None = None
     """Once later events have been added: how many entities the model was first trained with."""
+    held_out_until: int | None = None
+    """And the last time that it had then. From `valid_from` to this, events are only history."""
     learned_until: int | None = None
     """Once it has been updated: the last time that it has learned from."""
 

@@ -27,6 +27,10 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     stage_word: ClassVar[str] = ""
     """What progress lines call a stage; nothing if there is only one."""
     queries_a_row: ClassVar[int] = 1
+    remedy: ClassVar[str] = "Lower train.learning_rate, or set train.clip, in a new run."
+    """For a loss that is not a number."""
+    only_of_last_stage: ClassVar[tuple[str, ...]] = ()
+    """Keys of a stage's results that the next stage's replace."""
     blind = False
     """Leave the test set alone."""
 

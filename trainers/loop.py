@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from cluster.engine import uses_bf16
-from cluster.errors import RunError
+from cluster.errors import DivergedError
 from cluster.memory import release_freed_memory
 from cluster.ranks import Tensors
 from data_service.batches import Batch
@@ -73,13 +73,15 @@ class Loop:
 
         try:
             kept = stage.train(model, lambda: self.batches(state.stage))
-        except RunError as error:  # It has diverged, on all ranks together.
+        except DivergedError as error:  # All ranks meet it together.
             if state.best_mrr is None or not is_last or SavedModel.find(self.run.model):
                 raise
             kept = state.best or state.weights
             self._publish(self._conclude(stage, model, kept, results, seconds), finished=False)
             learner.ranks.wait()  # The first rank to fail ends them all.
-            raise RunError(f"{error} The best epoch before that is in {self.run.model}.") from None
+            raise DivergedError(
+                f"{error} The best epoch before that is in {self.run.model}."
+            ) from None
         return self._conclude(stage, model, kept, results, seconds)
 
     def _conclude(
@@ -94,10 +96,12 @@ class Loop:
         seconds |= _spent(epochs, "train", "valid")
         seconds |= {"checkpoints": stage.seconds_saving, "evaluate": time.monotonic() - started}
         optimizer = state.optimizer or state.carried_optimizer
+        outdated = learner.only_of_last_stage
+        earlier = [{k: v for k, v in one.items() if k not in outdated} for one in state.results]
         return Checkpoint(
             stage=state.stage + 1,
             history=state.history,
-            results=[*state.results, {**results, "seconds": seconds}],
+            results=[*earlier, {**results, "seconds": seconds}],
             seconds=state.seconds,
             carried=kept,
             carried_optimizer=optimizer if learner.settings.carries_optimizer else {},

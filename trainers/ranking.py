@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cluster.errors import RunError
+from cluster.errors import DivergedError
 from cluster.ranks import Ranks
 from data_service.ragged import members
 
@@ -63,7 +63,7 @@ def rank_all(
     ranks.total(found)
     # Raised only now, so that all workers stop together.
     if broken := int(found.isnan().any(1).sum()):
-        raise RunError(
+        raise DivergedError(
             f"The model gave NaN scores for {broken} of {len(found)} queries. "
             "Lower train.learning_rate, or set train.clip."
         )

@@ -136,6 +136,12 @@ class RunFolder:
         config = {**settings.model_dump(mode="json"), PINNED: pinned}
         self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
 
+    def follow(self, store: Store) -> None:
+        """Note where the run's store is now."""
+        if config := self.config():
+            config[PINNED]["data"]["store"] = str(store.folder)
+            self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
+
     def show(self, saved: SavedModel) -> None:
         """Make history.jsonl and metrics.json those of a published model."""
         self.write_history(saved.manifest["history"])

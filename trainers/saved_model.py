@@ -70,6 +70,13 @@ class SavedModel:
     def at(self, version: int) -> "SavedModel":
         return SavedModel(self.folder, version, Versions(self.folder, FORMAT).manifest(version))
 
+    def before_updates(self) -> "SavedModel":
+        """The version that a forecaster's updates go back to."""
+        saved = self
+        while update := saved.store.manifest.get("update"):
+            saved = saved.at(update["base"])
+        return saved
+
     @property
     def published(self) -> float:
         """When it was trained, by the wall clock. Early models know only when their run ended."""

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from cluster.engine import Engine
-from cluster.errors import RunError
+from cluster.errors import DivergedError
 from cluster.ranks import Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
@@ -128,9 +128,8 @@ class Stage:
         values = torch.stack([*losses.values(), torch.tensor(overdue, device=self._ranks.device)])
         *sums, votes = self._ranks.total(values.double()).tolist()
         if not all(map(math.isfinite, sums)):
-            raise RunError(
-                f"The loss became {sum(sums)} in {self.place()}. "
-                "Lower train.learning_rate, or set train.clip, in a new run."
+            raise DivergedError(
+                f"The loss became {sum(sums)} in {self.place()}. {self._learner.remedy}"
             )
         _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
         _add(state.epoch_seconds, {"train": time.monotonic() - started, "waiting_for_data": waited})

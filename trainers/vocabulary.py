@@ -23,6 +23,9 @@ class Vocabulary:
         if name in self._ids:
             return self._ids[name]
         matches = self._by_loose_spelling.get(_loose(name)) or self._by_part.get(_loose(name), [])
+        matches = [
+            m for m in matches if _words(m) == _words(name)
+        ] or matches  # `NEW ARK`, `NEWARK`.
         if not matches and self._kind == "relation":  # As ICEWS words it.
             matches = self._by_part.get(code_of_text(name) or "", [])
         if len(matches) > 1:
@@ -34,9 +37,8 @@ class Vocabulary:
         return self._ids[matches[0]]
 
     def _hint(self, name: str) -> str:
-        words = set(_loose(name).split())
-        groups = self._by_loose_spelling.items()
-        holding = [group[0] for loose, group in groups if words <= set(re.split(r"[ ()]+", loose))]
+        words = _words(name)
+        holding = [known for known in self.names if words <= _words(known)]
         if words and holding:
             return f" Did you mean {' or '.join(map(repr, sorted(holding, key=len)[:3]))}?"
         return did_you_mean(name, self.names, most=3)
@@ -53,11 +55,15 @@ class Vocabulary:
         """By what stands before the brackets, and by a code within them."""
         groups: dict[str, list[str]] = {}
         for loose, names in self._by_loose_spelling.items():
-            if match := re.fullmatch(r"(.+?) ?\((?:(\d+)|.+)\)", loose):
+            if match := re.fullmatch(r"(.+?)\((?:(\d+)|.+)\)", loose):
                 for part in filter(None, match.groups()):
                     groups.setdefault(part, []).extend(names)
         return groups
 
 
 def _loose(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+    return "".join(unicodedata.normalize("NFC", name).replace("_", " ").casefold().split())
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", name.casefold()))

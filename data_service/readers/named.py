@@ -9,18 +9,20 @@ import pyarrow.compute as pc
 from cluster.errors import InputError
 from cluster.storage import Folder
 from data_service.readers.blocks import BLANK
-from data_service.readers.events import widths_under
+from data_service.readers.events import plain_name, widths_under
 from data_service.readers.files import NotEventsError, list_files, unpacked
 from data_service.readers.layout import Layout, Syntax
 from data_service.readers.options import Reading
 from data_service.readers.recognition import syntax_of
 from data_service.tables import positions_in
 
+SPELLED_OUT = dict.fromkeys(("t", "at", "asof"), "time")
+
 
 def read_columns(
     place: Folder, roles: Sequence[str], needed: str
-) -> tuple[np.ndarray, dict[str, pa.Array]]:
-    """The line of each row, and the text of those `roles` that the header has."""
+) -> tuple[np.ndarray, dict[str, pa.Array], list[str]]:
+    """The line of each row, the text of those `roles` that the header has, and its other names."""
     file, *others = list_files([place])
     with unpacked(file) as members:
         member = next(members, None)
@@ -45,17 +47,28 @@ def read_columns(
             lines.append(chunk.lines[kept])
             for role, column in cells.items():
                 parts[role].append(column.filter(kept))
-    return np.concatenate(lines), {role: pa.concat_arrays(some) for role, some in parts.items()}
+    cells = {role: pa.concat_arrays(some) for role, some in parts.items()}
+    others = [
+        n for at, n in enumerate(layout.header or []) if n and at not in layout.columns.values()
+    ]
+    return np.concatenate(lines), cells, others
+
+
+def roles_in(header: list[str], roles: Sequence[str]) -> dict[str, int]:
+    """Where the header has each of those `roles` that it has."""
+    # Where columns may be absent, `t` can only be the time.
+    free = [SPELLED_OUT.get(plain_name(cell), cell.strip('" ')) for cell in header]
+    columns = {}
+    for role in roles:
+        if found := positions_in(free, [role]):
+            columns[role], free[found[0]] = found[0], ""
+    return columns
 
 
 def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> Layout:
     for sample in syntax.samples():
         for index, row in enumerate(sample[:10]):
-            header, columns = [cell.strip('" ') for cell in row], {}
-            for role in roles:
-                # One letter says too little where columns may be absent.
-                if found := positions_in([cell * (len(cell) > 1) for cell in header], [role]):
-                    columns[role], header[found[0]] = found[0], ""
+            columns = roles_in(row, roles)
             if needed in columns and len(columns) > 1:
                 return Layout("table", columns, widths_under(sample, index), index + 1, row)
     raise InputError(f"{place} needs a header that names its columns: {', '.join(roles)}.")

@@ -165,3 +165,19 @@ def test_names_stay_text_in_the_results(load, tmp_path):
     assert "<script" not in page
     assert "0.5050 ± 0.0071" in page
     assert page.count('src="data:') == page.count("src=") == 2
+
+
+def test_a_stopped_candidate_s_other_seeds_are_not_run(load):
+    sweep = load(space={RATE: [1, 2]}, seeds=[5, 6], asha=True)
+    first = next_trial(sweep, [])
+    first.status = "stopped"
+    assert [(t.candidate, t.seed) for t in play(sweep, trials=[first])] == [(0, 5), (1, 5), (1, 6)]
+
+
+def test_a_grid_in_another_order_is_another_sweep(load, tmp_path):
+    folder = SweepFolder(Folder.at(tmp_path / "s"))
+    folder.pin(load(variants={"a": {"seed": 1}}, seeds=[1, 2]), small_events(), 0)
+    with pytest.raises(InputError, match="order of the grid"):
+        folder.check_can_take(
+            load(variants={"b": {}, "a": {"seed": 1}}, seeds=[1, 2]), small_events()
+        )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.errors import InputError
 from cluster.storage import Folder, Url
-from trainers.diffutkg.following import known_names, news_of, store_of
+from trainers.diffutkg.following import history_of, known_names
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.updates import roll_back, update_run
@@ -44,10 +44,8 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     That is the model before any update, which has not learned from after its test set.
     `overrides` may change the `inference` settings, which training does not depend on.
     """
-    folder, saved = _open(run)
-    changes = parse_overrides(overrides)
-    while update := saved.store.manifest.get("update"):
-        saved = saved.at(update["base"])
+    folder, newest = _open(run)
+    saved, changes = newest.before_updates(), parse_overrides(overrides)
     settings = DiffuTKGSettings.of({**saved.manifest["settings"], **changes})
     if fixed := [key for key in changes if not key.startswith("inference.")]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
@@ -65,7 +63,7 @@ def load(run: Url, *, data: Url | None = None) -> "Forecaster":
     It needs no cluster. `data` names the store if it has moved.
     """
     folder, saved = _open(run)
-    news = news_of(folder, saved, store_of(folder, saved, data, needed=False))
+    news = history_of(folder, saved, data)
     from trainers.diffutkg.forecaster import Forecaster
 
     return Forecaster(saved, news)

@@ -112,6 +112,9 @@ class ContextBuilder:
         keys = torch.cat([closest, answers.query * entities + answers.entity]).unique()
         return keys // entities, keys % entities
 
+    def has_appeared(self, now: int) -> Tensor:
+        return self._at(now).activity[:, 0] > 0
+
     def _at(self, now: int) -> _Moment:
         moment = self._moment
         if moment is None or moment.now != now:

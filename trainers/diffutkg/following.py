@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder, Url
+from cluster.storage import Url
 from data_service.clock import time_of
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, row_keys, time_keys
 from data_service.store import Store, names_digest, open_store
@@ -24,43 +23,51 @@ class News:
     new: Facts
     held_back: int = 0
     """Events of a last step that is not complete."""
+    warning: str = ""
 
 
 def known_names(run: RunFolder, saved: SavedModel) -> dict[str, Any]:
     """The `store` that the model last learned from, and the record of that store's names."""
     pinned = _pinned(run)
     first = (pinned.get("names") or saved.store.names_record()) | {"store": pinned.get("store")}
-    return saved.store.manifest.get("followed", first)
+    followed = saved.store.manifest.get("followed", first)
+    return followed | {"store": pinned.get("store") or followed["store"]}
 
 
-def store_of(run: RunFolder, saved: SavedModel, data: Url | None, needed: bool) -> Store | None:
+def store_of(run: RunFolder, saved: SavedModel, data: Url | None) -> Store:
     """The store that the run follows: `data`, or the last one that it was given."""
     known = known_names(run, saved)
-    url = data or known["store"]
-    if not url and not needed:
-        return None
-    if not url:
+    if not (url := data or known["store"]):
         raise InputError(
             f"{run.folder} was not trained on a store. Ingest its data, and give --data."
         )
     try:
         store = open_store(url)
+        names = store.entities()[: known["entities"]], store.relations()[: known["relations"]]
+        if store.kind != "events" or names_digest(*names) != known["digest"]:
+            raise InputError(f"{store.folder} has other ids than the store that the model learned.")
+        if store.clock != saved.store.clock:
+            raise InputError(f"{store.folder} has another time step than this model.")
     except InputError as error:
         if data:
             raise
-        if needed:
-            raise InputError(f"{error} If the run's store has moved, give --data.") from None
-        say(f"Warning: {Folder.at(url)} cannot be read, so the model's own history is used.")
-        return None
-
-    names = store.entities()[: known["entities"]], store.relations()[: known["relations"]]
-    if store.kind != "events" or names_digest(*names) != known["digest"]:
-        raise InputError(
-            f"{store.folder} has other ids than the store that this model learned from."
-        )
-    if store.clock != saved.store.clock:
-        raise InputError(f"{store.folder} has another time step than this model.")
+        raise InputError(f"{error} If the run's store has moved, give --data.") from None
     return store
+
+
+def history_of(run: RunFolder, saved: SavedModel, data: Url | None) -> News:
+    """To forecast from: the store's events or, failing that, the model's own."""
+    if not data and not known_names(run, saved)["store"]:
+        return news_of(run, saved, None)
+    try:
+        store = store_of(run, saved, data)
+    except InputError as error:
+        if data:
+            raise
+        return replace(
+            news_of(run, saved, None), warning=f"The model's own history is used. {error}"
+        )
+    return news_of(run, saved, store)
 
 
 def news_of(
@@ -82,11 +89,12 @@ def news_of(
         held_back, facts = int((facts[:, TIME] == last).sum()), facts[facts[:, TIME] < last]
 
     names = store.entities()
-    is_allowed = (
-        np.bincount(facts[:, [SUBJECT, OBJECT]].ravel(), minlength=len(names)) >= view.min_count
-    )
-    is_allowed |= _ids_in(own.entities, names) >= 0
-    facts = facts[is_allowed[facts[:, SUBJECT]] & is_allowed[facts[:, OBJECT]]]
+    trained = own.entities[: own.layout.get("trained_entities")]
+    if view.min_count > 1:
+        since = np.where(
+            _ids_in(trained, names) >= 0, -np.inf, _reaching(facts, view.min_count, len(names))
+        )
+        facts = facts[facts[:, TIME] >= since[facts[:, [SUBJECT, OBJECT]]].max(1)]
     entities = _renumber(facts, [SUBJECT, OBJECT], names, own.entities)
     relations = _renumber(facts, [RELATION], store.relations(), own.relations)
 
@@ -96,11 +104,22 @@ def news_of(
         return _no_news(own, store, held_back)
     merged = np.concatenate([own.facts, new])
     merged = merged[time_keys(merged).argsort()]
-    layout, step = {"trained_entities": len(own.entities)} | own.layout, own.layout["step"]
+    as_trained = {"trained_entities": len(trained), "held_out_until": int(own.facts[-1, TIME])}
+    layout, step = as_trained | own.layout, own.layout["step"]
     layout["origin"] += min(int(merged[0, TIME]) - layout["origin"], 0) // step * step
     layout |= _ending(store, merged)
     graph = Graph("events", merged, entities, relations, layout, synthetic=own.synthetic)
     return News(graph, new[time_keys(new).argsort()], held_back)
+
+
+def _reaching(facts: Facts, count: int, entities: int) -> np.ndarray:
+    """When each entity has its `count`th fact. A newcomer's facts count from then on, so that no
+    later event decides what was known earlier."""
+    ends = facts[:, [SUBJECT, OBJECT]].ravel()
+    sizes, order = np.bincount(ends, minlength=entities), ends.argsort(kind="stable")
+    times, enough = np.full(entities, np.inf), sizes >= count
+    times[enough] = facts[order[(sizes.cumsum() - sizes)[enough] + count - 1] // 2, TIME]
+    return times
 
 
 def _no_news(own: Graph, store: Store, held_back: int) -> News:

@@ -38,6 +38,7 @@ class Forecaster:
         self.entities = Vocabulary(graph.entities, "entity")
         self.relations = Vocabulary(graph.relations, "relation")
         self._settings = DiffuTKGSettings.of(saved.manifest["settings"])
+        self._warning = news.warning
         self.weights = saved.weights()
         self._steps = (np.unique(graph.facts[:, TIME]) - self.timeline.origin) // self.timeline.step
         self.next_step = int(self._steps[-1]) + 1
@@ -99,6 +100,8 @@ class Forecaster:
 
     def answer(self, asked: Asked, top: int, coverage: float | None, evidence: int) -> pa.Table:
         check_options(top, coverage, evidence)
+        if asked.steps.min() <= self._steps[0]:
+            raise InputError(f"No event lies before {self._label(int(asked.steps.min()))}.")
         order, parts = np.argsort(asked.steps, kind="stable"), []
         size = max(1, SCORES_AT_ONCE // len(self.entities.names))
         for group in np.split(order, np.flatnonzero(np.diff(asked.steps[order])) + 1):
@@ -124,7 +127,7 @@ class Forecaster:
         world = World(
             self._settings, graph.entities, len(graph.relations), graph.facts, self.timeline
         )
-        return world.predictor(world.model(self.weights).eval(), len(self.weights["entities"]))
+        return world.predictor(world.model(self.weights).eval(), known=0)
 
     def _answer(
         self, asked: Asked, rows: np.ndarray, top: int, coverage: float | None, evidence: int
@@ -211,14 +214,16 @@ class Forecaster:
     def _warnings(self, now: int) -> list[str]:
         learned, last = int((self._steps <= self._last_learned).sum()), self.next_step - 1
         steps = min(learned, int((self._steps < now).sum()))
+        chosen_until = (self.timeline.test_from - self.timeline.origin) // self.timeline.step
         causes = {
+            self._warning: bool(self._warning),
             f"The last step, {self._label(last)}, is incomplete: its files end early.": (
                 now > last and not self.timeline.last_step_is_whole
             ),
             f"Too few time steps to trust: {steps} with events to learn from, of the "
             f"{ENOUGH_STEPS} or more that it takes.": steps < ENOUGH_STEPS,
-            f"The model was trained on events up to {self._label(self._last_learned)}. "
-            "A forecast for that time is no test of it.": now <= self._last_learned,
+            f"The model was fitted to events of {self._label(now)} or later. "
+            "This is no test of it.": now <= self._last_learned or now < chosen_until,
             f"The last event is {now - last:,} steps before {self._label(now)}. The "
             "probabilities were calibrated one step ahead.": now - last > LONGEST_REACH,
         }

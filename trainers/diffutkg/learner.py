@@ -23,6 +23,8 @@ from trainers.ranking import Metrics, summarize
 
 
 class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
+    only_of_last_stage = ("calibration",)
+
     def __init__(
         self, settings: DiffuTKGSettings, store: Store, facts: Facts, ranks: Ranks
     ) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cluster.errors import DivergedError
 from data_service.batches import Batch, Feed
 from data_service.clock import label
 from data_service.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
@@ -26,6 +27,7 @@ class OnlineLearner(DiffuTKGLearner):
     """Its store's manifest says what is new, under `update`. See updates.py."""
 
     stage_word = "update"
+    remedy = "Lower update.learning_rate."
 
     @property
     def training(self) -> TrainSettings:
@@ -41,9 +43,12 @@ class OnlineLearner(DiffuTKGLearner):
 
     def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
         self._known, self._new = len(carried["entities"]), _new_events(self.store)
-        ends = (facts[:, [SUBJECT, OBJECT]].ravel() for facts in (self.facts, self._new))
-        total, new = (np.bincount(some, minlength=self.history.entity_count) for some in ends)
-        self._counts = torch.from_numpy(total - new).float().to(self.ranks.device)
+        times, timeline = self.facts[:, TIME], self.timeline
+        is_learned = (times < timeline.valid_from) | (times > timeline.held_out_until)
+        is_new = (self._new[:, TIME] < timeline.valid_from) | (
+            self._new[:, TIME] > timeline.held_out_until
+        )
+        self._counts = self._degrees(self.facts[is_learned]) - self._degrees(self._new[is_new])
         return super().build(stage, carried)
 
     def begin(self, stage: int, model: DiffuTKG) -> Metrics:
@@ -70,7 +75,18 @@ class OnlineLearner(DiffuTKGLearner):
         """Nothing is held out. The next update's events will be the test."""
 
     def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        """Nothing has judged the weights since their last step, and these would be published."""
+        subjects, relations, *_ = (
+            torch.from_numpy(self._new[-64:]).to(self.ranks.device).T.contiguous()
+        )
+        after = int(self.timeline.in_steps(self._new[-1:])[0, TIME]) + 1
+        if not self.world.predictor(model).scores(subjects, 2 * relations, after).isfinite().all():
+            raise DivergedError(f"The update has diverged, and is not published. {self.remedy}")
         return {}
+
+    def _degrees(self, facts: Facts) -> Tensor:
+        ends = torch.from_numpy(facts[:, [SUBJECT, OBJECT]].ravel())
+        return ends.bincount(minlength=self.history.entity_count).float().to(self.ranks.device)
 
     def _score(self, model: DiffuTKG, events: Facts) -> Metrics:
         """New actors have only their names here: their neighbours come with the events."""
@@ -85,10 +101,7 @@ class OnlineLearner(DiffuTKGLearner):
 
         # The model has learned from after a late event's time, so that is no forecast.
         is_ahead = queries.times * timeline.step + timeline.origin > update["learned_before"]
-        trained = self.facts[self.facts[:, TIME] < timeline.valid_from][:, [SUBJECT, OBJECT]]
-        is_trained = torch.from_numpy(
-            np.bincount(trained.ravel(), minlength=len(self._counts)) > 0
-        ).to(self.ranks.device)
+        is_trained = self._degrees(self.facts[self.facts[:, TIME] < timeline.valid_from]) > 0
         has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
         ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
         online = {

@@ -59,8 +59,8 @@ class Predictor:
     def __call__(self, subjects: Tensor, relations: Tensor, now: int) -> Prediction:
         prediction = self.model.predict(self._context(subjects, relations, now), self.table)
         if self._known < self.history.entity_count:
-            later = torch.arange(self._known, self.history.entity_count, device=subjects.device)
-            prediction.scores[:, later[self.history.activity(later, now).count == 0]] = -torch.inf
+            unheard_of = (~self._context.has_appeared(now)[self._known :]).nonzero()[:, 0]
+            prediction.scores.index_fill_(1, self._known + unheard_of, -torch.inf)
         return prediction
 
     def scores(self, subjects: Tensor, relations: Tensor, now: int) -> Tensor:

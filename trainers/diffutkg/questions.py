@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.errors import InputError
+from cluster.shell import say
 from cluster.storage import Folder
 from data_service.clock import time_of
 from data_service.readers.columns import Column
 from data_service.readers.dates import NO_TIME, DateReader
-from data_service.readers.named import read_columns
+from data_service.readers.named import read_columns, roles_in
 from data_service.timeline import Timeline
 from trainers.vocabulary import Vocabulary
 
@@ -37,11 +38,7 @@ def step_of(moment: Any, timeline: Timeline) -> int:
     )
     if timeline.clock and text.isdecimal() and len(text) < 8:
         return int(text)
-    if (
-        timeline.clock
-        and (second := DateReader("The time", None).seconds(pa.array([text]))[0]) != NO_TIME
-    ):
-        text = str(np.datetime64(int(second), "s"))
+    text = _in_iso(pa.array([text]), "The time").get(text, text) if timeline.clock else text
     step = (time_of(text, timeline.clock) - timeline.origin) // timeline.step
     if not 0 <= step < FURTHEST:
         raise InputError(
@@ -56,6 +53,7 @@ class Questions:
     """Says where a row is, before its number."""
     numbers: np.ndarray
     cells: dict[str, pa.Array]
+    ignored: list[str]
 
     @classmethod
     def of(cls, queries: Any) -> "Questions":
@@ -65,14 +63,15 @@ class Questions:
             questions = cls(f"{file}, line", *read_columns(file, ROLES, needed="relation"))
         else:
             if isinstance(queries, list):
-                queries = {role: [row.get(role) for row in queries] for role in ROLES}
+                names = dict.fromkeys(name for row in queries for name in row)
+                queries = {n: [_text(row.get(n)) for row in queries] for n in names}
             table = pa.table(queries)
-            cells = {
-                n.casefold(): table[n].combine_chunks().cast("str")
-                for n in table.column_names
-                if n.casefold() in ROLES
-            }
-            questions = cls("Query", np.arange(len(table)), cells)
+            columns = roles_in(table.column_names, ROLES)
+            cells = {role: table[at].combine_chunks().cast("str") for role, at in columns.items()}
+            others = [n for at, n in enumerate(table.column_names) if at not in columns.values()]
+            questions = cls("Query", np.arange(len(table)), cells, others)
+        if questions.ignored and "time" not in questions.cells:
+            say(f"Warning: no column is called time, and these are ignored: {questions.ignored}.")
         if not len(questions.numbers):
             raise InputError("There are no queries to answer.")
         return questions
@@ -84,13 +83,7 @@ class Questions:
         kinds = self._ids("relation", relations.id_of)
         self._refuse(kinds < 0, "the relation is empty.")
         self._refuse((subjects < 0) == (objects < 0), "give either the subject or the object.")
-        time = self._column("time")
-        dates = DateReader(self.place.removesuffix(", line"), None).seconds(time.values)
-        iso = {
-            t: str(np.datetime64(int(s), "s"))
-            for t, s in zip(time.values.to_pylist(), dates, strict=True)
-            if s != NO_TIME and timeline.clock
-        }
+        iso = _in_iso(self._column("time").values, self.place) if timeline.clock else {}
         steps = self._ids("time", lambda text: step_of(iso.get(text, text), timeline))
         return Asked(
             np.maximum(subjects, objects),
@@ -115,3 +108,17 @@ class Questions:
     def _refuse(self, is_bad: np.ndarray, cause: str) -> None:
         if is_bad.any():
             raise InputError(f"{self.place} {self.numbers[is_bad.argmax()]}: {cause}")
+
+
+def _text(value: Any) -> str:
+    return "" if value is None or value != value else str(value)  # NaN is pandas' empty cell.
+
+
+def _in_iso(texts: pa.Array, place: str) -> dict[str, str]:
+    """Those that are dates in any spelling."""
+    try:
+        seconds = DateReader(place.removesuffix(", line"), None).seconds(texts)
+    except InputError as error:
+        raise InputError(f"{str(error).partition(' Say which')[0]} Write 2025-01-31.") from None
+    pairs = zip(texts.to_pylist(), seconds.tolist(), strict=True)
+    return {text: str(np.datetime64(second, "s")) for text, second in pairs if second != NO_TIME}

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from cluster.errors import InputError
 from cluster.lease import sole_writer
 from cluster.shell import say
@@ -19,6 +21,7 @@ from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.launch import fit, present
 from trainers.run_folder import PLACEMENT, RunFolder, digest_of
 from trainers.saved_model import SavedModel
+from trainers.settings import flatten
 
 LEARNER = "trainers.diffutkg.online:OnlineLearner"
 Fit = Callable[[str, DiffuTKGSettings, Store, RunFolder, float], SavedModel]
@@ -28,11 +31,12 @@ def update_run(
     run: RunFolder, data: Url | None, changes: dict[str, Any], fit: Fit = fit
 ) -> dict[str, Any]:
     launched = time.time()
-    _settings(_newest(run), changes)  # Before a lease is left in a wrong folder.
+    _settings(run, _newest(run), changes)  # Before a lease is left in a wrong folder.
     with sole_writer(run.folder):
         saved = _newest(run)
-        settings, store = _settings(saved, changes), store_of(run, saved, data, needed=True)
-        assert store
+        settings, store = _settings(run, saved, changes), store_of(run, saved, data)
+        if data:
+            run.follow(store)
         news = news_of(run, saved, store, whole_steps_only=True)
         if news.held_back:
             say(f"The last step is incomplete. Its {news.held_back:,} events wait until it is.")
@@ -72,10 +76,12 @@ def _newest(run: RunFolder) -> SavedModel:
     return SavedModel.open(run.model, DiffuTKGSettings.learner)
 
 
-def _settings(saved: SavedModel, changes: dict[str, Any]) -> DiffuTKGSettings:
-    """The model's, on whatever cluster there is now."""
-    kept = {key: value for key, value in saved.manifest["settings"].items() if key not in PLACEMENT}
-    settings = DiffuTKGSettings.of(kept | changes)
+def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> DiffuTKGSettings:
+    """The model's, on whatever cluster there is now. An earlier update's changes were its own."""
+    stored = saved.manifest["settings"].items()
+    kept = {k: v for k, v in stored if k not in PLACEMENT and not k.startswith("update.")}
+    usual = flatten({"update": (run.config() or {}).get("update", {})})
+    settings = DiffuTKGSettings.of(kept | usual | changes)
     if fixed := [key for key in changes if key not in PLACEMENT and not key.startswith("update.")]:
         raise InputError(
             f"{fixed[0]} was fixed by training. Only update.* and the cluster can change."
@@ -89,9 +95,9 @@ def _work_store(work: RunFolder, saved: SavedModel, store: Store, news: News) ->
 
     folder, layout = work.checkpoints / "data", news.graph.layout
     before = Timeline(**layout).last_learned
-    graph = replace(
-        news.graph, layout=layout | {"learned_until": max(before, int(news.new[-1, TIME]))}
-    )
+    # One row with a mistyped year must not make all later events late.
+    last = int(np.quantile(news.new[:, TIME], 0.99, method="higher"))
+    graph = replace(news.graph, layout=layout | {"learned_until": max(before, last)})
     new = parquet_bytes(facts_table("events", news.new))
     update = {
         "stage": len(saved.manifest["results"]),

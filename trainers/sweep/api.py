@@ -49,6 +49,9 @@ def tune(
         folder.check_can_take(sweep, source)  # Another writer may have come and gone.
         started -= folder.pinned().get("seconds", 0)
         prepared, trials = prepare(sweep, source, selected, folder.folder / "data"), folder.trials()
+        for trial in trials:
+            if trial.worth_retrying:
+                trial.status, trial.cause, trial.worth_retrying = "running", "", False
         deadline = started + 60 * (sweep.budget.minutes or math.inf)
 
         def show() -> None:
@@ -67,7 +70,7 @@ def tune(
         best = crown(folder, sweep, trials, prepared)
         write_results(folder, sweep, trials, source.synthetic)
     return {
-        "run": folder.folder.url,
+        "run": str(folder.folder),
         "synthetic": source.synthetic,
         "candidates": candidates_of(trials, len(sweep.seeds)),
         "best": best,

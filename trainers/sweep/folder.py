@@ -100,4 +100,6 @@ def _decisive(sweep: Sweep) -> dict[str, Any]:
     fixed = sweep.method.settings.recipe(sweep.base) | sweep.settings
     settings = {key: value for key, value in fixed.items() if key not in PLACEMENT}
     tree = sweep.model_dump(mode="json", exclude=others, exclude_none=True) | {"settings": settings}
+    # Trials take the cells by their positions.
+    tree["the order of the grid"] = [list(cell.values()) for cell in sweep.cells()]
     return json.loads(json.dumps(flatten(tree), default=str))

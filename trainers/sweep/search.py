@@ -16,6 +16,7 @@ from trainers.sweep.settings import Axis, Sweep, Values
 from trainers.sweep.trials import Trial, candidates_of
 
 RANDOM_FIRST = 4  # Candidates, before Optuna's model takes over.
+HOPELESS = 5  # Failed candidates, after which time runs out without a result.
 DRAWS = 50  # After so many repeats, a space of choices counts as exhausted.
 
 
@@ -25,18 +26,22 @@ def has_work(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
 
 
 def is_out_of_time(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
-    """Never before some candidate has ended: there would be nothing to choose."""
+    """Never before some candidate has finished: there would be nothing to choose."""
     candidates = candidates_of(trials, len(sweep.seeds)) if time.monotonic() > deadline else []
-    return any(candidate["status"] != "running" for candidate in candidates)
+    statuses = [candidate["status"] for candidate in candidates]
+    return "finished" in statuses or statuses.count("failed") >= HOPELESS
 
 
 def next_trial(sweep: Sweep, trials: list[Trial]) -> Trial | None:
     """None once the budget of trials, or the space, is used up."""
-    candidate, position = divmod(len(trials), len(sweep.seeds))
-    if sweep.budget.trials and candidate >= sweep.budget.trials // len(sweep.seeds):
+    candidate = trials[-1].candidate if trials else -1
+    own = [trial for trial in trials if trial.candidate == candidate]
+    if 0 < len(own) < len(sweep.seeds) and all(trial.status != "stopped" for trial in own):
+        return Trial(len(trials), candidate, sweep.seeds[len(own)], own[0].values)
+    if sweep.budget.trials and len(trials) + len(sweep.seeds) > sweep.budget.trials:
         return None
-    values = trials[-1].values if position else _new_values(sweep, trials, candidate)
-    return None if values is None else Trial(len(trials), candidate, sweep.seeds[position], values)
+    values = _new_values(sweep, trials, candidate + 1)
+    return None if values is None else Trial(len(trials), candidate + 1, sweep.seeds[0], values)
 
 
 def _new_values(sweep: Sweep, trials: list[Trial], candidate: int) -> Values | None:

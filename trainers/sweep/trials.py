@@ -22,6 +22,8 @@ class Trial:
     """A digest of its validation queries."""
     status: Status = "running"
     cause: str = ""
+    worth_retrying: bool = False
+    """It failed for the cluster's or the storage's sake, so the next command tries it again."""
     milestones: dict[str, float] = field(default_factory=dict)
     """The validation MRR by epoch, or by snapshot, from 1."""
     valid: Scores | None = None

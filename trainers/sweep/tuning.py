@@ -16,7 +16,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from cluster.connection import environment
-from cluster.errors import InputError, TidegraphError
+from cluster.errors import DivergedError, InputError, TidegraphError
 from cluster.lease import LEASE_FOLDER
 from cluster.shell import say
 from cluster.sizing import live_nodes, require_shared, share_cluster
@@ -117,7 +117,9 @@ class Tuning:
             self.folder.record(trial)
             # This command holds the sweep's lease, so whoever held the trial's has ended.
             (request.run.folder / LEASE_FOLDER).remove_all()
-            return {"number": trial.number, "request": request}
+            # Seeds that competed with each other could leave no candidate whole.
+            is_judged = trial.seed == self.sweep.seeds[0]
+            return {"number": trial.number, "request": request, "is_judged": is_judged}
         return None
 
     def note(self, trial: Trial, number: int, mrr: float) -> None:
@@ -152,7 +154,7 @@ class Tuning:
             return None
         scheduler = ASHAScheduler("rung", "mrr", "max", 10**6, asha.grace, asha.reduction)
         for trial in self.trials:  # Earlier commands' trials set the bar too.
-            if trial.status != "running":
+            if trial.status != "running" and trial.seed == self.sweep.seeds[0]:
                 earlier = SimpleNamespace(trial_id=trial.name)
                 scheduler.on_trial_add(None, earlier)
                 for number, mrr in trial.milestones.items():
@@ -163,7 +165,7 @@ class Tuning:
 def sweep_trial(config: dict[str, Any]) -> None:
     def watch(message: Any) -> None:
         if isinstance(message, Milestone):
-            rung = {} if message.is_last else {"rung": message.number}  # Too late to stop it.
+            rung = {"rung": message.number} if config["is_judged"] and not message.is_last else {}
             tune.report({"milestone": message.number, "mrr": message.valid_mrr, **rung})
 
     try:
@@ -175,7 +177,8 @@ def sweep_trial(config: dict[str, Any]) -> None:
             "test": scores_of(test),
         }
     except TidegraphError as error:
-        outcome = {"status": "failed", "cause": " ".join(str(error).split())[-500:]}
+        cause, is_final = " ".join(str(error).split())[-500:], isinstance(error, DivergedError)
+        outcome = {"status": "failed", "cause": cause, "worth_retrying": not is_final}
     tune.report({"outcome": outcome})
 
 
@@ -213,7 +216,9 @@ class _Recorder(tune.Callback):
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         cause = (str(trial.get_error() or "Its driver died.").strip().splitlines())[-1]
-        self._tuning.end(self._own(trial), {"status": "failed", "cause": cause})
+        self._tuning.end(
+            self._own(trial), {"status": "failed", "cause": cause, "worth_retrying": True}
+        )
 
     def _own(self, trial: Any) -> Trial:
         return self._tuning.trials[trial.config["number"]]

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from cluster.errors import RunError
+from cluster.lease import sole_writer
 from cluster.shell import say
 from data_service.views import ViewSettings
 from trainers.launch import present
@@ -43,17 +44,21 @@ def crown(
             folder.record(trial)
 
     saved = SavedModel.open(folder.run_of(best).model, sweep.learner)
-    shown = SavedModel.find(folder.best.model)
-    if shown is None or shown.manifest["weights_file"] != saved.manifest["weights_file"]:
-        settings = sweep.trial_settings(best.values, best.seed)
-        data = prepared[settings.data]
-        folder.best.pin(settings, sweep.data, data.store, data.origin)
-        (folder.best.folder / "tensorboard").remove_all()
-        shown = saved.republish(folder.best.model)
-    return {
-        "trial": best.number,
-        **present(folder.best, shown, sweep.method.sections(shown.metrics)),
-    }
+    with sole_writer(folder.best.folder):
+        shown = SavedModel.find(folder.best.model)
+        if shown is None or not _is_from(shown, saved):
+            settings = sweep.trial_settings(best.values, best.seed)
+            data = prepared[settings.data]
+            folder.best.pin(settings, sweep.data, data.store, data.origin)
+            (folder.best.folder / "tensorboard").remove_all()
+            shown = saved.republish(folder.best.model)
+        result = present(folder.best, shown, sweep.method.sections(shown.metrics))
+    return {"trial": best.number, **result}
+
+
+def _is_from(shown: SavedModel, trial: SavedModel) -> bool:
+    """Updates of the winner keep its record, and must not be replaced by the winner again."""
+    return shown.manifest["seconds"].items() >= trial.manifest["seconds"].items()
 
 
 def _tested(folder: SweepFolder, sweep: Sweep, trial: Trial) -> SavedModel:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from cluster.errors import InputError
+from cluster.errors import InputError, RunError
 from cluster.lease import sole_writer
 from cluster.storage import Folder
 from data_service import ingest
@@ -345,3 +345,30 @@ def test_a_model_of_format_1_forecasts_and_is_updated(alone, tmp_path):
     ) == pytest.approx(1)
     add(store, [[subject, relation, "Newcomer", "1000"]])
     assert update(run, data=store)["online"][0]["new_entities"] == 1
+
+
+@pytest.mark.parametrize("heading", ["Time", "date", "as_of", "t"])
+def test_a_query_s_time_is_found_under_its_usual_names(trained, heading):
+    queries = [ASK | {heading: "2025-01-14"}, ASK | {"subject": "Police(Benin)", heading: 3}]
+    answers = diffutkg.load(trained / "run").forecast_many(queries, top=1)
+    assert answers["time"].to_pylist() == ["2025-01-14", "2025-01-05"]
+
+
+def test_a_newcomer_counts_from_when_it_has_enough_events(places):
+    store, run = places
+    manifest = run / "model/manifests/000001.json"
+    manifest.write_text(manifest.read_text().replace('"data.min_count": 1', '"data.min_count": 2'))
+    add(store, [[NAMES[0], "visits", "Newcomer", "2025-01-16"]])
+    before = diffutkg.forecast(run, **ASK, top=99)
+    add(store, [[NAMES[0], "visits", "Newcomer", "2025-01-25"]])
+    assert diffutkg.forecast(run, **ASK, top=99, at="2025-01-17")["entity"] == before["entity"]
+    assert "Newcomer" in diffutkg.forecast(run, **ASK, top=99)["entity"].to_pylist()
+    assert [update(run)["new_events"] for _ in range(2)] == [1, 0]
+
+
+def test_an_update_that_diverges_is_not_published(places):
+    store, run = places
+    add(store, events([17]))
+    with pytest.raises(RunError, match=r"update\.learning_rate"):
+        update(run, learning_rate=1e30)
+    assert update(run)["model_version"] == 2
