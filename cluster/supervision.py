@@ -5,16 +5,15 @@ import re
 import sys
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import ray.train
-from ray.util.queue import Empty, Queue
 
 from cluster.errors import RunError, TidegraphError
 from cluster.heartbeat import BEAT_SECONDS, Beat, Pulse, beating
+from cluster.mailbox import Mailbox
 from cluster.shell import say
 
 NOTICE_SECONDS = 45
@@ -36,9 +35,7 @@ class Supervisor:
     """Prints the workers' lines, passes their other messages to `watch`, and ends a failing run."""
 
     def __init__(self, name: str, stall_seconds: float, watch: Callable[[Any], None]) -> None:
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        name = f"progress of {name} ({uuid.uuid4().hex[:6]})"
-        self.messages = Queue(actor_options={"name": name, "num_cpus": 0, "label_selector": here})
+        self.messages = Mailbox(name)
         self._stall_seconds, self._watch = stall_seconds, watch
         self._error: TidegraphError | None = None
 
@@ -64,7 +61,7 @@ class Supervisor:
         finally:
             self.messages.put(None)
             relay.join()
-            self.messages.shutdown(force=True)
+            self.messages.close()
         if self._error:
             raise self._error
         if failure:
@@ -73,10 +70,7 @@ class Supervisor:
     def _relay(self) -> None:
         pulse, noticed = Pulse(), (since := time.monotonic())
         while True:
-            try:
-                message = self.messages.get(timeout=BEAT_SECONDS)
-            except Empty:
-                message = ""
+            message = self.messages.get(BEAT_SECONDS)
             if message is None:
                 return
             if isinstance(message, Beat):
@@ -104,7 +98,7 @@ class Supervisor:
 
 
 @contextmanager
-def supervised(rank: int, messages: Queue) -> Iterator[None]:
+def supervised(rank: int, messages: Mailbox) -> Iterator[None]:
     """Around a worker's work: its heartbeat, and the failures that a restart would meet again."""
     try:
         with beating(rank, messages.put, ray.get_runtime_context().current_actor):

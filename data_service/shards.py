@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.fs
 import ray.data
 import ray.train
 
@@ -19,7 +18,7 @@ from cluster.storage import StorageError
 from cluster.tasks import configure_ray_data
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
-from data_service.store import Store, to_facts
+from data_service.store import Store, read_parquet, to_facts
 
 FACTS = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
@@ -31,13 +30,18 @@ ARRAYS = ("rows", "positions", "weights", "whole")
 def read_store(store: Store) -> ray.data.Dataset:
     """Read the store's facts, in their order, into the cluster's memory, once for the whole run."""
     configure_ray_data()
-    filesystem, root = store.folder.locate()
+    folder = store.folder
+
+    def read_facts(files: pa.Table) -> pa.Table:
+        return read_parquet(folder, files["file"][0].as_py())
+
     try:
-        facts = ray.data.read_parquet(
-            [f"{root}/{file}" for file in store.fact_files],
-            filesystem=pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(filesystem)),
-            partitioning=None,  # A folder called `lr=0.1` is not a column.
-            override_num_blocks=len(store.fact_files),
+        # Ray's own Parquet reader takes many seconds to start, and does not wait out an outage.
+        files = ray.data.from_arrow([pa.table({"file": [file]}) for file in store.fact_files])
+        facts = files.map_batches(
+            read_facts,
+            batch_size=None,
+            batch_format="pyarrow",
             num_cpus=0,  # Or it would wait, unseen, for another job to end.
         )
         facts.set_name("store")

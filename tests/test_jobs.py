@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
 import pytest
 import requests
 import torch
@@ -36,6 +37,7 @@ from tests.support import (
     write_snapshots,
 )
 from tests.trainers import clkge
+from trainers import diffutkg
 from trainers.clkge.learner import CLKGELearner
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -168,6 +170,16 @@ def test_the_tutorial_and_an_ingest_on_ray_data(head, s3, real_data, tmp_path):
     assert "UNITED STATES → confers with (04) → ?, for 2025-01-03T15:15" in printed[2]
     assert "for 2025-01-04T17:15" in printed[-1]
     assert "version 2" in printed[-1]
+
+    write(
+        tmp_path / "many.tsv",
+        [["subject", "relation"], *[["police", "14"], ["china", "04"]] * 10_001],
+    )
+    files = ("--queries", tmp_path / "many.tsv", "--out", tmp_path / "out.parquet", "--top", 1)
+    submit(head, "trainers.diffutkg", "forecast", "--run", tmp_path / "forecaster", *files)
+    answers, plain = pq.read_table(tmp_path / "out.parquet"), diffutkg.load(tmp_path / "forecaster")
+    assert answers["query"].to_pylist() == list(range(20_002))
+    assert answers["entity"][-1] == plain.forecast(subject="china", relation="04")["entity"][0]
 
     s3.put(f"{real_data}/raw/gdelt2-zip/", "events/raw/", recursive=True)
     s3.put(f"{real_data}/raw/icews/", "events/raw/", recursive=True)

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from cluster.storage import Folder
-from data_service import describe
+from data_service import describe, ingest
 from data_service.store import Store
+from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import ROOT, Run, fit_here
 from trainers import clkge, diffutkg
 from trainers.clkge.learner import CLKGELearner
@@ -34,3 +35,22 @@ def test_a_format_1_run_is_evaluated_and_resumed(alone, tmp_path, name):
     fit_here(learner, longer, store, folder)
     assert run.history()[:-1] == history
     assert run.metrics()["model_version"] == 2
+
+
+def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/format-2", tmp_path / "stored")
+    before = describe(folder / "store")
+    rows = [
+        icews_row(1, "2021-01-01", "Renamed", "042", "e2"),
+        icews_row(99, "2021-01-30", "E-One", "042", "e2"),
+    ]
+    after = ingest(write(tmp_path / "more.tab", [ICEWS_HEADER, *rows]), folder / "store")
+    assert (after["facts"], after["entities"]) == (before["facts"] + 1, before["entities"])
+    assert after["ingested"]["dropped"] == {"revised": 1}
+
+    model = diffutkg.load(folder / "run", data=folder / "store")
+    answers = model.forecast(subject="e1", relation="visits", at="2021-01-13", top=3)
+    assert answers["probability"].to_pylist() == pytest.approx(
+        [0.246889, 0.206852, 0.206373], abs=1e-5
+    )
+    assert "online" not in diffutkg.rollback(folder / "run")

@@ -12,6 +12,7 @@ import torch
 
 from cluster.errors import RunError
 from cluster.head import usable_cores
+from cluster.mailbox import Mailbox
 from cluster.ranks import Ranks
 from cluster.shell import say
 from cluster.sizing import Workers, find_room, require_shared
@@ -81,7 +82,7 @@ class Job:
             )
             supervisor.fit(trainer)
 
-    def _work(self, workers: Workers, messages: Any) -> None:
+    def _work(self, workers: Workers, messages: Mailbox) -> None:
         # A softmax's tail underflows, and CPUs multiply denormal numbers many times slower.
         torch.set_flush_denormal(True)
         context, device = ray.train.get_context(), ray.train.torch.get_device()
@@ -89,7 +90,7 @@ class Job:
         # A node may offer Ray more CPUs than it has; threads beyond the cores only collide.
         cores = usable_cores() // context.get_local_world_size()
         torch.set_num_threads(max(1, min(workers.cpus, cores)))
-        tell = messages.put if ranks.leads else lambda _: None
+        tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
         with supervised(ranks.rank, messages):
             learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
             Loop(learner, self.run, worker_batches, tell, self.launched).fit()

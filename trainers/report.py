@@ -91,6 +91,7 @@ def print_sections(sections: Sequence[Part], synthetic: bool) -> None:
     from rich.text import Text
 
     console = Console(markup=False, highlight=False, emoji=False)
+    console.width = console.width if console.is_terminal else 140  # A job's log scrolls.
     for section in (part for part in sections if isinstance(part, Section)):
         title = f"{section.title}{' (synthetic data)' * synthetic}"
         table = Table(
