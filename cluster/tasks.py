@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from cluster.connection import ray_cluster
 from cluster.errors import TidegraphError
+from cluster.memory import reuse_freed_memory
 from cluster.settings import ClusterSettings
 from cluster.sizing import find_room, live_nodes
 
@@ -51,6 +52,7 @@ class Spread:
         import ray.data
 
         def run(batch: pa.Table, tasks: Sequence[Task]) -> Iterator[pa.Table]:
+            reuse_freed_memory()
             for number in batch["id"].to_pylist():
                 yield from _packed(work, tasks[number])
 

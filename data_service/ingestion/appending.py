@@ -24,7 +24,7 @@ from data_service.readers.options import Choices, Reading
 from data_service.store import FORMAT, Store, require_room
 
 ALONE_BYTES = 32 * 2**20  # Read in this process sooner than a cluster starts.
-TASK_BYTES = 256 * 2**20
+TASK_BYTES = 512 * 2**20
 NOTICE_SECONDS = 15
 TIMES = {"dates": "dates", "numbers": "plain numbers for time", "none": "no time"}
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cluster.errors import InputError
 
-BLOCK_BYTES = 8 * 2**20
+BLOCK_BYTES = 16 * 2**20
 LONGEST_LINE = 2**20
 # What a spreadsheet leaves of an empty row.
 BLANK = re.compile(r"""[\s,;|"]*""")

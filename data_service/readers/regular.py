@@ -26,8 +26,8 @@ def cut_regular(
     while start < len(block):
         stop = block.find(b"\n", min(start + SLICE_BYTES, len(block) - 1)) + 1
         piece = data[start:stop]
-        line_ends = piece == ord("\n")
-        marks = np.flatnonzero(line_ends | (piece == ord(separator)))
+        line_ends, is_mark = piece == ord("\n"), piece == ord(separator)
+        marks = np.bitwise_or(is_mark, line_ends, out=is_mark).nonzero()[0]
         rows = np.count_nonzero(line_ends)
         if len(marks) != rows * width or not line_ends[marks[width - 1 :: width]].all():
             return None
