@@ -31,7 +31,7 @@ def speed(url: str, model: Forecaster) -> None:
     command = [sys.executable, "-m", "trainers.diffutkg", "forecast", "--run", url, *flags]
     run = partial(subprocess.run, command, check=True, capture_output=True)
     print(f"the command        {median(seconds(run) for _ in range(3)):.1f} s")
-    single = median(seconds(partial(model.forecast, **one)) for one in asked[:200])  # type: ignore[arg-type]
+    single = median(seconds(partial(model.forecast, **one)) for one in asked[:200])
     print(f"a loaded model     {1000 * single:.1f} ms")
     batch = median(seconds(partial(model.forecast_many, asked)) for _ in range(3))
     print(f"a batch            {len(asked) / batch:,.0f} queries/s")

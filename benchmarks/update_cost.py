@@ -3,7 +3,7 @@
 Trains a graph and one that is ten times larger, gives both the same new facts, and prints the
 seconds that each update spent, by part.
 
-    python benchmarks/update_cost.py
+    python -m benchmarks.update_cost
 """
 
 import tempfile

@@ -23,10 +23,10 @@ def read_columns(
     place: Folder, roles: Sequence[str], needed: str
 ) -> tuple[np.ndarray, dict[str, pa.Array], list[str]]:
     """The line of each row, the text of those `roles` that the header has, and its other names."""
-    file, *others = list_files([place])
+    file, *more = list_files([place])
     with unpacked(file) as members:
         member = next(members, None)
-        if others or member is None:
+        if more or member is None:
             raise InputError(f"{place} must be one file.")
         try:
             syntax = syntax_of(file, *member, Reading(), lambda _: None)

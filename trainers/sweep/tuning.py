@@ -168,6 +168,7 @@ def sweep_trial(config: dict[str, Any]) -> None:
             rung = {"rung": message.number} if config["is_judged"] and not message.is_last else {}
             tune.report({"milestone": message.number, "mrr": message.valid_mrr, **rung})
 
+    outcome: dict[str, Any]
     try:
         metrics = finish(config["request"], time.time(), watch)
         test = metrics.get("test") if not config["request"].run.blind else None
