@@ -54,6 +54,10 @@ class Folder:
             )
         return folder
 
+    def expect_answers(self) -> None:
+        """In a worker, whose driver has reached the server: silence is then an outage."""
+        _answering.update([] if self.is_local else [self.url.partition("://")[0]])
+
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url.removesuffix('/')}/{name}")
 
@@ -180,7 +184,7 @@ class Folder:
                         raise
                     time.sleep(2)
                 else:
-                    _answering.update([] if self.is_local else [protocol])
+                    self.expect_answers()
                     return result
 
     def _advice(self, error: Exception) -> str:

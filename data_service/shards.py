@@ -33,6 +33,7 @@ def read_store(store: Store) -> ray.data.Dataset:
     folder = store.folder
 
     def read_facts(files: pa.Table) -> pa.Table:
+        folder.expect_answers()
         return read_parquet(folder, files["file"][0].as_py())
 
     try:

@@ -91,6 +91,8 @@ class Job:
         cores = usable_cores() // context.get_local_world_size()
         torch.set_num_threads(max(1, min(workers.cpus, cores)))
         tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
+        for folder in (self.store.folder, self.run.folder):
+            folder.expect_answers()
         with supervised(ranks.rank, messages):
             learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
             Loop(learner, self.run, worker_batches, tell, self.launched).fit()
