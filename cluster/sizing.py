@@ -42,6 +42,21 @@ class Workers:
         )
 
 
+@dataclass(frozen=True)
+class Reservation:
+    """The room that a run's workers hold."""
+
+    placement_group: str
+
+    def release(self) -> None:
+        """For a run that was killed: Ray Train frees it only on a cluster that has a dashboard."""
+        import ray
+        from ray.util.placement_group import PlacementGroup
+
+        group = PlacementGroup(ray.PlacementGroupID(bytes.fromhex(self.placement_group)))
+        ray.util.remove_placement_group(group)
+
+
 def live_nodes() -> list[Node]:
     import ray
 

@@ -45,3 +45,15 @@ def test_a_dead_ray_address_is_one_message(tmp_path):
     environment = {**os.environ, "RAY_ADDRESS": "127.0.0.1:1"}
     done = command("trainers.diffutkg", "--run", tmp_path, env=environment, expect=2)
     assert "No Ray cluster answers at 127.0.0.1:1" in done.stderr
+
+
+def test_a_trial_that_asha_stops_frees_its_room_on_an_embedded_cluster(tmp_path):
+    """Each trial takes every core, so the third starts only if the second's are given back."""
+    settings = TINY | {"train.batch_size": 128, "cluster.wait_seconds": 30}
+    sweep = {"learner": "diffutkg", "settings": settings, "asha": True, "concurrent": 1}
+    sweep["space"] = {"train.learning_rate": [0.02, 1e-9, 1e-8]}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    places = ("--config", tmp_path / "sweep.yaml", "--run", tmp_path / "s")
+    log = command("trainers.sweep", *places).stderr
+    assert "Trial 1 stopped" in log
+    assert "Trial 2, epoch 1" in log

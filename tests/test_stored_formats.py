@@ -6,6 +6,7 @@ import pytest
 
 from cluster.storage import Folder
 from data_service import describe, ingest
+from data_service.demo_events import demo_events
 from data_service.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import ROOT, Run, fit_here
@@ -14,6 +15,10 @@ from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.sweep.folder import SweepFolder
+from trainers.sweep.search import next_trial
+from trainers.sweep.settings import Sweep
+from trainers.sweep.trials import candidates_of
 
 LEARNERS = {
     "diffutkg": (diffutkg, DiffuTKGLearner, DiffuTKGSettings),
@@ -54,3 +59,11 @@ def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
         [0.246889, 0.206852, 0.206373], abs=1e-5
     )
     assert "online" not in diffutkg.rollback(folder / "run")
+
+
+def test_a_format_1_sweep_goes_on_with_a_larger_budget():
+    folder = SweepFolder(Folder.at(ROOT / "tests/stored/format-1/sweep"))
+    sweep = Sweep.load(f"{folder.folder}/sweep.yaml", {"budget.trials": 5})
+    folder.check_can_take(sweep, demo_events())
+    assert candidates_of(folder.trials(), seeds=1)[0]["trials"] == [3]
+    assert next_trial(sweep, folder.trials()).number == 4

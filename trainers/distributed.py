@@ -15,7 +15,7 @@ from cluster.head import usable_cores
 from cluster.mailbox import Mailbox
 from cluster.ranks import Ranks
 from cluster.shell import say
-from cluster.sizing import Workers, find_room, require_shared
+from cluster.sizing import Reservation, Workers, find_room, require_shared
 from cluster.supervision import RESUME, Supervisor, WorkerLostError, supervised
 from data_service.shards import PlannedShards, read_store, worker_batches, worker_facts
 from data_service.store import Store
@@ -35,7 +35,7 @@ class Job:
     launched: float
 
     def fit(self, watch: Callable[[Any], None]) -> None:
-        """`watch` gets the Status and Milestone messages of `trainers.progress`."""
+        """`watch` gets the workers' Reservation, Status and Milestone messages."""
         cluster, workers = self.settings.cluster, None
         require_shared([self.run.folder, self.store.folder])
         with gauges(self.run.folder.name, self.settings.learner, watch) as watch_and_export:
@@ -93,6 +93,7 @@ class Job:
         tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
         for folder in (self.store.folder, self.run.folder):
             folder.expect_answers()
+        tell(Reservation(ray.util.get_current_placement_group().id.hex()))
         with supervised(ranks.rank, messages):
             learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
             Loop(learner, self.run, worker_batches, tell, self.launched).fit()

@@ -227,5 +227,5 @@ def test_the_report_stands_alone_and_keeps_text_as_text(one_worker, store):
     assert f"{one_worker.metrics()['baseline']['test']['mrr']:.4f}" in page
     assert "&lt;script&gt;" in page
     assert "<script" not in page
-    assert page.count("src=") == page.count('src="data:') == 1
+    assert page.count("src=") == page.count('src="data:') == 2
     assert "synthetic." not in page

@@ -19,7 +19,7 @@ from cluster.connection import environment
 from cluster.errors import DivergedError, InputError, TidegraphError
 from cluster.lease import LEASE_FOLDER
 from cluster.shell import say
-from cluster.sizing import live_nodes, require_shared, share_cluster
+from cluster.sizing import Reservation, live_nodes, require_shared, share_cluster
 from data_service.views import ViewSettings
 from trainers.launch import Request, finish
 from trainers.progress import Milestone
@@ -164,7 +164,9 @@ class Tuning:
 
 def sweep_trial(config: dict[str, Any]) -> None:
     def watch(message: Any) -> None:
-        if isinstance(message, Milestone):
+        if isinstance(message, Reservation):
+            tune.report({"reservation": message.placement_group})
+        elif isinstance(message, Milestone):
             rung = {"rung": message.number} if config["is_judged"] and not message.is_last else {}
             tune.report({"milestone": message.number, "mrr": message.valid_mrr, **rung})
 
@@ -201,14 +203,18 @@ class _Searcher(tune.search.Searcher):
 class _Recorder(tune.Callback):
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
+        self._reservations: dict[str, Reservation] = {}
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        if "milestone" in result:
+        if "reservation" in result:
+            self._reservations[trial.trial_id] = Reservation(result["reservation"])
+        elif "milestone" in result:
             self._tuning.note(self._own(trial), result["milestone"], result["mrr"])
         elif "outcome" in result:
             self._tuning.end(self._own(trial), result["outcome"])
 
     def on_trial_complete(self, trial: Any, **_: Any) -> None:
+        self._release(trial)
         own, last = self._own(trial), trial.last_result
         if own.status == "running" and "rung" in last and not self._tuning.is_out_of_time:
             own.milestones[str(last["rung"])] = last["mrr"]  # Tune shows no callback this result.
@@ -216,10 +222,15 @@ class _Recorder(tune.Callback):
             self._tuning.end(own, {"status": "stopped", "cause": cause})
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
+        self._release(trial)
         cause = (str(trial.get_error() or "Its driver died.").strip().splitlines())[-1]
         self._tuning.end(
             self._own(trial), {"status": "failed", "cause": cause, "worth_retrying": True}
         )
+
+    def _release(self, trial: Any) -> None:
+        if reservation := self._reservations.pop(trial.trial_id, None):
+            reservation.release()
 
     def _own(self, trial: Any) -> Trial:
         return self._tuning.trials[trial.config["number"]]
