@@ -19,10 +19,15 @@ from cluster.shell import say
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
+def is_connected() -> bool:
+    """Without importing Ray, which takes seconds."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def ray_cluster() -> Iterator[None]:
     """Connect for the length of the block, unless the caller is connected already."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if is_connected():
         yield
         return
     address = os.environ.get("RAY_ADDRESS") or _last_started_here()

@@ -3,7 +3,6 @@
 import logging
 import os
 import pickle
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from cluster.connection import ray_cluster
+from cluster.connection import is_connected, ray_cluster
 from cluster.errors import TidegraphError
 from cluster.memory import reuse_freed_memory
 from cluster.settings import ClusterSettings
@@ -75,8 +74,7 @@ class Spread:
 @contextmanager
 def workers_for(is_large: bool, is_worthwhile: bool) -> Iterator[tuple[Spread, int]]:
     """Ray Data and its cores: for large work, and in a job for all that is worth it."""
-    is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if not (is_large or (is_worthwhile and (is_connected or os.environ.get("RAY_ADDRESS")))):
+    if not (is_large or (is_worthwhile and (is_connected() or os.environ.get("RAY_ADDRESS")))):
         yield Spread(on_cluster=False), 1
         return
     with ray_cluster():

@@ -38,7 +38,10 @@ def description(store: Store) -> dict[str, Any]:
         result |= {key: manifest[key] for key in ("choices", "entities_by_feed") if key in manifest}
         result["time"] = _time(store)
         result["by_cameo_root"] = {
-            root: {"label": relation_name(root, "root"), **counts_of(fates.items())}
+            root: {
+                "label": relation_name(root, "root"),
+                **counts_of({(root, f): n for f, n in fates.items()}),
+            }
             for root, fates in manifest.get("fates", {}).items()
             if root
         }

@@ -4,11 +4,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cluster.storage import Folder
 from tests.support import command, free_port, unavailable, wait_until
 
 settings.register_profile(
@@ -89,6 +91,15 @@ def s3(private_home, tmp_path_factory):
         finally:
             server.kill()
             server.wait()
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    """A place that does not exist yet, on each kind of storage."""
+    if request.param == "disk":
+        return Folder.at(tmp_path / "folder")
+    request.getfixturevalue("s3")
+    return Folder.at(f"s3://runs/{uuid.uuid4().hex}")
 
 
 @pytest.fixture(scope="module")

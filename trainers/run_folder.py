@@ -134,13 +134,13 @@ class RunFolder:
             "libraries": {name: _version_of(name) for name in LIBRARIES},
         }
         config = {**settings.model_dump(mode="json"), PINNED: pinned}
-        self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
+        self._write_config(config)
 
     def follow(self, store: Store) -> None:
         """Note where the run's store is now."""
         if config := self.config():
             config[PINNED]["data"]["store"] = str(store.folder)
-            self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
+            self._write_config(config)
 
     def show(self, saved: SavedModel) -> None:
         """Make history.jsonl and metrics.json those of a published model."""
@@ -166,6 +166,9 @@ class RunFolder:
         lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
         self.folder.write("history.jsonl", lines.encode())
         write_events(self.folder / "tensorboard", history)
+
+    def _write_config(self, config: dict[str, Any]) -> None:
+        self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
 
     def _is_updated(self, data: Data) -> bool:
         saved = SavedModel.find(self.model)

@@ -16,7 +16,7 @@ from cluster.versions import Versions
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.events import EventAppend
-from data_service.ingestion.ledger import Ledger, counts_of
+from data_service.ingestion.ledger import Ledger, counts_of, fates_of
 from data_service.ingestion.parsing import Parser, Report, too_many_malformed
 from data_service.ingestion.triples import append_snapshots
 from data_service.readers.files import File
@@ -155,12 +155,12 @@ def _commit(
         "skipped": {report.name: report.skipped for report in parsed if report.skipped},
     }
     if not new:
-        return store, outcome | counts_of([])
+        return store, outcome | counts_of({})
     rows = sum(report.rows.total() for report in new)
     if sum(map(_malformed, new)) > parser.reading.max_malformed * rows:
         raise too_many_malformed(new, parser.reading, versions)
     if not time:
-        dropped = counts_of((fate, n) for r in new for (_, fate), n in r.rows.items())["dropped"]
+        dropped = counts_of(fates_of(new))["dropped"]
         raise InputError(f"{new[0].name} holds no facts. Rows dropped: {dropped or 'none'}.")
 
     if time == "numbers" and parser.choices.step != Choices().step:
@@ -189,8 +189,7 @@ def _commit(
     if worst := max((report for report in new if report.malformed), key=_malformed, default=None):
         count = sum(map(_malformed, new))
         say(f"Set {count:,} malformed rows aside, in {versions.folder}/malformed. {worst.example}")
-    added = counts_of((fate, count) for (_, fate), count in fates.items())
-    return Store.find(versions.folder, version), outcome | added
+    return Store.find(versions.folder, version), outcome | counts_of(fates)
 
 
 def _malformed(report: Report) -> int:

@@ -1,7 +1,6 @@
 """The next version of a store of events. The driver sees names and counts, and never the rows."""
 
 import hashlib
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -138,9 +137,7 @@ def _fates(
     reports: list[Report], merged: list[Merged], revisions: dict[int, Revisions], names: pa.Array
 ) -> Fates:
     """Of the rows that parsing kept, those that are neither new nor revised are repeats."""
-    fates: Fates = Counter()
-    for (root, fate), count in fates_of(reports).items():
-        fates[root, "repeat" if fate == KEPT else fate] += count
+    fates = fates_of(reports)
     roots = [root_of(name) for name in names.to_pylist()]
     moved = [(root, "revised", n) for r in revisions.values() for root, n in r.by_root.items()]
     for result in merged:

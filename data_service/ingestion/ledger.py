@@ -1,7 +1,7 @@
 """Which files a store has taken, and what became of their rows."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -53,7 +53,7 @@ class Ledger:
             "fates": by_root,
             "files": self._manifest.get("files", 0) + len(reports),
             "malformed": self._manifest.get("malformed", 0) + sum(r.malformed for r in reports),
-            "counts": counts_of((fate, count) for (_, fate), count in total.items()),
+            "counts": counts_of(total),
         }
 
     def _fates(self) -> dict[tuple[str, str], int]:
@@ -63,17 +63,18 @@ class Ledger:
         return {(r, fate): n for r, fates in (by_root or {}).items() for fate, n in fates.items()}
 
 
-def counts_of(fates: Iterable[tuple[str, int]]) -> dict[str, Any]:
+def counts_of(fates: Mapping[tuple[str, str], int]) -> dict[str, Any]:
     total: Counter[str] = Counter()
-    for fate, count in fates:
+    for (_, fate), count in fates.items():
         total[fate] += count
     dropped = {fate: count for fate, count in sorted(total.items()) if fate != KEPT and count}
     return {"rows_read": total.total(), "facts": total[KEPT], "dropped": dropped}
 
 
 def fates_of(reports: list[Report]) -> Fates:
-    """As parsing left them: repeats still count as KEPT."""
+    """The rows that parsing kept count as repeats, until they are found to be new or revised."""
     fates: Fates = Counter()
     for report in reports:
-        fates.update(report.rows)
+        for (root, fate), count in report.rows.items():
+            fates[root, "repeat" if fate == KEPT else fate] += count
     return fates

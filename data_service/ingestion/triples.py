@@ -32,6 +32,6 @@ def append_snapshots(
     warn_of_lookalikes(graph.entities, graph.relations)
     fates: Fates = Counter()
     for (_, fate), count in fates_of(reports).items():
-        fates["", "repeat" if fate == KEPT else fate] += count
+        fates["", fate] += count
     fates.update({("", "repeat"): -added, ("", KEPT): added})
     return write_files(versions, graph), fates

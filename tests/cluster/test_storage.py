@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,14 +11,6 @@ from cluster.lease import sole_writer
 from cluster.storage import Folder, MissingFileError, StorageError, json_bytes
 from cluster.versions import Versions
 from tests.support import command
-
-
-@pytest.fixture(params=["disk", "s3"])
-def folder(request, tmp_path):
-    if request.param == "disk":
-        return Folder.at(tmp_path / "folder")
-    request.getfixturevalue("s3")
-    return Folder.at(f"s3://runs/{uuid.uuid4().hex}")
 
 
 def test_files_are_written_listed_read_and_removed(folder):

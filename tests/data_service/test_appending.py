@@ -141,21 +141,13 @@ def test_aliases_join_feeds_and_stay_with_the_store(tmp_path):
         ingest(tmp_path / "t", store, aliases=write(tmp_path / "late", [["x1", "X"]]))
 
 
-@pytest.fixture(params=["disk", "s3"])
-def place(request, tmp_path):
-    if request.param == "disk":
-        return Folder.at(tmp_path / "stores")
-    request.getfixturevalue("s3")
-    return Folder.at(f"s3://events/{tmp_path.name}")
-
-
-def test_after_a_kill_at_any_write_readers_see_the_old_version(place, tmp_path, monkeypatch):
+def test_after_a_kill_at_any_write_readers_see_the_old_version(folder, tmp_path, monkeypatch):
     class Killed(BaseException):
         pass
 
     first, second = table(tmp_path / "a", [1, 2]), table(tmp_path / "b", [2, 3], "bc")
-    ingest([first, second], (place / "whole").url)
-    store = (place / "store").url
+    ingest([first, second], (folder / "whole").url)
+    store = (folder / "store").url
     ingest(first, store)
     before = named_facts(store)
     for allowed in count():
@@ -178,10 +170,10 @@ def test_after_a_kill_at_any_write_readers_see_the_old_version(place, tmp_path, 
             except Killed:
                 assert named_facts(store) == before
     assert allowed > 4
-    assert totals(store) == totals((place / "whole").url)
+    assert totals(store) == totals((folder / "whole").url)
 
 
-def test_of_writers_that_commit_at_once_none_is_lost(place, tmp_path, monkeypatch):
+def test_of_writers_that_commit_at_once_none_is_lost(folder, tmp_path, monkeypatch):
     files = [table(tmp_path / name, [1, 2], ["shared", name]) for name in "abc"]
     barrier, commit = Barrier(len(files)), Versions.commit
 
@@ -192,10 +184,10 @@ def test_of_writers_that_commit_at_once_none_is_lost(place, tmp_path, monkeypatc
 
     monkeypatch.setattr(Versions, "commit", together)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda file: ingest(file, place.url), files))
-    result = describe(place.url)
+        list(pool.map(lambda file: ingest(file, folder.url), files))
+    result = describe(folder.url)
     assert (result["version"], result["facts"], result["dropped"]) == (3, 8, {"repeat": 4})
-    assert {fact[0] for fact in named_facts(place.url)} == {"shared", "a", "b", "c"}
+    assert {fact[0] for fact in named_facts(folder.url)} == {"shared", "a", "b", "c"}
 
 
 def test_a_benchmark_s_store_takes_later_events_and_keeps_its_splits(tmp_path):
