@@ -46,7 +46,7 @@ class Engine:
         config = {
             "train_micro_batch_size_per_gpu": 1,  # Only for DeepSpeed's sample counter.
             "gradient_accumulation_steps": accumulation,
-            "gradient_clipping": clip,
+            "gradient_clipping": clip if settings.zero_stage else 0.0,
             # Autocast keeps the weights in fp32, so both precisions save the same state.
             "torch_autocast": {
                 "enabled": uses_bf16(settings, ranks.device),
@@ -54,13 +54,20 @@ class Engine:
                 "lower_precision_safe_modules": [],
             },
             "zero_allow_untested_optimizer": True,
+            "zero_force_ds_cpu_optimizer": False,  # That one needs a compiler on every node.
             "zero_optimization": {
                 "stage": settings.zero_stage,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": bucket,
+                **({"offload_optimizer": {"device": "cpu"}} if settings.offload else {}),
             },
         }
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        if not settings.zero_stage:
+            # Alone, DeepSpeed would copy every gradient twice, to add it to nothing.
+            self._engine.enable_backward_allreduce = ranks.count > 1
+            if clip:  # Its own clipping makes the host wait for the device.
+                optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 
     def step(self, micro_batches: Iterable[Any], learning_rate: float) -> Tensors:
         """One update from the sum of the losses over all ranks' micro-batches.
@@ -128,6 +135,9 @@ class Engine:
     def close(self) -> None:
         """Free the engine's partitions and hooks. The model cannot be used afterwards."""
         self._engine.destroy()
+
+    def _clip(self, most: float) -> None:
+        nn.utils.clip_grad_norm_(self._model.parameters(), most)
 
     def _parameters(self) -> list[tuple[str, nn.Parameter]]:
         return list(self._model.named_parameters())

@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     ValidationError,
+    model_validator,
 )
 
 from cluster.errors import InputError
@@ -42,9 +43,17 @@ class ClusterSettings(Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 on GPUs that have it, and otherwise fp32."""
     zero_stage: int = Field(default=0, ge=0, le=3)
+    offload: bool = False
+    """Keep the optimizer's state, and take its steps, on the host instead of the GPU."""
     wait_seconds: NonNegativeFloat = 600
     """How long to wait for a busy or autoscaling cluster to make room."""
     retries: NonNegativeInt = 2
     """How often lost workers are restarted from the last checkpoint."""
     stall_seconds: float = Field(default=180, ge=10)
     """A run fails if a worker is silent for so long, or if none of them gets anywhere."""
+
+    @model_validator(mode="after")
+    def _offload_has_partitions(self) -> Self:
+        if self.offload and not self.zero_stage:
+            raise ValueError("cluster.offload needs a cluster.zero_stage of 1, 2 or 3")
+        return self

@@ -1,4 +1,5 @@
 import copy
+from itertools import product
 
 import pytest
 import torch
@@ -20,14 +21,16 @@ class Regression(nn.Module):
         return {"error": (output.float() - 1).square().sum()}
 
 
-@pytest.mark.parametrize("zero_stage", range(4))
+@pytest.mark.parametrize(
+    ("zero_stage", "offload"), [*product(range(4), [False]), *product(range(1, 4), [True])]
+)
 @pytest.mark.parametrize("optimizer_type", [torch.optim.AdamW, torch.optim.Adagrad])
-def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, optimizer_type):
+def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, offload, optimizer_type):
     torch.manual_seed(0)
     # Growing gradients: with steady ones, these optimizers would hide whether they are clipped.
     plain, batches = Regression(), [size * torch.randn(6, 5) for size in (0.1, 1, 10, 3)]
     model = copy.deepcopy(plain)
-    settings = ClusterSettings(zero_stage=zero_stage)
+    settings = ClusterSettings(zero_stage=zero_stage, offload=offload)
     engine = Engine(model, optimizer_type(model.parameters()), settings, Ranks(), 2, clip=0.5)
     optimizer = optimizer_type(plain.parameters(), lr=0.05)
     for rows in batches:
