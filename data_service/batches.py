@@ -49,6 +49,8 @@ class Feed:
     """Keep each batch within one time step, which may leave it smaller than `batch_size`."""
     both_ways: bool = False
     """Train on `with_inverses` of the selected rows, without ever making that array."""
+    recent_last: bool = False
+    """The last epoch drifts from early time steps to late ones, so that those weigh most."""
 
     def size(self, rows: Facts) -> int:
         return len(rows) << self.both_ways
@@ -69,7 +71,11 @@ class Feed:
             for group in groups
             for batch in np.array_split(group, -(-len(group) // self.batch_size))
         ]
-        return [batches[index] for index in chance.permutation(len(batches))]
+        places = chance.permutation(len(batches))
+        if self.recent_last and epoch == self.epochs - 1:
+            # `batches` are in order of time. Each is delayed by up to half an epoch.
+            places = np.argsort(np.arange(len(batches)) + places / 2, kind="stable")
+        return [batches[index] for index in places]
 
     def steps_an_epoch(self, rows: Facts) -> int:
         sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]

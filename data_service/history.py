@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from data_service.graph import OBJECT, SUBJECT, TIME, Facts, narrow
-from data_service.ragged import members
+from data_service.ragged import expand, members, pick
 from data_service.tally import Counts, Tally
 
 
@@ -61,7 +61,7 @@ class History:
         self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
 
     def events(self, positions: Tensor) -> Events:
-        rows, inverse = self._rows[positions // 2].long(), positions % 2
+        rows, inverse = pick(self._rows, positions >> 1).long(), positions & 1
         subjects, relations, objects, times = rows.unbind(-1)
         swap = (objects - subjects) * inverse
         return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
@@ -78,7 +78,7 @@ class History:
         counts = tally.before(keys, now)
         back = torch.arange(length, device=keys.device)
         present = back < counts.count[:, None]
-        positions = tally.events[(counts.last[:, None] - back).clamp_(min=0)]
+        positions = pick(tally.events, (counts.last[:, None] - back).clamp_(min=0))
         events = self._seen_from(subjects[:, None], positions)
         return Window(
             objects=events.objects * present,
@@ -117,11 +117,18 @@ class History:
 
     def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
         """The relation in which each subject last met its partner."""
-        return self._seen_from(subjects, self._by_pair.events[partners.last]).relations
+        return self._seen_from(subjects, pick(self._by_pair.events, partners.last)).relations
+
+    def last_meetings(self, subjects: Tensor, partners: Counts, most: int) -> tuple[Tensor, Events]:
+        """Each pair's last events as one flat list: whose they are, and the events."""
+        stops = partners.last + 1
+        pair, places = expand(stops - partners.count.clamp(max=most), stops)
+        return pair, self._seen_from(pick(subjects, pair), pick(self._by_pair.events, places))
 
     def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
         """The events, inverted where that makes these their subjects."""
-        own = self._rows[positions // 2, positions % 2 * OBJECT]
+        rows = pick(self._rows, positions >> 1)
+        own = torch.where(positions & 1 == 1, rows[..., OBJECT], rows[..., SUBJECT])
         return self.events(positions ^ (own != subjects))
 
     def _ends(self, first: int, second: int) -> Tensor:
@@ -159,4 +166,5 @@ class History:
         counts = tally.of_groups(groups, now)
         # The index also knows pairs that meet only later. Not even their number may show.
         met = counts.count.nonzero().squeeze(1)
-        return Past(query[met], tally.keys[groups[met]] % self.entity_count, counts[met])
+        entity = pick(tally.keys, pick(groups, met)) % self.entity_count
+        return Past(pick(query, met), entity, counts[met])

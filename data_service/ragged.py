@@ -4,12 +4,17 @@ import torch
 from torch import Tensor
 
 
+def pick(values: Tensor, positions: Tensor) -> Tensor:
+    """`values[positions]`. On a CPU it is several times as fast, and so is its gradient."""
+    return values.index_select(0, positions.flatten()).view(*positions.shape, *values.shape[1:])
+
+
 def expand(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """Every position in the ranges [start, stop): the range that it belongs to, and itself."""
     lengths = stops - starts
     owners = torch.repeat_interleave(lengths)
     shifts = starts - (lengths.cumsum(0) - lengths)
-    return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
+    return owners, torch.arange(len(owners), device=starts.device) + pick(shifts, owners)
 
 
 def find(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -17,7 +22,7 @@ def find(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     if not len(sorted_keys):
         return torch.zeros_like(keys), torch.zeros_like(keys, dtype=torch.bool)
     positions = torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)
-    return positions, sorted_keys[positions] == keys
+    return positions, pick(sorted_keys, positions) == keys
 
 
 def members(sorted_keys: Tensor, prefixes: Tensor, base: int) -> tuple[Tensor, Tensor]:

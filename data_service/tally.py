@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from data_service.ragged import find
+from data_service.ragged import find, pick
 
 EVENTS_AT_ONCE = 2**18
 
@@ -21,7 +21,10 @@ class Counts:
     last: Tensor  # [n]: that event's position in `Tally.events`; arbitrary if there was none
 
     def __getitem__(self, index: Tensor) -> "Counts":
-        return Counts(self.count[index], self.decayed[index], self.gap[index], self.last[index])
+        return Counts(*(pick(column, index) for column in vars(self).values()))
+
+    def followed_by(self, more: "Counts") -> "Counts":
+        return Counts(*map(torch.cat, zip(vars(self).values(), vars(more).values(), strict=True)))
 
 
 class Tally:
@@ -63,14 +66,14 @@ class Tally:
 
     def of_groups(self, groups: Tensor, now: int, known: Tensor | bool = True) -> Counts:
         """Like `before`, for positions in `self.keys`."""
-        groups = groups if self._group_of is None else self._group_of[groups].long()
+        groups = groups if self._group_of is None else pick(self._group_of, groups).long()
         base = groups * self._horizon
         limits = base + min(max(now, 0), self._horizon - 1)
         stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))
-        count = (stops - self._starts[groups]) * known
+        count = (stops - pick(self._starts, groups)) * known
         last = (stops - 1).clamp_(min=0)
-        gap = torch.where(count > 0, now - (self._stamps[last] - base), torch.inf)
-        decayed = self._decayed[last] * self._decay(gap)
+        gap = torch.where(count > 0, now - (pick(self._stamps, last) - base), torch.inf)
+        decayed = pick(self._decayed, last) * self._decay(gap)
         return Counts(count, decayed, gap, last)
 
     def _decay(self, ages: Tensor) -> Tensor:

@@ -64,6 +64,8 @@ def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
 def test_a_format_1_sweep_goes_on_with_a_larger_budget():
     folder = SweepFolder(Folder.at(ROOT / "tests/stored/format-1/sweep"))
     sweep = Sweep.load(f"{folder.folder}/sweep.yaml", {"budget.trials": 5})
+    (sweep,) = filter(folder.holds, sweep.earlier_readings())
     folder.check_can_take(sweep, demo_events())
+    assert sweep.trial_settings({}, seed=0).prior.meetings == 0
     assert candidates_of(folder.trials(), seeds=1)[0]["trials"] == [3]
     assert next_trial(sweep, folder.trials()).number == 4

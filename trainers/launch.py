@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
@@ -53,8 +53,12 @@ def train_run(
     source: Url,
     url: Url | None,
     compared: Mapping[str, dict[str, Any]] | None = None,
+    earlier: Iterable[RunSettings] = (),
 ) -> dict[str, Any]:
-    """Start, resume or find finished the run at `url`. Returns its metrics, and `run`."""
+    """Start, resume or find finished the run at `url`. Returns its metrics, and `run`.
+
+    `earlier` is what the same request meant in earlier releases. A run begun so goes on so.
+    """
     launched = time.time()
     newest, source = open_data(source, method.kind, settings.data), os.fspath(source)
     origin = RunFolder(Folder.for_results(url)).as_pinned(newest) if url else newest
@@ -64,9 +68,15 @@ def train_run(
     for name, other in (compared or {}).items():
         if other["data"] != data.fingerprint:
             raise InputError(f"The run {name} learned from other data, and cannot be compared.")
-    run = RunFolder(Folder.for_results(url) if url else default_folder(settings, source, data))
+
+    def run_of(reading: RunSettings) -> RunFolder:
+        return RunFolder(Folder.for_results(url) if url else default_folder(reading, source, data))
+
+    if begun := next((old for old in earlier if old != settings and run_of(old).holds(old)), None):
+        say("This run keeps the default recipe of the release that began it.")
+        settings = begun
     store = origin if isinstance(origin, Store) else None
-    return finish(Request(method, settings, source, data, store, run), launched)
+    return finish(Request(method, settings, source, data, store, run_of(settings)), launched)
 
 
 def finish(request: Request, launched: float, watch: Watch = lambda _: None) -> dict[str, Any]:

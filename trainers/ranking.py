@@ -15,6 +15,7 @@ Pairs = tuple[Tensor, Tensor]
 """(query, entity): positions in a matrix of scores."""
 
 SCORES_AT_ONCE = 2**22
+FEWEST_AT_ONCE = 16  # Every chunk reads the whole table, however large.
 
 
 class KnownAnswers:
@@ -72,7 +73,7 @@ def rank_all(
 
 def chunk_size(entities: int) -> int:
     """How many queries to score at once against that many candidates."""
-    return max(1, SCORES_AT_ONCE // entities)
+    return max(FEWEST_AT_ONCE, SCORES_AT_ONCE // entities)
 
 
 def summarize(ranks: Tensor) -> Metrics:

@@ -27,7 +27,7 @@ SCHEDULE = ("train.epochs", "train.patience")
 PLACEMENT = (
     *("cluster.workers", "cluster.device", "cluster.zero_stage", "cluster.wait_seconds"),
     *("cluster.retries", "train.accumulation", "train.checkpoint_seconds"),
-    *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds"),
+    *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds", "cluster.offload"),
 )
 
 
@@ -67,6 +67,13 @@ class RunFolder:
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
 
+    def holds(self, settings: RunSettings) -> bool:
+        """Whether a run was begun here with these settings, whatever its schedule."""
+        if (config := self.config()) is None:
+            return False
+        before, now = self._settings_in(config, settings), settings.flat()
+        return all(now[key] == before[key] for key in now if _decides(key) and key not in SCHEDULE)
+
     def check_can_take(self, settings: RunSettings, source: str, data: Data) -> None:
         """Refuse to mix this request with whatever else the folder holds."""
         config = self.config()
@@ -78,17 +85,14 @@ class RunFolder:
                     f"{self.folder} is not a run folder, and not empty: it holds {others[0]}."
                 )
             return
-        pinned = config.pop(PINNED)
-        if pinned["learner"] != settings.learner:
-            raise InputError(f"{self.folder} is a {pinned['learner']} run. Choose another --run.")
-        before, now = type(settings).of(flatten(config)).flat(), settings.flat()
+        pinned = config[PINNED]
+        before, now = self._settings_in(config, settings), settings.flat()
         # A longer schedule that was started, but not finished, leaves the shorter one's result.
         finished = self.finished_model(settings, data)
         differences = [
             f"{key} is {before[key]} there and {value} here"
             for key, value in now.items()
-            if key not in PLACEMENT
-            and not key.startswith("update.")
+            if _decides(key)
             and (value < before[key] and not finished if key in SCHEDULE else value != before[key])
         ]
         if pinned["data"]["fingerprint"] != data.fingerprint:
@@ -167,6 +171,11 @@ class RunFolder:
         self.folder.write("history.jsonl", lines.encode())
         write_events(self.folder / "tensorboard", history)
 
+    def _settings_in(self, config: dict[str, Any], like: RunSettings) -> dict[str, Any]:
+        if (learner := config[PINNED]["learner"]) != like.learner:
+            raise InputError(f"{self.folder} is a {learner} run. Choose another --run.")
+        return like.of(flatten({k: v for k, v in config.items() if k != PINNED})).flat()
+
     def _write_config(self, config: dict[str, Any]) -> None:
         self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
 
@@ -185,14 +194,17 @@ def digest_of(settings: RunSettings, data: Data, of_update: bool = False) -> str
     """A short name for what decides a result."""
     # The fingerprint stands for `data.*`. Released runs had neither that nor `update.*`.
     later = ("data.",) if of_update else ("data.", "update.")
-    decisive = {
-        k: v for k, v in settings.flat().items() if k not in PLACEMENT and not k.startswith(later)
-    }
+    values = settings.as_first_written(settings.flat())
+    decisive = {k: v for k, v in values.items() if k not in PLACEMENT and not k.startswith(later)}
     return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
 
 
 def schedule_of(settings: RunSettings) -> dict[str, int]:
     return {key: settings.flat()[key] for key in SCHEDULE}
+
+
+def _decides(key: str) -> bool:
+    return key not in PLACEMENT and not key.startswith("update.")
 
 
 def _version_of(library: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib import resources
 from typing import Any, ClassVar, Literal, Self
 
@@ -63,6 +64,11 @@ class RunSettings(Settings):
     learner: ClassVar[str]
     """The folder of `configs/` that holds the recipes."""
 
+    earlier_defaults: ClassVar[tuple[str, ...]] = ()
+    """The recipes that were `default` in earlier releases, oldest first."""
+    before_added: ClassVar[dict[str, Any]] = {}
+    """Keys that the first release lacked, with the values that it ran under."""
+
     seed: int = Field(default=0, ge=0, lt=2**32)
     train: TrainSettings
     data: ViewSettings = ViewSettings()
@@ -76,9 +82,29 @@ class RunSettings(Settings):
     @classmethod
     def recipe(cls, config: str) -> dict[str, Any]:
         """By dotted key, and not yet checked."""
-        return flatten(read_recipe(cls.learner, "default")) | flatten(
-            read_recipe(cls.learner, config)
-        )
+        own = read_recipe(cls.learner, config)
+        # A run's config.yaml is complete. What it lacks did not exist, and must stay off.
+        default = {} if own.pop(PINNED, None) else read_recipe(cls.learner, "default")
+        return flatten(default) | flatten(own)
+
+    @classmethod
+    def earlier_values(cls, config: str) -> Iterator[dict[str, Any]]:
+        """For each earlier default recipe, the overrides that make `config` mean what it did."""
+        own = {} if config == "default" else flatten(read_recipe(cls.learner, config))
+        for name in cls.earlier_defaults:
+            values = flatten(read_recipe(cls.learner, name))
+            yield {key: value for key, value in values.items() if key not in own}
+
+    @classmethod
+    def earlier_readings(cls, config: str, changes: Mapping[str, Any]) -> Iterator[Self]:
+        for values in cls.earlier_values(config):
+            with suppress(InputError):  # Then no run can have been begun so.
+                yield cls.load(config, values | changes)
+
+    @classmethod
+    def as_first_written(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Without the later keys that change nothing, so that names made from them stay."""
+        return {k: v for k, v in values.items() if (k, v) not in cls.before_added.items()}
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
@@ -104,6 +130,13 @@ class RunSettings(Settings):
     def carries_optimizer(self) -> bool:
         """Whether a stage starts from the optimizer state that the one before it ended with."""
         return False
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a step touches only its own rows. Everything else here needs whole tables."""
+        train = self.train
+        whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
+        return train.optimizer == "adagrad" and not whole_tables
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
@@ -163,7 +196,7 @@ def read_recipe(kind: str, config: str) -> dict[str, Any]:
     recipe = parse_yaml(content, config) or {}
     if not isinstance(recipe, dict):
         raise InputError(f"{config} must hold settings as `key: value` lines.")
-    return {key: value for key, value in recipe.items() if key != PINNED}
+    return recipe
 
 
 def _keys(settings: type[BaseModel]) -> Iterator[str]:

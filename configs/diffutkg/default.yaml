@@ -6,30 +6,38 @@ train:
   batch_size: 512           # at most: a batch holds one time step's queries
   clip: 1.0
   optimizer: adamw
-  learning_rate: 0.002
+  learning_rate: 0.006
   weight_decay: 0.05
   schedule: one_cycle
+  recent_last: true         # the last epoch drifts from early time steps to late ones
 
 model:
   denoiser: target_only     # or encoder: history tokens attend to each other, as in the paper
-  width: 200
-  layers: 2
+  width: 80
+  layers: 1
   heads: 4
-  feed_forward: 400
-  history_length: 64        # the subject's last events
-  dropout: 0.2
+  feed_forward: 160
+  history_length: 16        # the subject's last events
+  dropout: 0.3
   entity_dropout: 0.3       # the share of entities that a step knows by their name alone
   subject: true             # add the subject to the target token
   name_words: true
   relations: true           # false: the ablation without E_r
   intervals: true           # false: the ablation without E_Δt
+  diffusion: true           # false: the target token has neither noise nor a step
+  embedding_rate: 0.16      # entities and words learn at this share of the rate, lest they memorise
 
 prior:
   learned: true
   width: 64
-  partners: 64              # past partners that are scored one by one, for each query
+  partners: 32              # past partners that are scored one by one, for each query
   recent_events: 32768      # of the whole graph, both directions, for the all-entity terms
   half_lives: [2, 14, 100]  # of the decayed counts, in time steps
+  meetings: 8               # each such pair's last events, read with their relations and ages
+  prospects: 16             # further candidates scored so: those that the all-entity terms favour
+  profiles: true            # read which relations each entity has lately been in
+  short_term: true          # two more all-entity terms, from the query's latest partners
+  rivals: true              # a shortlisted candidate's score sees the query's other ones
 
 diffusion:
   schedule: released        # the authors' code; or equation_3
@@ -40,14 +48,17 @@ loss:
   reconstruction: cross_entropy  # mse: the paper's ablation
   uncertainty: 1.0          # the weight of Eq. 9; 0: the ablation without it
   temperature: 0.5          # τ
+  negatives: 384            # drawn for each batch, beside the entities that it names; 0: all entities
 
 inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
+  noise: 0                  # the scale of the starting noise; 0 starts from its mean
+  embedding_weight: 0.7     # of Eq. 6 beside the prior: embeddings fit the past better than the future
 
 update:                     # for the command `update`, which may change them
   epochs: 1                 # over the new events
   batch_size: 512
-  learning_rate: 0.0002
+  learning_rate: 0.0006
   transfer: 0.5             # a new actor's row starts at this share of its neighbours' mean (CLKGE, Eq. 3)
   retention: 0.05           # CLKGE's Eq. 25, for each fact that an actor had; both 0: plain fine-tuning

@@ -8,6 +8,7 @@ train:
   learning_rate: 0.001
   weight_decay: 1.0e-5
   schedule: constant
+  recent_last: false
 
 model:
   denoiser: encoder
@@ -20,6 +21,7 @@ model:
   entity_dropout: 0
   subject: false
   name_words: true
+  embedding_rate: 1
 
 prior:
   learned: false
@@ -33,7 +35,13 @@ loss:
   reconstruction: cross_entropy
   uncertainty: 1.0
   temperature: 0.5
+  negatives: 0
 
 inference:
   steps: 1
   refinement: 2
+  noise: 1
+  embedding_weight: 1
+
+update:
+  learning_rate: 0.0002

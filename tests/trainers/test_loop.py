@@ -205,6 +205,8 @@ def test_tensorboard_gets_every_epoch(one_worker):
         ("paper", {"loss.uncertainty": 0}),
         ("default", {"cluster.precision": "bf16", "cluster.zero_stage": 2}),
         ("default", {"loss.reconstruction": "mse"}),
+        ("default", {"model.diffusion": False, "cluster.zero_stage": 1, "cluster.offload": True}),
+        ("large", {"loss.negatives": 2}),
         (
             "default",
             {"model.relations": False, "model.intervals": False, "model.name_words": False},

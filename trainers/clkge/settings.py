@@ -78,10 +78,3 @@ class CLKGESettings(RunSettings):
     @property
     def carries_optimizer(self) -> bool:
         return self.memory.weights and self.memory.optimizer
-
-    @property
-    def sparse(self) -> bool:
-        """Whether a step touches only its own rows. Everything else here needs whole tables."""
-        train = self.train
-        whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
-        return train.optimizer == "adagrad" and not whole_tables

@@ -35,7 +35,9 @@ def train(
     `config` is a recipe's name or a YAML file. `data` is a catalogue name, a store, or a folder
     in the benchmark layout. `overrides` changes settings by their dotted keys.
     """
-    return train_run(METHOD, DiffuTKGSettings.load(config, overrides), data, run)
+    changes = parse_overrides(overrides)
+    earlier = DiffuTKGSettings.earlier_readings(config, changes)
+    return train_run(METHOD, DiffuTKGSettings.load(config, changes), data, run, earlier=earlier)
 
 
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:

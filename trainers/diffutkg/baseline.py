@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from data_service.history import History
+from data_service.ragged import find
 
 HALF_LIVES = (2.0, 14.0, 100.0)
 RECENT_EVENTS = 2**16
@@ -16,10 +17,9 @@ def baseline_scores(history: History, subjects: Tensor, relations: Tensor, now: 
     """
     recent = history.latest(now, RECENT_EVENTS)
     asked, row = relations.unique(return_inverse=True)
-    popular = torch.zeros(history.relation_count, history.entity_count, device=subjects.device)
-    ones = torch.ones_like(recent.objects, dtype=popular.dtype)
-    popular.index_put_((recent.relations, recent.objects), ones, accumulate=True)
-    popular = popular[asked]
+    place, is_asked = find(asked, recent.relations)
+    popular = torch.zeros(len(asked), history.entity_count, device=subjects.device)
+    popular.index_put_((place, recent.objects), is_asked.float(), accumulate=True)
     scores = (0.01 * popular / popular.sum(1, keepdim=True).clamp(min=1))[row]
     for weight, past in (
         (1.0, history.answers(subjects, relations, now)),

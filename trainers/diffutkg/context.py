@@ -1,35 +1,42 @@
 """What the model may know about a batch of queries: only events before their time step."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from data_service.history import History, Past, Window
-from data_service.ragged import find, members
+from data_service.ragged import find, pick
 from data_service.tally import Counts
+from trainers.diffutkg.candidates import Candidates
+from trainers.diffutkg.meetings import Meetings
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.shortlist import SAME_RELATION, clearly_best, relevant_partners
+from trainers.diffutkg.spreads import Surroundings
 
 COUNT_FEATURES = 5  # The count, three decayed counts and the recency.
 SUMMARY_FEATURES = 2 * COUNT_FEATURES + 2
-SPREADS = 5
-PARTNER_FEATURES = 4 * COUNT_FEATURES + SPREADS
+PAIR_FEATURES = 4 * COUNT_FEATURES
+BUSIEST = 1024  # Prospects come from so many entities, which are then always candidates.
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the learned prior reads. P is the number of (query, past partner) pairs."""
+    """What the learned prior reads. P is the number of shortlisted (query, candidate) pairs."""
 
     query: Tensor  # [P]
-    partner: Tensor  # [P]
-    features: Tensor  # [P, PARTNER_FEATURES]
+    partner: Tensor  # [P]: a position among the candidates
+    features: Tensor  # [P, PAIR_FEATURES + spreads]
     last_relation: Tensor  # [P]
+    meetings: Meetings | None
     slots: Tensor  # [rows, length]: the pair that each history token belongs to, or P for none
-    activity: Tensor  # [entities, COUNT_FEATURES]
-    spreads: list[Tensor]  # SPREADS × [entities, rows]
+    activity: Tensor  # [candidates, COUNT_FEATURES]
+    profiles: Tensor  # [profile rows, relations]
+    profile_row: Tensor  # [candidates]
+    spreads: list[Tensor]  # each [candidates, rows]
 
 
 @dataclass(frozen=True)
@@ -41,136 +48,159 @@ class Context:
     answers: Past
     """F of Eq. 12: the earlier answers of each (s, r), with their counts."""
     summary: Tensor  # [rows, SUMMARY_FEATURES]
+    candidates: Candidates
     evidence: Evidence | None
 
 
-class _Moment(NamedTuple):
-    """What all queries of one time step share."""
+class Sampling(NamedTuple):
+    """To train against a sample of the entities, which must hold the answers."""
 
-    now: int
-    activity: Tensor
-    by_relation: "_Flow"
-    by_event: "_Flow"
+    answers: Tensor
+    key: Tensor
 
 
 class ContextBuilder:
     def __init__(self, history: History, words: NameWords, settings: DiffuTKGSettings) -> None:
         self.history, self.settings = history, settings
-        ones = torch.ones_like(words.rarity)
-        self._to_words = _Flow(words.entity, words.word, ones, words.vocabulary)
-        self._to_names = _Flow(words.word, words.entity, words.rarity, history.entity_count)
+        self._everyone = Candidates.everyone(history.entity_count, words)
         self._moment: _Moment | None = None
 
-    def __call__(self, subjects: Tensor, relations: Tensor, now: int) -> Context:
+    def __call__(
+        self, subjects: Tensor, relations: Tensor, now: int, sampling: Sampling | None = None
+    ) -> Context:
         """The context of (subject, relation, ?, now). No row depends on the other rows."""
-        window = self.history.window(subjects, now, self.settings.model.history_length)
-        answers = self.history.answers(subjects, relations, now)
-        own_activity = count_features(self.history.activity(subjects, now))
+        history, prior = self.history, self.settings.prior
+        window = history.window(subjects, now, self.settings.model.history_length)
+        answers = history.answers(subjects, relations, now)
+        own_activity = count_features(history.activity(subjects, now))
         summary = torch.cat([_summarize(answers, len(subjects)), own_activity], dim=1)
-        learned = self.settings.prior.learned
-        evidence = self._evidence(subjects, relations, now, window, answers) if learned else None
-        return Context(subjects, relations, now, window, answers, summary, evidence)
 
-    def _evidence(
-        self, subjects: Tensor, relations: Tensor, now: int, window: Window, answers: Past
-    ) -> Evidence:
-        history, entities = self.history, self.history.entity_count
-        query, partner = self._shortlist(subjects, now, answers)
-        met = history.pairs(subjects[query], partner, now)
-        same = history.occurrences(subjects[query], relations[query], partner, now)
-        relevance = met.decayed.sum(1) + 4 * same.decayed.sum(1)
-        kept = _best_of_each(query, relevance, self.settings.prior.partners)
-        query, partner, met, same = query[kept], partner[kept], met[kept], same[kept]
-        reverse = history.occurrences(subjects[query], relations[query] ^ 1, partner, now)
-
-        activity = self._at(now).activity
-        spreads = self._spreads(subjects, relations, now, Past(query, partner, met))
-        features = [
-            *map(count_features, (same, reverse, met)),
-            activity[partner],
-            torch.stack([spread[partner, query] for spread in spreads], dim=1),
-        ]
-        rows = torch.arange(len(subjects), device=subjects.device)[:, None]
-        slots, found = find(query * entities + partner, rows * entities + window.objects)
-        slots = slots.masked_fill(~(found & window.present), len(query))
-        last_relation = history.last_relation(subjects[query], met)
-        return Evidence(
-            query, partner, torch.cat(features, 1), last_relation, slots, activity, spreads
-        )
-
-    def _shortlist(self, subjects: Tensor, now: int, answers: Past) -> tuple[Tensor, Tensor]:
-        """Sorted (query, partner) pairs among which the most relevant are sure to be.
-
-        A hub has thousands of partners and many queries. Its closest partners are found once;
-        any other can only get ahead of them by having answered the query's own relation.
-        """
-        distinct, own = subjects.unique(return_inverse=True)
-        past, entities = self.history.partners(distinct, now), self.history.entity_count
-        best = _best_of_each(past.query, past.counts.decayed.sum(1), self.settings.prior.partners)
-        query, at = members(past.query[best], own, 1)
-        closest = query * entities + past.entity[best[at]]
-        keys = torch.cat([closest, answers.query * entities + answers.entity]).unique()
-        return keys // entities, keys % entities
+        certain, candidates, evidence = [subjects, window.objects], self._everyone, None
+        if prior.learned:
+            past, same = relevant_partners(
+                history, subjects, relations, now, answers, prior.partners
+            )
+            certain += [past.entity, *([self._at(now).busiest] if prior.prospects else [])]
+        if sampling and (draws := self.settings.loss.negatives):
+            candidates = candidates.sample([*certain, sampling.answers], draws, sampling.key)
+        if prior.learned:
+            evidence = self._evidence(subjects, relations, now, window, candidates, past, same)
+        return Context(subjects, relations, now, window, answers, summary, candidates, evidence)
 
     def has_appeared(self, now: int) -> Tensor:
         return self._at(now).activity[:, 0] > 0
 
-    def _at(self, now: int) -> _Moment:
-        moment = self._moment
-        if moment is None or moment.now != now:
-            history, entities = self.history, self.history.entity_count
-            recent = history.latest(now, self.settings.prior.recent_events)
-            freshness = torch.exp2((recent.times - now) / history.half_lives[1])
-            everyone = torch.arange(entities, device=freshness.device)
-            moment = self._moment = _Moment(
-                now,
-                count_features(history.activity(everyone, now)),
-                _Flow(recent.relations, recent.objects, freshness, entities),
-                _Flow(recent.subjects, recent.objects, freshness, entities),
+    def _evidence(
+        self,
+        subjects: Tensor,
+        relations: Tensor,
+        now: int,
+        window: Window,
+        candidates: Candidates,
+        past: Past,
+        same: Counts,
+    ) -> Evidence:
+        history, prior, moment = self.history, self.settings.prior, self._at(now)
+        if candidates is self._everyone:
+            activity, surroundings = moment.activity, moment.surroundings
+        else:
+            activity, surroundings = moment.activity_of(candidates), moment.around(candidates)
+        query, partner, met = past.query, past.entity, past.counts
+        lately = met.decayed[:, 0] + SAME_RELATION * same.decayed[:, 0] + 0.02 * met.decayed[:, 1]
+        spreads = surroundings.spreads(
+            subjects, relations, past, lately if prior.short_term else None
+        )
+        rows = torch.arange(len(subjects), device=subjects.device)[:, None]
+        entities = history.entity_count
+        slots, found = find(query * entities + partner, rows * entities + window.objects)
+
+        if prior.prospects:
+            asker, prospect = self._prospects(subjects, past, spreads, candidates, moment.busiest)
+            met = met.followed_by(history.pairs(subjects[asker], prospect, now))
+            same = same.followed_by(
+                history.occurrences(subjects[asker], relations[asker], prospect, now)
             )
-        return moment
-
-    def _spreads(self, subjects: Tensor, relations: Tensor, now: int, past: Past) -> list[Tensor]:
-        """Weight that flows from each query to all entities, by recent events and shared words."""
-        history, entities = self.history, self.history.entity_count
-        rows = torch.arange(len(subjects), device=subjects.device)
-        to_words, to_names, (_, _, by_relation, by_event) = (
-            self._to_words,
-            self._to_names,
-            self._at(now),
+            query, partner = torch.cat([query, asker]), torch.cat([partner, prospect])
+        reverse = history.occurrences(
+            pick(subjects, query), pick(relations, query) ^ 1, partner, now
         )
-
-        def columns(height: int, at: Tensor, query: Tensor, weights: Tensor | float) -> Tensor:
-            start = torch.zeros(height, len(rows), device=rows.device)
-            start[at, query] = weights
-            return start
-
-        closeness = past.counts.decayed[:, 1] + 0.1 * past.counts.decayed[:, 2]
-        total = closeness.new_zeros(len(rows)).index_add_(0, past.query, closeness)
-        partners = columns(entities, past.entity, past.query, closeness / (total[past.query] + 0.1))
-        namesakes = to_names(to_words(columns(entities, subjects, rows, 1.0)))
-        flows = [
-            by_relation(columns(history.relation_count, relations, rows, 1.0)),  # (any, r, o)
-            by_event(partners),  # The partners' partners.
-            by_event(namesakes),  # Compatriots' and colleagues' partners.
-            to_names(to_words(partners)),  # The partners' namesakes.
-            namesakes,
+        meetings = None
+        if prior.meetings:
+            meetings = Meetings.of(
+                history, pick(subjects, query), partner, met, now, prior.meetings
+            )
+        partner = pick(candidates.place, partner)
+        cells = partner * len(subjects) + query
+        features = [
+            *map(count_features, (same, reverse, met)),
+            pick(activity, partner),
+            torch.stack([pick(spread.view(-1), cells) for spread in spreads], dim=1),
         ]
-        return [flow.mul_(10).log1p_() for flow in flows]
-
-
-class _Flow:
-    """A sparse [targets, sources] matrix, to multiply dense [sources, rows] columns by."""
-
-    def __init__(self, source: Tensor, target: Tensor, weight: Tensor, targets: int) -> None:
-        target, order = target.sort(stable=True)
-        self._source, self._weight = source[order], weight[order]
-        self._offsets = torch.searchsorted(target, torch.arange(targets, device=target.device))
-
-    def __call__(self, columns: Tensor) -> Tensor:
-        return functional.embedding_bag(
-            self._source, columns, self._offsets, mode="sum", per_sample_weights=self._weight
+        return Evidence(
+            query,
+            partner,
+            torch.cat(features, 1),
+            last_relation=history.last_relation(pick(subjects, query), met) * (met.count > 0),
+            meetings=meetings,
+            slots=slots.masked_fill(~(found & window.present), len(query)),
+            activity=activity,
+            profiles=surroundings.profiles,
+            profile_row=surroundings.profile_row,
+            spreads=spreads,
         )
+
+    def _prospects(
+        self,
+        subjects: Tensor,
+        past: Past,
+        spreads: list[Tensor],
+        candidates: Candidates,
+        busiest: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The (query, entity) pairs that the most weight flows to, other than the partners."""
+        places = candidates.place[busiest]
+        promise = torch.stack([pick(spread, places) for spread in spreads]).sum(0).T
+        promise = promise.masked_fill(subjects[:, None] == busiest, 0)
+        column, is_busy = find(busiest, past.entity)
+        promise[past.query[is_busy], column[is_busy]] = 0
+        query, column = clearly_best(promise, self.settings.prior.prospects)
+        return query, busiest[column]
+
+    def _at(self, now: int) -> "_Moment":
+        if self._moment is None or self._moment.now != now:
+            recent = self.settings.prior.recent_events
+            self._moment = _Moment(self.history, self._everyone, now, recent)
+        return self._moment
+
+
+class _Moment:
+    """What all queries of one time step share."""
+
+    def __init__(self, history: History, everyone: Candidates, now: int, events: int) -> None:
+        self.now, self._history, self._everyone = now, history, everyone
+        self._recent = history.latest(now, events)
+        self._freshness = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
+
+    @cached_property
+    def busiest(self) -> Tensor:
+        fresh, entities = self._freshness[1], self._history.entity_count
+        totals = fresh.new_zeros(entities).index_add_(0, self._recent.objects, fresh)
+        return clearly_best(totals[None], BUSIEST)[1].sort().values
+
+    @cached_property
+    def activity(self) -> Tensor:
+        return self.activity_of(self._everyone)
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        return self.around(self._everyone)
+
+    def activity_of(self, candidates: Candidates) -> Tensor:
+        return count_features(self._history.activity(candidates.ids, self.now))
+
+    def around(self, candidates: Candidates) -> Surroundings:
+        relations, words = self._history.relation_count, self._everyone.words
+        return Surroundings(self._recent, self._freshness, relations, candidates, words)
 
 
 def count_features(counts: Counts) -> Tensor:
@@ -185,13 +215,3 @@ def _summarize(answers: Past, rows: int) -> Tensor:
     sums = terms.new_zeros(rows, terms.shape[1]).index_add_(0, answers.query, terms)
     recency = sums.new_zeros(rows).scatter_reduce_(0, answers.query, counts.gap.rsqrt(), "amax")
     return torch.column_stack([sums.log1p(), recency])
-
-
-def _best_of_each(query: Tensor, relevance: Tensor, most: int) -> Tensor:
-    """The ascending positions of each query's `most` most relevant pairs. `query` is sorted."""
-    # The bits of a non-negative float32 sort as its value does, so one integer sort is enough.
-    order = ((query << 32) - relevance.view(torch.int32)).argsort(stable=True)
-    place = torch.arange(len(query), device=query.device) - torch.searchsorted(query, query)
-    chosen = torch.zeros_like(query, dtype=torch.bool)
-    chosen[order] = place < most
-    return chosen.nonzero().squeeze(1)

@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from trainers.diffutkg.settings import ModelSettings
 
+ROWS_AT_ONCE = 16
+
 
 class Layer(nn.Module):
     """A post-norm Transformer encoder layer that can update all tokens, or the target alone."""
@@ -42,21 +44,13 @@ class Layer(nn.Module):
         return self._finish(target, values.flatten(1) + self.value.bias), attention[:, :, 1:]
 
     def update_all(self, tokens: Tensor, present: Tensor) -> Tensor:
-        """The new [rows, length, width] tokens. Padding is kept out of every matrix product."""
-        slots = present.flatten().nonzero().squeeze(1)
-
-        def padded(packed: Tensor) -> Tensor:
-            empty = packed.new_zeros(present.numel(), packed.shape[1])
-            return empty.index_copy_(0, slots, packed).view(tokens.shape)
-
-        packed = tokens.flatten(0, 1).index_select(0, slots)
+        """The new [rows, length, width] tokens."""
         query, key, value = (
-            padded(projection(packed)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            projection(tokens).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
         mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None])
-        mixed = mixed.transpose(1, 2).reshape(present.numel(), -1).index_select(0, slots)
-        return padded(self._finish(packed, mixed))
+        return self._finish(tokens, mixed.transpose(1, 2).flatten(2))
 
     def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:
         tokens = self.attention_norm(tokens + self.dropout(self.output(attended)))
@@ -74,6 +68,23 @@ class Denoiser(nn.Module):
 
     def forward(self, target: Tensor, history: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted clean target, and [rows, attention_maps, length] weights on the history."""
+        if not (self.full_layers and target.is_cpu):  # A GPU would have to report the lengths.
+            return self._all_layers(target, history, present)
+        # Rows of about one length go together. That leaves little padding, and fits the cache.
+        lengths, order = present.sum(1).sort(descending=True)
+        targets, maps = [], []
+        parts = (x.index_select(0, order).split(ROWS_AT_ONCE) for x in (target, history, present))
+        longest = lengths[::ROWS_AT_ONCE].tolist()
+        for length, own, past, there in zip(longest, *parts, strict=True):
+            denoised, attention = self._all_layers(own, past[:, :length], there[:, :length])
+            targets.append(denoised)
+            maps.append(functional.pad(attention, (0, present.shape[1] - length)))
+        back = order.argsort()
+        return torch.cat(targets).index_select(0, back), torch.cat(maps).index_select(0, back)
+
+    def _all_layers(
+        self, target: Tensor, history: Tensor, present: Tensor
+    ) -> tuple[Tensor, Tensor]:
         maps = []
         for depth, layer in enumerate(self.layers):
             assert isinstance(layer, Layer)

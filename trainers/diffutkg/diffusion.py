@@ -24,7 +24,8 @@ class Schedule:
 
     def corrupt(self, clean: Tensor, steps: Tensor, noise: Tensor) -> Tensor:
         """Eq. 2, for [rows, width] targets that each have their own step."""
-        signal = self.signal.to(clean.device)[steps, None]
+        self.signal = self.signal.to(clean.device)  # Once: a copy would make the host wait.
+        signal = self.signal[steps, None]
         return signal.sqrt().to(clean.dtype) * clean + (1 - signal).sqrt().to(clean.dtype) * noise
 
     def chain(self, length: int) -> list[int]:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from data_service.history import History, Window
+from trainers.diffutkg.shortlist import SAME_RELATION
 
 LOOKED_AT = 64
-SAME_RELATION = 4.0  # As in the choice of the partners that the prior reads.
 
 
 def supporting_events(

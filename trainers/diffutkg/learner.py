@@ -12,6 +12,7 @@ from data_service.store import Store
 from data_service.timeline import Timeline
 from trainers.diffutkg import baseline
 from trainers.diffutkg.calibration import MEMORY, Calibration
+from trainers.diffutkg.context import Sampling
 from trainers.diffutkg.evaluation import Queries
 from trainers.diffutkg.model import DiffuTKG, Examples
 from trainers.diffutkg.predictor import Examination
@@ -40,7 +41,8 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
         train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
         sizes = train.epochs, train.batch_size, train.accumulation
-        return [Feed(events, (settings.seed,), *sizes, by_time=True, both_ways=True)]
+        order = {"by_time": True, "both_ways": True, "recent_last": train.recent_last}
+        return [Feed(events, (settings.seed,), *sizes, **order)]
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
         return self.world.model(carried)
@@ -52,8 +54,9 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         )
         subjects, relations, answers, _ = rows.long().T.contiguous()
         now = int(batch.rows[0, TIME])
+        key = key_of(self.settings.seed + stage, batch.step).to(self.ranks.device)
         return Examples(
-            context=self.world.context(subjects, relations, now),
+            context=self.world.context(subjects, relations, now, Sampling(answers, key)),
             answers=answers,
             noise_keys=key_of(self.settings.seed + stage, batch.step, positions),
             weights=weights,

@@ -1,5 +1,6 @@
 """The DiffuTKG model: a plain module for one device. See docs/diffutkg.md for the readings."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cluster.ranks import Tensors
-from data_service.history import Window
+from data_service.ragged import pick
 from trainers import randomness
+from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.context import SUMMARY_FEATURES, Context
 from trainers.diffutkg.denoiser import Denoiser
 from trainers.diffutkg.diffusion import Schedule
 from trainers.diffutkg.names import NameWords
-from trainers.diffutkg.prior import LearnedPrior, refine
+from trainers.diffutkg.prior import STANDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.retention import l2_retention
 
@@ -27,6 +29,14 @@ class Holding(NamedTuple):
 
     previous: Tensor
     weights: Tensor
+
+
+class Condition(NamedTuple):
+    """All that the denoiser and the prior are given, other than the noise and its step."""
+
+    target: Tensor  # [rows, width]
+    history: Tensor  # [rows, length, width]
+    standing: Tensor | None
 
 
 class Prediction(NamedTuple):
@@ -61,12 +71,14 @@ class DiffuTKG(nn.Module):
         self.settings, self.schedule = settings, Schedule(settings.diffusion)
         width = settings.model.width
 
-        def table(rows: int, wanted: bool = True) -> nn.Parameter | None:
-            return nn.Parameter(SCALE * torch.randn(rows, width)) if wanted else None
+        def table(rows: int, wanted: bool = True, scale: float = SCALE) -> nn.Parameter | None:
+            return nn.Parameter(scale * torch.randn(rows, width)) if wanted else None
 
-        self.entities = nn.Parameter(SCALE * torch.randn(entities, width))
-        self.steps = nn.Parameter(SCALE / 10 * torch.randn(settings.diffusion.steps, width))
-        self.words = table(words.vocabulary, settings.model.name_words)
+        # Entities and words are stored divided by `embedding_rate`, which slows their learning.
+        stored = SCALE / math.sqrt(settings.model.embedding_rate)
+        self.entities = nn.Parameter(stored * torch.randn(entities, width))
+        self.steps = table(settings.diffusion.steps, settings.model.diffusion, SCALE / 10)
+        self.words = table(words.vocabulary, settings.model.name_words, stored)
         self.relations = table(2 * relations, settings.model.relations)
         self.intervals = table(INTERVAL_BUCKETS, settings.model.intervals)
         self.register_buffer("name_entity", words.entity.cpu())
@@ -78,33 +90,37 @@ class DiffuTKG(nn.Module):
         self.confidence = nn.Sequential(
             nn.Linear(width + SUMMARY_FEATURES, 64), nn.ReLU(), nn.Linear(64, 1)
         )
-        self.prior = None
+        self.prior = self.read_standing = None
         if settings.prior.learned:
             maps = self.denoiser.attention_maps
-            self.prior = LearnedPrior(width, settings.prior.width, 2 * relations, maps)
+            self.prior = LearnedPrior(settings.prior, width, 2 * relations, maps)
+            if settings.prior.profiles and settings.model.subject:
+                self.read_standing = nn.Linear(STANDING_WIDTH, width)
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
         """The terms of Eq. 10, each summed over the rows with their weights."""
-        context, answers, loss = examples.context, examples.answers, self.settings.loss
-        table = self.entity_table()
-        clean = table.index_select(0, answers)
-        keys = examples.noise_keys
+        context, loss, keys = examples.context, self.settings.loss, examples.noise_keys
+        candidates = context.candidates
+        table, answers = self.entity_table(candidates), candidates.place[examples.answers]
+        clean = pick(table, answers)
         steps = 1 + randomness.integers(randomness.key_of(keys), 1, self.schedule.steps)[:, 0]
         noisy = self.schedule.corrupt(clean, steps, self._noise(keys))
-        history = self._history_tokens(table, context.window)
-        denoised, attention = self._denoise(noisy, steps, history, table, context)
+        condition = self._condition(table, context)
+        denoised, attention = self._denoise(noisy, steps, condition, context)
+
+        def surprise(denoised: Tensor, attention: Tensor, table: Tensor) -> Tensor:
+            logits = self._logits(denoised, attention, table, condition, context)
+            if candidates.offsets is not None:
+                logits += candidates.offsets[:, None]
+            return -logits.log_softmax(0).gather(0, answers[None])[0]
 
         losses = {}
         if loss.reconstruction == "mse":
             losses["reconstruction"] = (SCALE * denoised - clean).square().mean(1)
             if self.prior:  # It still needs a ranking loss, which must not reach the denoiser.
-                logits = self._logits(
-                    denoised.detach(), attention.detach(), table.detach(), context
-                )
-                losses["prior"] = functional.cross_entropy(logits, answers, reduction="none")
+                losses["prior"] = surprise(denoised.detach(), attention.detach(), table.detach())
         else:
-            logits = self._logits(denoised, attention, table, context)
-            losses["reconstruction"] = functional.cross_entropy(logits, answers, reduction="none")
+            losses["reconstruction"] = surprise(denoised, attention, table)
         # Computed even at weight 0, so that every parameter has a gradient on every rank.
         losses["uncertainty"] = loss.uncertainty * uncertainty_loss(
             self._seen_logit(denoised, context), examples.seen, examples.seen_share
@@ -131,19 +147,20 @@ class DiffuTKG(nn.Module):
     def predict(self, context: Context, table: Tensor) -> Prediction:
         """From noise that is a function of the query alone (Eq. 11). `table` is `entity_table`."""
         inference = self.settings.inference
-        history = self._history_tokens(table, context.window)
+        condition = self._condition(table, context)
         keys = randomness.key_of(
             self.settings.seed, context.now, context.subjects, context.relations
         )
         chain = self.schedule.chain(inference.steps)
-        noisy = self._noise(keys)
+        noisy = inference.noise * self._noise(keys)
         for step, following in zip(chain, [*chain[1:], 0], strict=True):
             steps = torch.full_like(keys, step)
-            denoised, attention = self._denoise(noisy, steps, history, table, context)
+            denoised, attention = self._denoise(noisy, steps, condition, context)
             if following:
-                noise = self._noise(randomness.key_of(keys, step))
+                noise = inference.noise * self._noise(randomness.key_of(keys, step))
                 noisy = self.schedule.step_back(noisy, SCALE * denoised, step, following, noise)
-        logits = self._logits(denoised, attention, table, context)
+        weight = inference.embedding_weight
+        logits = self._logits(denoised, attention, table, condition, context, weight).T.contiguous()
         seen_logits = self._seen_logit(denoised, context)
         if inference.refinement:
             confidence = seen_logits.sigmoid()
@@ -152,50 +169,70 @@ class DiffuTKG(nn.Module):
             logits = refine(logits, context.answers, confidence, inference.refinement)
         return Prediction(logits, seen_logits, context.summary[:, 0])
 
-    def entity_table(self) -> Tensor:
-        """E_e: each entity's own row, plus the mean of its name's words."""
+    def entity_table(self, candidates: Candidates | None = None) -> Tensor:
+        """E_e, of all entities unless given: each one's own row, plus the mean of its words'."""
         table: Tensor = self.entities
+        entity, word, sparse = self.name_entity, self.name_word, self.settings.sparse
+        if candidates:
+            table = functional.embedding(candidates.ids, table, sparse=sparse)
+            entity, word = candidates.words.entity, candidates.words.word
         if self.training and (share := self.settings.model.entity_dropout):
             # Whole rows, so that the model learns to do with a name alone, as for a newcomer.
             table = table * (torch.rand_like(table[:, :1]) >= share)
-        if self.words is None:
-            return table
-        starts = torch.searchsorted(self.name_entity, torch.arange(len(table), device=table.device))
-        return table + functional.embedding_bag(self.name_word, self.words, starts, mode="mean")
+        if self.words is not None:
+            starts = torch.searchsorted(entity, torch.arange(len(table), device=table.device))
+            names = functional.embedding_bag(word, self.words, starts, mode="mean", sparse=sparse)
+            table = table + names
+        return self.settings.model.embedding_rate * table
 
     def _noise(self, keys: Tensor) -> Tensor:
         return SCALE * randomness.normal(keys, self.settings.model.width)
 
-    def _history_tokens(self, table: Tensor, window: Window) -> Tensor:
-        """Eq. 1 and 5: object + relation + interval, [rows, length, width]."""
-        tokens = functional.embedding(window.objects, table)
+    def _condition(self, table: Tensor, context: Context) -> Condition:
+        """Eq. 1 and 5: every token is entity + relation + interval."""
+        window, place = context.window, context.candidates.place
+        history = pick(table, place[window.objects])
+        target = table.new_zeros(len(context.subjects), table.shape[1])
         if self.relations is not None:
-            tokens += functional.embedding(window.relations, self.relations)
+            history = history + pick(self.relations, window.relations)
+            target = target + pick(self.relations, context.relations)
         if self.intervals is not None:
-            tokens += functional.embedding(interval_bucket(window.gaps), self.intervals)
-        return tokens
+            history = history + pick(self.intervals, interval_bucket(window.gaps))
+            target = target + self.intervals[0]
+        standing = (
+            self.prior.standing(context.evidence) if self.prior and context.evidence else None
+        )
+        for read, source in ((self.read_subject, table), (self.read_standing, standing)):
+            if read and source is not None:
+                target = target + read(pick(source, place[context.subjects]))
+        return Condition(target, history, standing)
 
     def _denoise(
-        self, noisy: Tensor, steps: Tensor, history: Tensor, table: Tensor, context: Context
+        self, noisy: Tensor, steps: Tensor, condition: Condition, context: Context
     ) -> tuple[Tensor, Tensor]:
         """f_θ of Eq. 5, at unit scale: SCALE times it is the predicted embedding."""
-        step = self.steps.index_select(0, steps - 1)
-        target = noisy + step
-        if self.relations is not None:
-            target = target + self.relations.index_select(0, context.relations)
-        if self.intervals is not None:
-            target = target + self.intervals[0]
-        if self.read_subject:
-            target = target + self.read_subject(table.index_select(0, context.subjects))
-        if self.settings.model.denoiser == "encoder":
-            history = history + step[:, None]
+        target, history, _ = condition
+        if self.steps is not None:
+            step = pick(self.steps, steps - 1)
+            target = target + noisy + step
+            if self.settings.model.denoiser == "encoder":
+                history = history + step[:, None]
         return self.denoiser(self.dropout(target), history, context.window.present)
 
     def _logits(
-        self, denoised: Tensor, attention: Tensor, table: Tensor, context: Context
+        self,
+        denoised: Tensor,
+        attention: Tensor,
+        table: Tensor,
+        condition: Condition,
+        context: Context,
+        weight: float = 1,
     ) -> Tensor:
-        logits = (SCALE * self.dropout(denoised)) @ table.T  # Eq. 6
-        return self.prior(logits, denoised, attention, context) if self.prior else logits.float()
+        """[candidates, rows]."""
+        logits = table @ (weight * SCALE * self.dropout(denoised)).T  # Eq. 6
+        if not self.prior:
+            return logits.float()
+        return self.prior(logits, denoised, attention, condition.standing, context)
 
     def _seen_logit(self, denoised: Tensor, context: Context) -> Tensor:
         """Eq. 8, over τ: the evidence that the answer has been seen with this (s, r)."""

@@ -67,6 +67,7 @@ class OnlineLearner(DiffuTKGLearner):
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         examples, retention = super().inputs(stage, batch), self.settings.update.retention
+        retention *= self.settings.model.embedding_rate**2  # It holds the rows as they are stored.
         # Each micro-batch of each rank has its share of the rows, and so of this term.
         weights = retention * float(batch.weights.sum()) / (2 * len(self._new)) * self._counts
         return replace(examples, held=Holding(self._previous, weights)) if retention else examples

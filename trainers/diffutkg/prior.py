@@ -7,78 +7,113 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from data_service.history import Past
+from data_service.ragged import pick
 from trainers.diffutkg.context import (
     COUNT_FEATURES,
-    PARTNER_FEATURES,
-    SPREADS,
+    PAIR_FEATURES,
     SUMMARY_FEATURES,
     Context,
+    Evidence,
 )
+from trainers.diffutkg.meetings import Rules
+from trainers.diffutkg.settings import PriorSettings
+from trainers.diffutkg.spreads import SHORT_TERM_SPREADS, SPREADS
 
-ACTIVITY_WIDTH = 8
+STANDING_WIDTH, ACTIVITY_WIDTH = 32, 8
+TYPICAL_SHORTLIST = 16
 
 
 class LearnedPrior(nn.Module):
     """Terms added to the logits and trained with them. Each is gated by the query."""
 
-    def __init__(self, model_width: int, width: int, relations: int, attention_maps: int) -> None:
+    def __init__(
+        self, settings: PriorSettings, model_width: int, relations: int, attention_maps: int
+    ) -> None:
         super().__init__()
-        self.gate_widths = [width, width, ACTIVITY_WIDTH, SPREADS]
+        width, spreads = settings.width, SPREADS + SHORT_TERM_SPREADS * settings.short_term
+        activity = STANDING_WIDTH if settings.profiles else ACTIVITY_WIDTH
+        self.gate_widths = [width, width, activity, spreads, width if settings.meetings else 0]
         self.gates = nn.Sequential(
             nn.Linear(model_width + SUMMARY_FEATURES, 2 * width),
             nn.SiLU(),
             nn.Linear(2 * width, sum(self.gate_widths)),
         )
-        self.read_pair = nn.Linear(PARTNER_FEATURES + attention_maps, width)
+        self.read_pair = nn.Linear(PAIR_FEATURES + spreads + attention_maps, width)
         self.last_relation = nn.Embedding(relations, width)
         nn.init.normal_(self.last_relation.weight, std=0.1)
         self.pair_layer = nn.Linear(width, width)
         self.read_activity = nn.Sequential(
-            nn.Linear(COUNT_FEATURES, 32),
+            nn.Linear(COUNT_FEATURES, STANDING_WIDTH),
             nn.SiLU(),
-            nn.Linear(32, ACTIVITY_WIDTH, bias=False),  # A bias would cancel in the softmax.
+            nn.Linear(STANDING_WIDTH, activity, bias=False),  # A bias would cancel in the softmax.
         )
+        self.rules = Rules(relations, width) if settings.meetings else None
+        self.read_rivals = nn.Linear(width, width, bias=False) if settings.rivals else None
+        self.read_profile = None
+        if settings.profiles:
+            self.read_profile = nn.Parameter(0.03 * torch.randn(relations, STANDING_WIDTH))
+            self.read_standing = nn.Linear(STANDING_WIDTH, width, bias=False)
+
+    def standing(self, evidence: Evidence) -> Tensor:
+        """[candidates, STANDING_WIDTH]: how active each one is, and in which relations."""
+        hidden = self.read_activity[0](evidence.activity)
+        if self.read_profile is not None:
+            profiles = evidence.profiles @ self.read_profile
+            hidden = hidden + pick(profiles, evidence.profile_row)
+        return self.read_activity[1](hidden)
 
     def forward(
-        self, logits: Tensor, denoised: Tensor, attention: Tensor, context: Context
+        self,
+        logits: Tensor,
+        denoised: Tensor,
+        attention: Tensor,
+        standing: Tensor,
+        context: Context,
     ) -> Tensor:
-        """`logits` [rows, entities] with the prior added."""
+        """`logits` [candidates, rows] with the prior added."""
         evidence = context.evidence
         assert evidence is not None
+        query, pairs = evidence.query, len(evidence.query)
         gates = self.gates(torch.cat([denoised, context.summary], dim=1))
-        shift, pair_gate, activity_gate, spread_gate = gates.split(self.gate_widths, dim=1)
+        shift, pair_gate, activity_gate, spread_gate, rule_gate = gates.split(self.gate_widths, 1)
 
-        pairs = len(evidence.query)
         attended = attention.new_zeros(pairs + 1, attention.shape[1])  # The last row is for "none".
         attended = attended.index_add(0, evidence.slots.flatten(), attention.mT.flatten(0, 1))
         hidden = self.read_pair(torch.cat([evidence.features, attended[:pairs]], dim=1))
-        hidden = hidden + self.last_relation(evidence.last_relation)
-        hidden = functional.silu(hidden + shift.index_select(0, evidence.query))
-        hidden = functional.silu(self.pair_layer(hidden))
-        bonus = (hidden * pair_gate.index_select(0, evidence.query)).sum(1)
+        hidden += pick(self.last_relation.weight, evidence.last_relation)
+        hidden += pick(shift, query)
+        if self.read_profile is not None:
+            hidden += pick(self.read_standing(standing), evidence.partner)
+        if self.rules:
+            hidden += self.rules(evidence.meetings, context.relations, rule_gate, query)
+        hidden = functional.silu(hidden)
+        deeper = self.pair_layer(hidden)
+        if self.read_rivals:  # What a candidate is worth depends on what else is on offer.
+            rivals = hidden.new_zeros(shift.shape).index_add(0, query, hidden)
+            deeper += pick(self.read_rivals(rivals / TYPICAL_SHORTLIST), query)
+        bonus = (functional.silu(deeper) * pick(pair_gate, query)).sum(1)
 
-        logits = torch.addmm(logits, activity_gate, self.read_activity(evidence.activity).T).float()
-        logits = logits + _GatedSum.apply(spread_gate.float(), *evidence.spreads).T
-        return logits.index_put_((evidence.query, evidence.partner), bonus.float(), accumulate=True)
+        logits = torch.addmm(logits, self.read_activity[2](standing), activity_gate.T).float()
+        logits = _GatedSum.apply(logits, spread_gate.float(), *evidence.spreads)
+        return logits.index_put_((evidence.partner, query), bonus.float(), accumulate=True)
 
 
 class _GatedSum(torch.autograd.Function):
-    """Σ gates[:, c] * spreads[c], without the [entities, rows] temporaries that autograd makes."""
+    """start + Σ gates[:, c] * spreads[c], without the temporaries that autograd would make."""
 
     @staticmethod
-    def forward(ctx: Any, gates: Tensor, *spreads: Tensor) -> Tensor:
+    def forward(ctx: Any, start: Tensor, gates: Tensor, *spreads: Tensor) -> Tensor:
         ctx.spreads = spreads
-        total = torch.zeros_like(spreads[0])
+        ctx.mark_dirty(start)
         for gate, spread in zip(gates.T.contiguous(), spreads, strict=True):
-            total.addcmul_(spread, gate)
-        return total
+            start.addcmul_(spread, gate)
+        return start
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = gradient.contiguous()
         product = torch.empty_like(gradient)
         gates = [torch.mul(gradient, spread, out=product).sum(0) for spread in ctx.spreads]
-        return torch.stack(gates, dim=1), *[None] * len(gates)
+        return gradient, torch.stack(gates, dim=1), *[None] * len(gates)
 
 
 def refine(logits: Tensor, answers: Past, confidence: Tensor, strength: float) -> Tensor:

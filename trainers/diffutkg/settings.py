@@ -1,10 +1,11 @@
 """DiffuTKG's settings. Their values, with comments, are in configs/diffutkg/."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -14,6 +15,10 @@ from cluster.settings import Settings
 from trainers.settings import RunSettings, TrainSettings
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ForecastTrainSettings(TrainSettings):
+    recent_last: bool = False
 
 
 class ModelSettings(Settings):
@@ -29,6 +34,8 @@ class ModelSettings(Settings):
     name_words: bool
     relations: bool
     intervals: bool
+    diffusion: bool = True
+    embedding_rate: float = Field(default=1, gt=0, le=1)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -43,6 +50,11 @@ class PriorSettings(Settings):
     partners: PositiveInt
     recent_events: PositiveInt
     half_lives: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    meetings: NonNegativeInt = 0
+    prospects: NonNegativeInt = 0
+    profiles: bool = False
+    short_term: bool = False
+    rivals: bool = False
 
 
 class DiffusionSettings(Settings):
@@ -56,11 +68,14 @@ class LossSettings(Settings):
     reconstruction: Literal["cross_entropy", "mse"]
     uncertainty: NonNegativeFloat
     temperature: PositiveFloat
+    negatives: NonNegativeInt = 0
 
 
 class InferenceSettings(Settings):
     steps: PositiveInt
     refinement: NonNegativeFloat
+    noise: NonNegativeFloat = 1
+    embedding_weight: NonNegativeFloat = 1
 
 
 class UpdateSettings(Settings):
@@ -79,7 +94,22 @@ class UpdateSettings(Settings):
 
 class DiffuTKGSettings(RunSettings):
     learner: ClassVar[str] = "diffutkg"
+    earlier_defaults: ClassVar[tuple[str, ...]] = ("wide",)
+    before_added: ClassVar[dict[str, Any]] = {
+        "train.recent_last": False,
+        "model.diffusion": True,
+        "model.embedding_rate": 1,
+        "prior.meetings": 0,
+        "prior.prospects": 0,
+        "prior.profiles": False,
+        "prior.short_term": False,
+        "prior.rivals": False,
+        "loss.negatives": 0,
+        "inference.noise": 1,
+        "inference.embedding_weight": 1,
+    }
 
+    train: ForecastTrainSettings
     model: ModelSettings
     prior: PriorSettings
     diffusion: DiffusionSettings

@@ -36,10 +36,15 @@ def tune(
         config, parse_overrides(overrides) | ({"data": os.fspath(data)} if data else {})
     )
     source = open_source(sweep)
-    if run:
-        folder = SweepFolder(Folder.for_results(run))
-    else:
-        folder = SweepFolder.by_default(PurePath(config).stem, sweep, source)
+
+    def folder_of(reading: Sweep) -> SweepFolder:
+        if run:
+            return SweepFolder(Folder.for_results(run))
+        return SweepFolder.by_default(PurePath(config).stem, reading, source)
+
+    # A sweep goes on under the default recipe that it began with.
+    sweep = next((old for old in sweep.earlier_readings() if folder_of(old).holds(old)), sweep)
+    folder = folder_of(sweep)
     source = folder.as_pinned(source)
     folder.check_can_take(sweep, source)
     selected = selections(sweep, source)

@@ -56,17 +56,14 @@ class SweepFolder:
     def as_pinned(self, source: Store | Graph) -> Store | Graph:
         return source.at_most(self.pinned().get("version")) if isinstance(source, Store) else source
 
+    def holds(self, sweep: Sweep) -> bool:
+        pinned = self.pinned()
+        return bool(pinned) and not _differences(pinned["decisive"], _decisive(sweep))
+
     def check_can_take(self, sweep: Sweep, source: Store | Graph) -> None:
         if not (pinned := self.pinned()):
             return
-        before, now = pinned["decisive"], _decisive(sweep)
-        # Settings that a later release has added are not among those before.
-        keys = [*before, *(key for key in now if not key.startswith("settings."))]
-        differences = [
-            f"{key} is {before.get(key)} there and {now.get(key)} here"
-            for key in dict.fromkeys(keys)
-            if before.get(key) != now.get(key)
-        ]
+        differences = _differences(pinned["decisive"], _decisive(sweep))
         differences += ["its data differs"] * (pinned["fingerprint"] != source.fingerprint)
         if differences:
             raise InputError(
@@ -94,10 +91,21 @@ class SweepFolder:
         self.folder.write(f"records/{numbered(trial.number)}", json_bytes(asdict(trial)))
 
 
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    # Settings that a later release has added are not among those before.
+    keys = [*before, *(key for key in now if not key.startswith("settings."))]
+    return [
+        f"{key} is {before.get(key)} there and {now.get(key)} here"
+        for key in dict.fromkeys(keys)
+        if before.get(key) != now.get(key)
+    ]
+
+
 def _decisive(sweep: Sweep) -> dict[str, Any]:
     """All but the budget, and where the trials run."""
     others = {"budget", "concurrent", "data", "base", "settings"}
-    fixed = sweep.method.settings.recipe(sweep.base) | sweep.settings
+    kind = sweep.method.settings
+    fixed = kind.as_first_written(kind.recipe(sweep.base) | sweep.settings)
     settings = {key: value for key, value in fixed.items() if key not in PLACEMENT}
     tree = sweep.model_dump(mode="json", exclude=others, exclude_none=True) | {"settings": settings}
     # Trials take the cells by their positions.

@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from torch import nn
 
 from data_service.history import Past
 from data_service.tally import Counts
-from trainers.diffutkg.denoiser import Denoiser
+from tests.plain_denoiser import PlainDenoiser, plain_layer
+from trainers.diffutkg.denoiser import ROWS_AT_ONCE, Denoiser
 from trainers.diffutkg.diffusion import Schedule
 from trainers.diffutkg.model import interval_bucket, uncertainty_loss
 from trainers.diffutkg.names import NameWords
@@ -83,21 +83,13 @@ def test_names_share_their_words():
 
 
 def test_the_gated_sum_and_its_gradient_are_the_plain_ones():
-    gates, spreads = torch.randn(4, 3, requires_grad=True), torch.randn(3, 7, 4)
-    fast, plain = _GatedSum.apply(gates, *spreads), torch.einsum("bc,ceb->eb", gates, spreads)
+    start, gates = torch.randn(7, 4, requires_grad=True), torch.randn(4, 3, requires_grad=True)
+    spreads = torch.randn(3, 7, 4)
+    fast = _GatedSum.apply(start.clone(), gates, *spreads)
+    plain = start + torch.einsum("bc,ceb->eb", gates, spreads)
     torch.testing.assert_close(fast, plain)
-    gradients = [torch.autograd.grad(result.square().sum(), gates) for result in (fast, plain)]
+    gradients = [torch.autograd.grad(y.square().sum(), (start, gates)) for y in (fast, plain)]
     torch.testing.assert_close(*gradients)
-
-
-def plain_layer(layer):
-    plain = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, activation="gelu", batch_first=True)
-    attention, projections = plain.self_attn, (layer.query, layer.key, layer.value)
-    attention.in_proj_weight.data = torch.cat([p.weight for p in projections])
-    attention.in_proj_bias.data = torch.cat([layer.query.bias, torch.randn(8), layer.value.bias])
-    attention.out_proj, plain.linear1, plain.linear2 = layer.output, layer.expand, layer.contract
-    plain.norm1, plain.norm2 = layer.attention_norm, layer.feed_forward_norm
-    return plain
 
 
 @pytest.mark.parametrize("kind", ["encoder", "target_only"])
@@ -107,18 +99,22 @@ def test_the_denoiser_equals_torchs_transformer_layers(kind):
     denoiser = Denoiser(
         DiffuTKGSettings.load("paper", {"model": {**sizes, "denoiser": kind}}).model
     )
-    tokens = torch.randn(3, 6, 8, requires_grad=True)
-    present = torch.arange(6) <= torch.tensor([5, 2, 0])[:, None]  # The last has no history.
+    # Several groups of rows, of which the last has no history at all.
+    lengths = torch.tensor([5, 0, 2, 0, 0] * ROWS_AT_ONCE)
+    tokens = torch.randn(len(lengths), 6, 8, requires_grad=True)
+    present = torch.arange(6) <= lengths[:, None]
+    given = tokens[:, 0], tokens[:, 1:], present[:, 1:]
 
-    plain = tokens
-    for layer in denoiser.layers:
-        plain = plain_layer(layer)(plain, src_key_padding_mask=~present)
-        if kind == "target_only":
-            plain = torch.cat([plain[:, :1], tokens[:, 1:]], dim=1)
-    fast, _ = denoiser(tokens[:, 0], tokens[:, 1:], present[:, 1:])
+    if kind == "encoder":
+        plain, _ = PlainDenoiser(denoiser)(*given)
+    else:
+        plain = tokens[:, 0]
+        for layer in denoiser.layers:
+            together = torch.cat([plain[:, None], tokens[:, 1:]], dim=1)
+            plain = plain_layer(layer)(together, src_key_padding_mask=~present)[:, 0]
+    fast, attention = denoiser(*given)
 
-    torch.testing.assert_close(fast, plain[:, 0])
-    direction = torch.randn(3, 8)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(y, tokens, direction) for y in (fast, plain[:, 0]))
-    )
+    torch.testing.assert_close(fast, plain)
+    assert torch.equal(attention.sum(1) > 0, present[:, 1:])
+    direction = torch.randn_like(fast)
+    torch.testing.assert_close(*(torch.autograd.grad(y, tokens, direction) for y in (fast, plain)))

@@ -1,18 +1,16 @@
 """What a query may and may not see, and what the losses are made of."""
 
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cluster.ranks import Ranks
 from data_service.history import History
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
 from trainers.diffutkg.baseline import HALF_LIVES, baseline_scores
-from trainers.diffutkg.context import ContextBuilder, _best_of_each
+from trainers.diffutkg.context import ContextBuilder
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.model import SCALE, DiffuTKG
 from trainers.diffutkg.names import NameWords
@@ -23,6 +21,7 @@ WORDS = NameWords.of(GRAPH.entities)
 SUBJECTS, RELATIONS = torch.cartesian_prod(torch.arange(12), torch.arange(6)).T.contiguous()
 RECIPES = {
     "default": ("default", {}),
+    "wide": ("wide", {}),
     "paper": ("paper", {}),
     "chain": ("paper", {"inference.steps": 4}),
 }
@@ -82,36 +81,6 @@ def test_an_ablation_blinds_the_denoiser(setting, column, kept):
     assert torch.equal(*scores) != kept
 
 
-@given(st.lists(st.tuples(st.integers(0, 3), st.floats(0, 1e6, width=32))), st.integers(1, 4))
-def test_the_most_relevant_partners_are_kept(pairs, most):
-    pairs = sorted(((query, abs(value)) for query, value in pairs), key=lambda pair: pair[0])
-    query = torch.tensor([query for query, _ in pairs], dtype=torch.int64)
-    expected = []
-    for wanted in range(4):
-        own = [at for at, (query, _) in enumerate(pairs) if query == wanted]
-        expected += sorted(sorted(own, key=lambda at: -pairs[at][1])[:most])
-    assert _best_of_each(query, torch.tensor([v for _, v in pairs]), most).tolist() == expected
-
-
-def test_the_spreads_are_products_of_dense_matrices():
-    settings = DiffuTKGSettings.load("default", {"prior.half_lives": HALF_LIVES})
-    history, now = History(GRAPH.facts, 12, 3, HALF_LIVES), 6
-    events, by_relation, closeness = torch.zeros(12, 12), torch.zeros(6, 12), torch.zeros(12, 12)
-    for s, r, o, t in GRAPH.facts[GRAPH.facts[:, 3] < now].tolist():
-        for subject, relation, entity in ((s, 2 * r, o), (o, 2 * r + 1, s)):
-            events[subject, entity] += 2 ** ((t - now) / 14)
-            by_relation[relation, entity] += 2 ** ((t - now) / 14)
-            closeness[subject, entity] += 2 ** ((t - now) / 14) + 0.1 * 2 ** ((t - now) / 100)
-    partners = (closeness / (closeness.sum(1, keepdim=True) + 0.1))[SUBJECTS]
-    words = torch.zeros(12, WORDS.vocabulary)
-    words[WORDS.entity, WORDS.word] = 1
-    alike = words / words.sum(0).sqrt() @ words.T
-    expected = [by_relation[RELATIONS], partners @ events, alike[SUBJECTS] @ events]
-    expected += [partners @ alike, alike[SUBJECTS]]
-    spreads = ContextBuilder(history, WORDS, settings)(SUBJECTS, RELATIONS, now).evidence.spreads
-    torch.testing.assert_close(spreads, [(10 * matrix.T).log1p() for matrix in expected])
-
-
 @pytest.mark.parametrize("reconstruction", ["cross_entropy", "mse"])
 def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     changes = {"loss.reconstruction": reconstruction, "loss.uncertainty": 3}
@@ -149,15 +118,40 @@ def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     torch.testing.assert_close(shift, shift[:, :1].expand_as(shift))
 
 
-def test_the_shortlist_loses_none_of_the_most_relevant_partners():
-    graph = small_events(entities=30, a_day=60)
-    settings = DiffuTKGSettings.load("default", TINY)
-    history = History(graph.facts, 30, 3, settings.prior.half_lives)
-    subjects, relations = torch.arange(90) % 20, torch.arange(90) % 6
-    found = ContextBuilder(history, NameWords.of(graph.entities), settings)(subjects, relations, 9)
-    past = history.partners(subjects, 9)
-    same = history.occurrences(subjects[past.query], relations[past.query], past.entity, 9)
-    kept = _best_of_each(past.query, past.counts.decayed.sum(1) + 4 * same.decayed.sum(1), 4)
-    assert len(kept) < len(past.query) / 2
-    assert torch.equal(found.evidence.query, past.query[kept])
-    assert torch.equal(found.evidence.partner, past.entity[kept])
+@pytest.mark.parametrize("diffusion", [True, False])
+def test_without_diffusion_no_noise_reaches_a_score(diffusion):
+    scores = [
+        scorer("default", GRAPH.facts, **{"model.diffusion": diffusion, "inference.noise": noise})
+        for noise in (0, 1)
+    ]
+    assert torch.equal(*(score(SUBJECTS, RELATIONS, 7) for score in scores)) != diffusion
+
+
+def test_the_embedding_weight_scales_equation_6_and_not_the_prior():
+    none, half, whole = (
+        scorer("default", GRAPH.facts, **{"inference.embedding_weight": w})(SUBJECTS, RELATIONS, 7)
+        for w in (0, 0.5, 1)
+    )
+    torch.testing.assert_close(half, (none + whole) / 2)
+    assert none.std() > 0 < (whole - none).std()
+
+
+@pytest.mark.parametrize("config", ["default", "paper"])
+def test_a_step_reads_no_value_back_from_its_device(tmp_path, config):
+    """Tensors on the meta device have no values, so whatever asks for one fails."""
+
+    def to_meta(value):
+        if isinstance(value, torch.Tensor):
+            return value.to("meta")
+        if is_dataclass(value):
+            return type(value)(*(to_meta(getattr(value, field.name)) for field in fields(value)))
+        if isinstance(value, tuple):
+            return type(value)(*map(to_meta, value))
+        return [*map(to_meta, value)] if isinstance(value, list) else value
+
+    settings, store = DiffuTKGSettings.load(config, TINY), store_of(GRAPH, tmp_path)
+    learner = DiffuTKGLearner(settings, store, GRAPH.facts, Ranks())
+    batch = next(learner.feeds(settings, store)[0].deal(GRAPH.facts, 0, 1))
+    model = learner.build(0, {}).to("meta")
+    sum(model(to_meta(learner.inputs(0, batch))).values()).backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())

@@ -1,0 +1,7 @@
+# For hundreds of thousands of entities and more: a step touches only the rows that it uses.
+# That takes Adagrad without clipping or weight decay, and cluster.zero_stage=0.
+train:
+  clip: 0
+  optimizer: adagrad
+  learning_rate: 0.05
+  weight_decay: 0
