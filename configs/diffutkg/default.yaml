@@ -54,7 +54,7 @@ inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
   noise: 0                  # the scale of the starting noise; 0 starts from its mean
-  embedding_weight: 0.7     # of Eq. 6 beside the prior: embeddings fit the past better than the future
+  embedding_weight: 0.8     # of Eq. 6 beside the prior: embeddings fit the past better than the future
 
 update:                     # for the command `update`, which may change them
   epochs: 1                 # over the new events
