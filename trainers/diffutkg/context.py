@@ -1,7 +1,7 @@
 """What the model may know about a batch of queries: only events before their time step."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import torch
@@ -159,7 +159,7 @@ class ContextBuilder:
     ) -> tuple[Tensor, Tensor]:
         """The (query, entity) pairs that the most weight flows to, other than the partners."""
         places = candidates.place[busiest]
-        promise = torch.stack([pick(spread, places) for spread in spreads]).sum(0).T
+        promise = reduce(Tensor.add_, (pick(spread, places) for spread in spreads)).T
         promise = promise.masked_fill(subjects[:, None] == busiest, 0)
         column, is_busy = find(busiest, past.entity)
         promise[past.query[is_busy], column[is_busy]] = 0

@@ -160,7 +160,7 @@ class DiffuTKG(nn.Module):
                 noise = inference.noise * self._noise(randomness.key_of(keys, step))
                 noisy = self.schedule.step_back(noisy, SCALE * denoised, step, following, noise)
         weight = inference.embedding_weight
-        logits = self._logits(denoised, attention, table, condition, context, weight).T.contiguous()
+        logits = self._logits(denoised, attention, table, condition, context, weight).T
         seen_logits = self._seen_logit(denoised, context)
         if inference.refinement:
             confidence = seen_logits.sigmoid()

@@ -12,6 +12,7 @@ from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.names import NameWords
 
 SPREADS, SHORT_TERM_SPREADS = 5, 2
+GAIN = 10  # A spread is log(1 + GAIN · weight). Flows are linear, so it goes in at their start.
 
 
 class Flow:
@@ -73,52 +74,59 @@ class Surroundings:
         at = self._candidates.place[partners.entity], partners.query
 
         def shares(weights: Tensor) -> Tensor:
-            total = weights.new_zeros(rows).index_add_(0, partners.query, weights)
-            return self._totals((self._size, rows), at, weights / (total[partners.query] + 0.1))
+            total = weights.new_zeros(rows).index_add_(0, partners.query, weights)[partners.query]
+            return self._totals((self._size, rows), at, GAIN * weights / (total + 0.1))
 
         close = shares(decayed[:, 1] + 0.1 * decayed[:, 2])
-        selves = self._candidates.place[subjects], torch.arange(rows, device=subjects.device)
+        own_words = self._words.of_some(subjects)
         flows = [
-            pick(self._by_relation.index_select(1, relations), self.profile_row),
             self._by_event[0](close),  # The partners' partners.
-            self._partners_of_namesakes(subjects),
+            self._partners_of_namesakes(own_words, rows),
             self._namesakes(close),
-            self._namesakes(self._totals(close.shape, selves, close.new_ones(rows))),
+            self._own_namesakes(own_words, rows),
         ]
         if lately is not None:
             latest = shares(lately)
             flows += [self._namesakes(latest), self._by_event[1](latest)]
-        return [flow.mul_(10).log1p_() for flow in flows]
+        popular = _log1p(self._by_relation.index_select(1, relations).mul_(GAIN))
+        return [pick(popular, self.profile_row), *map(_log1p, flows)]
 
     def _namesakes(self, columns: Tensor) -> Tensor:
-        to_words, to_names = self._by_word
+        _, to_words, to_names = self._by_word
         return to_names(to_words(columns))
 
-    def _partners_of_namesakes(self, subjects: Tensor) -> Tensor:
+    def _own_namesakes(self, own: NameWords, rows: int) -> Tensor:
+        used, _, to_names = self._by_word
+        at = torch.searchsorted(used, own.word), own.entity
+        return to_names(
+            self._totals((max(len(used), 1), rows), at, torch.full_like(own.rarity, GAIN))
+        )
+
+    def _partners_of_namesakes(self, own: NameWords, rows: int) -> Tensor:
         """A subject's compatriots need not be candidates, so this starts from its words."""
-        own = self._words.of_some(subjects)
         asked, position = own.word.unique(return_inverse=True)
         positions = own.word.new_full((own.vocabulary,), -1)
         positions[asked] = torch.arange(len(asked), device=asked.device)
         said = pick(positions, self._words_of_events.word)
         kept = (said >= 0).nonzero()[:, 0]
         events = pick(self._words_of_events.entity, kept)
-        reached = self._totals(
-            (max(len(asked), 1), self._size),
-            (pick(said, kept), pick(self._targets, events)),
-            pick(self._fresh, events),
+        to_partners = Flow(
+            pick(said, kept), pick(self._targets, events), pick(self._fresh, events), self._size
         )
-        return Flow(position, own.entity, own.rarity, len(subjects))(reached).T.contiguous()
+        at = position, own.entity
+        return to_partners(self._totals((max(len(asked), 1), rows), at, GAIN * own.rarity))
 
     @cached_property
     def _words_of_events(self) -> NameWords:
         return self._words.of_some(self._subjects)
 
     @cached_property
-    def _by_word(self) -> tuple[Flow, Flow]:
+    def _by_word(self) -> tuple[Tensor, Flow, Flow]:
+        """The words of the candidates, with the flows to them and back."""
         words = self._candidates.words
         used, word = words.word.unique(return_inverse=True)
         return (
+            used,
             Flow(words.entity, word, torch.ones_like(words.rarity), max(len(used), 1)),
             Flow(word, words.entity, words.rarity, self._size),
         )
@@ -145,3 +153,8 @@ class Surroundings:
         totals = weights.new_zeros(shape)
         totals.view(-1).index_add_(0, at[0] * shape[1] + at[1], weights)
         return totals
+
+
+def _log1p(values: Tensor) -> Tensor:
+    """In place. On a CPU this is three times as fast as `log1p_`, and off by under 1e-7."""
+    return values.add_(1).log_()
