@@ -7,6 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from cluster.storage import Folder
+from data_service.store import Store
+from data_service.timeline import event_graph
+
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
 ROWS_A_DAY = 96 * 2000
 CODES = [
@@ -71,3 +75,13 @@ def write_events(folder: Path, rows: int, entities: int = ACTORS, days: int = 10
             "time": np.sort(chance.integers(first, first + 100, size)),
         }
         pq.write_table(pa.table(table), folder / f"{first:05d}.parquet")
+
+
+def event_store(folder: Path, entities: int, events_by_day: list[int]) -> Store:
+    """The last two days are validation and test. Names share a role and a land, as in ICEWS."""
+    chance, days = np.random.default_rng(0), len(events_by_day)
+    times = np.repeat(np.arange(days), events_by_day)
+    columns = [skewed(chance, values, len(times)) for values in (entities, len(CODES), entities)]
+    names = [f"role{n // 190 % 1000} {n} (land{n % 190})" for n in range(entities)]
+    graph = event_graph(np.column_stack([*columns, times]), names, CODES, days - 2, days - 1, True)
+    return Store.create(Folder.at(folder), graph)

@@ -1,12 +1,23 @@
-"""Memory that this process has freed, and that its allocators still hold."""
+"""This process's memory: its peak, and what its allocators do with that which it has freed."""
 
 import ctypes
 import platform
+import resource
+import sys
 
 import pyarrow as pa
 
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3
+
+CPU_ENVIRONMENT = {
+    "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
+    # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
+    "GOMP_SPINCOUNT": "10000",
+    # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 
 
 def release_freed_memory() -> None:
@@ -21,3 +32,8 @@ def reuse_freed_memory() -> None:
     if GLIBC:
         GLIBC.mallopt(MMAP_THRESHOLD, 2**25)
         GLIBC.mallopt(TRIM_THRESHOLD, 2**27)
+
+
+def peak_bytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

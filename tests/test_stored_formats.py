@@ -9,12 +9,13 @@ from data_service import describe, ingest
 from data_service.demo_events import demo_events
 from data_service.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
-from tests.support import ROOT, Run, fit_here
+from tests.support import ROOT, TINY, Run, fit_here, small_events, store_of
 from trainers import clkge, diffutkg
 from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.run_folder import digest_of
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.search import next_trial
 from trainers.sweep.settings import Sweep
@@ -40,6 +41,19 @@ def test_a_format_1_run_is_evaluated_and_resumed(alone, tmp_path, name):
     fit_here(learner, longer, store, folder)
     assert run.history()[:-1] == history
     assert run.metrics()["model_version"] == 2
+
+
+@pytest.mark.parametrize(("config", "digest"), [("default", "01fc96d3"), ("paper", "f9037579")])
+def test_a_command_of_version_0_1_still_leads_to_its_folder(config, digest):
+    (settings,) = DiffuTKGSettings.earlier_readings(config, {})
+    assert digest_of(settings, demo_events()) == digest
+
+
+def test_a_run_keeps_the_default_recipe_that_began_it(alone, tmp_path):
+    store = store_of(small_events(), tmp_path / "data")
+    begun = fit_here(DiffuTKGLearner, DiffuTKGSettings.load("wide", TINY), store, tmp_path / "run")
+    found = diffutkg.train(data=tmp_path / "data", run=tmp_path / "run", overrides=TINY)
+    assert (found["model_version"], found["test"]) == (1, begun.metrics()["test"])
 
 
 def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):

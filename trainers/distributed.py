@@ -13,6 +13,7 @@ import torch
 from cluster.errors import RunError
 from cluster.head import usable_cores
 from cluster.mailbox import Mailbox
+from cluster.memory import CPU_ENVIRONMENT
 from cluster.ranks import Ranks
 from cluster.shell import say
 from cluster.sizing import Reservation, Workers, find_room, require_shared
@@ -97,13 +98,3 @@ class Job:
         with supervised(ranks.rank, messages):
             learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
             Loop(learner, self.run, worker_batches, tell, self.launched).fit()
-
-
-CPU_ENVIRONMENT = {
-    "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
-    # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
-    "GOMP_SPINCOUNT": "10000",
-    # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-}

@@ -1,7 +1,5 @@
 """The one training loop: stage after stage, then publishing. All ranks run it; rank 0 writes."""
 
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +10,7 @@ from torch import nn
 
 from cluster.engine import uses_bf16
 from cluster.errors import DivergedError
-from cluster.memory import release_freed_memory
+from cluster.memory import peak_bytes, release_freed_memory
 from cluster.ranks import Tensors
 from data_service.batches import Batch
 from trainers.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -132,7 +130,7 @@ class Loop:
                 "device": ranks.device.type,
                 "threads": torch.get_num_threads(),
                 "precision": "bf16" if uses_bf16(settings.cluster, ranks.device) else "fp32",
-                "worker_peak_bytes": _peak_memory(),
+                "worker_peak_bytes": peak_bytes(),
             },
         }
         record = {
@@ -152,8 +150,3 @@ class Loop:
 
 def _spent(epochs: list[dict[str, Any]], *parts: str) -> dict[str, float]:
     return {part: sum((epoch["seconds"][part] for epoch in epochs), 0.0) for part in parts}
-
-
-def _peak_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024

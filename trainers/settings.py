@@ -99,7 +99,7 @@ class RunSettings(Settings):
     def earlier_readings(cls, config: str, changes: Mapping[str, Any]) -> Iterator[Self]:
         for values in cls.earlier_values(config):
             with suppress(InputError):  # Then no run can have been begun so.
-                yield cls.load(config, values | changes)
+                yield cls.load(config, {**values, **changes})
 
     @classmethod
     def as_first_written(cls, values: Mapping[str, Any]) -> dict[str, Any]:

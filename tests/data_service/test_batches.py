@@ -52,6 +52,17 @@ def test_the_order_follows_the_seed_and_the_epoch():
     assert order(0, 1) != order(0, 0) != order(1, 0)
 
 
+def test_the_last_epoch_can_drift_from_early_to_late():
+    rows = rows_at(np.arange(100))
+    plain, drifting = (
+        Feed(np.asarray, (0,), 2, 8, by_time=True, recent_last=last) for last in (False, True)
+    )
+    np.testing.assert_equal(drifting.plan(rows, 0), plain.plan(rows, 0))
+    times = np.concatenate(drifting.plan(rows, 1))
+    assert sorted(times) == list(range(100)) != times.tolist()
+    assert np.abs(times - np.arange(100)).max() <= 50
+
+
 def test_both_ways_deals_what_the_array_of_inverses_would():
     facts = small_events().facts
     plain, lean = (

@@ -72,6 +72,8 @@ def two_workers(alone, store, tmp_path_factory):
         ]
     accumulating = tiny(NO_DROPOUT, EVERY_SYNC, {"train.accumulation": 2, "cluster.zero_stage": 2})
     jobs.append((DiffuTKGLearner, accumulating, store, folder / "accumulating"))
+    sparse = tiny(NO_DROPOUT, EVERY_SYNC, config="large")
+    jobs.append((DiffuTKGLearner, sparse, store, folder / "sparse"))
     # One training fact, and no history for it. Validation and test ask for it again.
     events = np.array([[0, 0, 1, day] for day in range(3)])
     graph = event_graph(events, [f"n{n}" for n in range(30)], ["meets"], 1, 2)
@@ -89,6 +91,12 @@ def two_workers(alone, store, tmp_path_factory):
 def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, name):
     assert two_workers(name).metrics()["cluster"]["workers"] == 2
     assert_same_run(two_workers(name), one_worker)
+
+
+def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers, store, tmp_path):
+    dense = tiny(NO_DROPOUT, EVERY_SYNC, {"train.clip": 1e9}, config="large")
+    assert not dense.sparse
+    assert_same_run(two_workers("sparse"), fit_here(DiffuTKGLearner, dense, store, tmp_path))
 
 
 @pytest.mark.parametrize("stage", range(4))

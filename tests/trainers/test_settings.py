@@ -28,6 +28,7 @@ def test_overrides_beat_the_file_which_beats_the_default(tmp_path):
         ("default", "workers=2", "Did you mean 'cluster.workers'"),
         ("default", "train.epochs=0", "train.epochs=0: .*greater than 0"),
         ("default", "cluster.zero_stage=4", "cluster.zero_stage=4"),
+        ("default", "cluster.offload=true", "needs a cluster.zero_stage"),
         ("default", "diffusion.scale=51", "diffusion.scale=51"),
         ("default", "model.heads=7", "must divide model.width"),
         ("default", "inference.steps=201", "more than the diffusion.steps"),

@@ -1,0 +1,60 @@
+"""The bytes that a step exchanges and, as an estimate, where more workers stop paying.
+
+A worker's time is measured here, on its part of the global batch. The exchange is computed from
+the gradients' size: a ring all-reduce of dense ones, and an all-gather of sparse ones.
+
+    python -m benchmarks.scaling [EVENTS SNAPSHOTS]
+"""
+
+import sys
+from statistics import mean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
+from data_service.store import Store
+from trainers.clkge.learner import CLKGELearner
+from trainers.clkge.settings import CLKGESettings
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.learner import Learner
+
+WORKERS, STEPS = (1, 2, 4, 8, 16, 32), 20
+BYTES_A_SECOND = 10e9 / 8
+WORTH_IT = 1.2  # The least gain for which to double the workers.
+
+
+def step_costs(
+    kind: type[Learner[Any, Any]], settings: Any, store: Store
+) -> tuple[dict[int, float], int, float]:
+    """A worker's seconds, by the number of workers; its dense and its sparse bytes."""
+    loop, times, sparse = BareLoop.of(kind, settings, store), {}, []
+    for workers in WORKERS:
+        batches = loop.batches(STEPS, workers)
+        times[workers] = rows_in(batches) / rate(loop.step, batches) / len(batches)
+    for batch in loop.batches(STEPS):
+        loop.step(batch)
+        gradients = [p.grad for p in loop.model.parameters() if p.grad is not None]
+        rows = [gradient.coalesce() for gradient in gradients if gradient.is_sparse]
+        sparse.append(sum(some.values().nbytes + some.indices().nbytes for some in rows))
+    return times, sum(g.nbytes for g in gradients if not g.is_sparse), mean(sparse)
+
+
+def main(scratch: str, events: str = "ICEWS14", snapshots: str = "FACT") -> None:
+    print(f"| | Dense MB | Sparse MB | Speed-up on {WORKERS[1:]} workers | Stops at |")
+    for kind, settings, store in (
+        (DiffuTKGLearner, DiffuTKGSettings.load(), stored(events, "events", scratch)),
+        (CLKGELearner, CLKGESettings.load(), stored(snapshots, "snapshots", scratch)),
+    ):
+        (times, dense, sparse), _ = alone(step_costs, kind, settings, store)
+        steps = {
+            n: t + (n - 1) * (2 * dense / n + sparse) / BYTES_A_SECOND for n, t in times.items()
+        }
+        gains = ", ".join(f"{steps[1] / steps[n]:.1f}" for n in WORKERS[1:])
+        last = next((n for n in WORKERS[:-1] if steps[n] < WORTH_IT * steps[2 * n]), WORKERS[-1])
+        print(f"| {settings.learner} | {dense / 1e6:.1f} | {sparse / 1e6:.1f} | {gains} | {last} |")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        main(temporary, *sys.argv[1:])

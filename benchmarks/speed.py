@@ -1,0 +1,99 @@
+"""Both recipes against torch's own Transformer, and the cost of a longer history. One core.
+
+python -m benchmarks.speed [DATA]
+"""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
+from benchmarks.generated import event_store
+from benchmarks.measuring import seconds
+from data_service.batches import Batch
+from data_service.store import Store
+from tests.plain_denoiser import PlainDenoiser
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.settings import DiffuTKGSettings
+
+STEPS = {"reference": 6, "paper": 6, "default": 120}
+ENTITIES, DAYS, EVENTS_A_DAY = 7_000, 300, 250  # About those of ICEWS14.
+
+
+class Speed(NamedTuple):
+    training: float
+    inference: float
+    flops_a_query: float
+    first_scores: list[list[float]]
+
+
+def measure(name: str, store: Store) -> Speed:
+    settings = DiffuTKGSettings.load("paper" if name == "reference" else name)
+    loop = BareLoop.of(DiffuTKGLearner, settings, store)
+    learner, batches = loop.learner, loop.batches(STEPS[name])
+    assert isinstance(learner, DiffuTKGLearner)
+    model = learner.build(0, {})
+    if name == "reference":
+        model.register_module("denoiser", PlainDenoiser(model.denoiser))
+    predictor = learner.world.predictor(model.eval())
+
+    def scores(batch: Batch) -> torch.Tensor:
+        subjects, relations, _, times = torch.from_numpy(batch.rows).T.contiguous()
+        return predictor.scores(subjects, relations, int(times[0]))
+
+    first, inference = scores(batches[0])[:16].tolist(), rate(scores, batches)
+    loop = BareLoop(learner, model.train())
+    training, counted = loop.rate(batches), batches[: len(batches) // 3]
+    with FlopCounterMode(display=False) as counter:
+        for batch in counted:
+            loop.step(batch)
+    return Speed(training, inference, counter.get_total_flops() / rows_in(counted), first)
+
+
+def product_rate(size: int = 2048) -> float:
+    """FLOP/s of one large fp32 matrix product."""
+    matrix = torch.randn(size, size)
+    return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(5))
+
+
+def training_rate(store: Store) -> float:
+    loop = BareLoop.of(DiffuTKGLearner, DiffuTKGSettings.load(), store)
+    return loop.rate(loop.batches(STEPS["default"] // 2))
+
+
+def compare_recipes(store: Store) -> None:
+    peak, _ = alone(product_rate)
+    found = {name: alone(measure, name, store) for name in STEPS}
+    reference = found["reference"][0]
+    print(f"A matrix product runs at {peak / 1e9:.0f} GFLOP/s.")
+    print("| | Training, queries/s | Inference | MFLOP a query | Share of that rate | Peak GB |")
+    for name, (speed, gigabytes) in found.items():
+        print(
+            f"| {name} | {speed.training:,.0f} ({speed.training / reference.training:.1f}×) "
+            f"| {speed.inference:,.0f} ({speed.inference / reference.inference:.1f}×) "
+            f"| {speed.flops_a_query / 1e6:.1f} "
+            f"| {speed.flops_a_query * speed.training / peak:.0%} | {gigabytes:.1f} |"
+        )
+    fast, plain = (torch.tensor(speed.first_scores) for speed in (found["paper"][0], reference))
+    print(f"The scores of paper and the reference differ by {(fast - plain).abs().max():.0e}.")
+
+
+def compare_sizes(scratch: Path) -> None:
+    sizes = {"usual": (1, 1), "ten times the days": (10, 1), "ten times as many a day": (1, 10)}
+    usual = None
+    print("| Generated events | Microseconds a query | Ratio | Peak GB |")
+    for name, (longer, denser) in sizes.items():
+        store = event_store(scratch / name, ENTITIES, [EVENTS_A_DAY * denser] * (DAYS * longer))
+        speed, gigabytes = alone(training_rate, store)
+        usual = usual or speed
+        print(f"| {name} | {1e6 / speed:.0f} | {usual / speed:.2f} | {gigabytes:.1f} |")
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        compare_recipes(stored((sys.argv[1:] or ["ICEWS14"])[0], "events", temporary))
+        compare_sizes(Path(temporary))
