@@ -22,8 +22,9 @@ from cluster.storage import Folder
 from trainers.saved_model import SavedModel
 
 DEPLOY = Path(__file__).parent.parent / "cluster/deploy"
-# Dropout is drawn for each rank, so without it any number of workers has one result.
+# Dropout and sampled candidates differ by rank. Without them, any number of workers has one result.
 SMALL = [
+    "--config=wide",
     *("model.width=32", "model.heads=2", "model.feed_forward=32", "model.layers=1"),
     *("model.dropout=0", "model.entity_dropout=0", "prior.partners=8", "prior.recent_events=512"),
     *("train.epochs=6", "train.patience=6", "train.batch_size=48", "train.checkpoint_seconds=1"),
