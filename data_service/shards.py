@@ -4,6 +4,7 @@ Ray Train's own equal split drops the remainder and differs from run to run. Her
 shard is its part of the planned batches, cut by a Ray Data task that runs ahead of the worker.
 """
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 import ray.train
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from cluster.memory import release_freed_memory
 from cluster.storage import StorageError
@@ -24,6 +26,7 @@ FACTS = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
 BLOCKS_AHEAD = 8
 STEPS_A_TABLE = 64
+SCHEDULER_PAUSE_SECONDS = 0.1
 ARRAYS = ("rows", "positions", "weights", "whole")
 
 
@@ -93,8 +96,19 @@ class PlannedShards(ray.train.DataConfig):
             object_store_memory=BLOCKS_AHEAD * BLOCK_BYTES
         )
         shard.context.execution_options.resource_limits = ahead
+        shard.context.custom_execution_callback_classes = [_Pause]
         shard.set_name(f"{name}-rank-{rank}")
         return shard.iterator()
+
+
+class _Pause(ExecutionCallback):
+    """Ray Data's scheduler is a thread of the worker, and spins while a task is held back.
+
+    It would take half of the interpreter's time from the training steps.
+    """
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(SCHEDULER_PAUSE_SECONDS)
 
 
 def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator[pa.Table]:
