@@ -4,10 +4,13 @@ python -m benchmarks.pipeline [DATA [key.path=value ...]]
 """
 
 import sys
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from benchmarks.bare import BareLoop, alone, stored
 from cluster.connection import ray_cluster
+from cluster.storage import Folder
+from data_service.graph import TIME
 from data_service.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.learner import DiffuTKGLearner
@@ -20,8 +23,17 @@ def bare_epoch(store: Store, changes: list[str]) -> tuple[float, int]:
     return loop.rate(batches), sum(len(batch.rows) for batch in batches)
 
 
+def with_little_to_evaluate(store: Store, folder: str) -> Store:
+    """All of training, and the first time step of validation and of test."""
+    graph = store.graph()
+    times, layout = graph.facts[:, TIME], graph.layout
+    kept = (times <= layout["valid_from"]) | (times == layout["test_from"])
+    return Store.create(Folder.at(folder), replace(graph, facts=graph.facts[kept]))
+
+
 def main(scratch: str, data: str = "ICEWS14", *given: str) -> None:
-    store, changes = stored(data, "events", scratch), ["train.epochs=1", *given]
+    store = with_little_to_evaluate(stored(data, "events", scratch), f"{scratch}/timed")
+    changes = ["train.epochs=1", *given]
     (bare, queries), gigabytes = alone(bare_epoch, store, changes)
     lines = [f"| bare loop | {bare:,.0f} | | | {gigabytes:.1f} |"]
     with ray_cluster():

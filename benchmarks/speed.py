@@ -20,7 +20,7 @@ from tests.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 
-STEPS = {"reference": 6, "paper": 6, "default": 120}
+STEPS = {"reference": 6, "paper": 6, "default": 60}
 ENTITIES, DAYS, EVENTS_A_DAY = 7_000, 300, 250  # About those of ICEWS14.
 
 
@@ -62,7 +62,7 @@ def product_rate(size: int = 2048) -> float:
 
 def training_rate(store: Store) -> float:
     loop = BareLoop.of(DiffuTKGLearner, DiffuTKGSettings.load(), store)
-    return loop.rate(loop.batches(STEPS["default"] // 2))
+    return loop.rate(loop.batches(STEPS["default"]))
 
 
 def compare_recipes(store: Store) -> None:
