@@ -1,9 +1,9 @@
 """Training time until the last snapshot's validation MRR is 0.22: CLKGE, and PyKEEN's ComplEx.
 
 CLKGE learns the snapshots in turn. PyKEEN starts afresh at each, on all facts so far. Each side
-takes, at every snapshot, the least training that gets the last one there. Only the training steps
-are timed, on one core, and one judge ranks for both. With --search, PyKEEN's set-ups race on the
-last snapshot instead.
+takes, at every snapshot, the least training that gets the last one there. Building and training
+are timed, in plain torch on one core; one judge ranks for both, untimed. With --search, PyKEEN's
+set-ups race on the last snapshot instead.
 
     pip install '.[benchmarks]'
     python -m benchmarks.against_pykeen [DATA] [--search]
@@ -38,7 +38,7 @@ GOAL, VALID_FACTS, CHECKS_AN_EPOCH = 0.22, 2000, 10
 
 
 class SetUp(NamedTuple):
-    """With inverse relations, cross-entropy and Adagrad."""
+    """With inverse relations, cross-entropy, Adagrad at a constant rate and no regulariser."""
 
     width: int
     learning_rate: float
@@ -49,6 +49,7 @@ class SetUp(NamedTuple):
 
 BEST = SetUp(64, 0.3, 512)
 SEARCHED = [BEST, SetUp(64, 0.1, 256), SetUp(32, 0.3, 512), SetUp(64, 0.3, 1024, negatives=16)]
+QUICK = {"model.width": 64, "train.learning_rate": 0.3}
 
 
 class Reached(NamedTuple):
@@ -168,15 +169,12 @@ def main(data: Annotated[str, typer.Argument()] = "FACT", search: bool = False) 
             "default": alone(continual, store, {}),
             "quick": alone(continual, store, QUICK),
         }
+    slow, _ = sides["PyKEEN"]
     print("| | Seconds | Epochs a snapshot | MRR | Speed-up | Peak GB |")
     for name, ((spent, epochs, mrr), gigabytes) in sides.items():
-        ratio = sides["PyKEEN"][0].seconds / spent
-        print(
-            f"| {name} | {spent:.1f} | {epochs:.1f} | {mrr:.3f} | {ratio:.1f} | {gigabytes:.1f} |"
-        )
+        ratio = f"{slow.seconds / spent:.1f}" if min(mrr, slow.mrr) >= GOAL else "goal missed"
+        print(f"| {name} | {spent:.1f} | {epochs:.1f} | {mrr:.3f} | {ratio} | {gigabytes:.1f} |")
 
-
-QUICK = {"model.width": 64, "train.learning_rate": 0.3}
 
 if __name__ == "__main__":
     typer.run(main)

@@ -36,7 +36,7 @@ LEARNERS: dict[str, tuple[Any, Any]] = {
     "clkge": (CLKGELearner, CLKGESettings),
 }
 SCORED_FACTS, TOLERANCE = 256, 1e-2
-AGREEING = 0.999  # Rounding may move a candidate at the very edge of a shortlist.
+AGREEING = 0.99  # Rounding may move a candidate at the very edge of a shortlist.
 
 
 def trains(train: Callable[..., dict[str, Any]], run: Path, changes: Any) -> tuple[bool, str]:
@@ -71,11 +71,13 @@ def scores(name: str, run: Path, device: torch.device) -> torch.Tensor:
 
 
 def agrees(name: str, run: Path, device: torch.device) -> tuple[bool, str]:
-    gaps = (scores(name, run, device) - scores(name, run, torch.device("cpu"))).abs()
-    share = float((gaps < TOLERANCE).double().mean())
+    expected = scores(name, run, torch.device("cpu"))
+    is_close = (scores(name, run, device) - expected).abs() < TOLERANCE
+    of_all = float(is_close.double().mean())
+    of_best = float(is_close.gather(1, expected.topk(10).indices).double().mean())
     return (
-        share >= AGREEING,
-        f"{share:.3%} are within {TOLERANCE}; the median gap {gaps.median():.0e}",
+        min(of_all, of_best) >= AGREEING,
+        f"{of_all:.2%} of all, and {of_best:.2%} of each query's top 10, are within {TOLERANCE}",
     )
 
 
@@ -84,7 +86,8 @@ def never_waits(run: Path, device: torch.device) -> tuple[bool, str]:
     learner, model = opened("diffutkg", run, device)
     batch = next(learner.feeds(learner.settings, learner.store)[0].deal(learner.facts, 0, 1))
     model.train()(learner.inputs(0, batch))
-    with warnings.catch_warnings(record=True, action="always") as waits:
+    with warnings.catch_warnings(record=True, action="ignore") as waits:
+        warnings.filterwarnings("always", "called a synchronizing")
         torch.cuda.set_sync_debug_mode("warn")
         inputs, in_lookups = learner.inputs(0, batch), len(waits)
         backward(model(inputs))

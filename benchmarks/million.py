@@ -5,6 +5,7 @@ The tables and the ranking decide that, so there are few facts and one epoch.
     python -m benchmarks.million
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -19,10 +20,11 @@ from benchmarks.measuring import peak_gigabytes
 ENTITIES, HELD_OUT = 1_000_000, 32
 
 
-def write_snapshot(folder: Path) -> None:
-    """Every entity is in one training fact."""
-    chance = np.random.default_rng(0)
-    ends = chance.permutation(ENTITIES).reshape(2, -1)
+def write_snapshot(folder: Path, number: int) -> None:
+    """In the first, every entity is in one training fact. The second carries that model on."""
+    chance = np.random.default_rng(number)
+    ends = chance.permutation(ENTITIES).reshape(2, -1)[:, : 10_000 if number else None]
+    folder /= str(number)
     held_out = chance.integers(ENTITIES, size=(2, 2, HELD_OUT))
     folder.mkdir(parents=True)
     for name, (heads, tails) in zip(("train", "valid", "test"), (ends, *held_out), strict=True):
@@ -32,7 +34,9 @@ def write_snapshot(folder: Path) -> None:
 
 def main(scratch: Path) -> None:
     event_store(scratch / "diffutkg", ENTITIES, [250] * 40 + [HELD_OUT] * 2)
-    write_snapshot(scratch / "clkge" / "0")
+    for number in range(2):
+        write_snapshot(scratch / "clkge", number)
+    os.environ["RAY_ADDRESS"] = "local"  # Only an embedded cluster's processes are the command's.
     for learner in ("diffutkg", "clkge"):
         places = ["--data", str(scratch / learner), "--run", str(scratch / f"run-{learner}")]
         command = [sys.executable, "-m", f"trainers.{learner}", "--config", "large", *places]

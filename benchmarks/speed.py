@@ -20,7 +20,8 @@ from tests.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 
-STEPS = {"reference": 6, "paper": 6, "default": 60}
+FEWEST_STEPS = 6
+STEPS = {"reference": FEWEST_STEPS, "paper": FEWEST_STEPS, "default": 60}
 ENTITIES, DAYS, EVENTS_A_DAY = 7_000, 300, 250  # About those of ICEWS14.
 
 
@@ -47,7 +48,8 @@ def measure(name: str, store: Store) -> Speed:
 
     first, inference = scores(batches[0])[:16].tolist(), rate(scores, batches)
     loop = BareLoop(learner, model.train())
-    training, counted = loop.rate(batches), batches[: len(batches) // 3]
+    training, counted = loop.rate(batches), batches[:FEWEST_STEPS]
+    # It counts matrix products, but not those inside the CPU's fused attention.
     with FlopCounterMode(display=False) as counter:
         for batch in counted:
             loop.step(batch)

@@ -1,9 +1,12 @@
 """Run folders as each released format wrote them. They are never regenerated: they must open."""
 
 import shutil
+from functools import partial
 
 import pytest
+import yaml
 
+from cluster.errors import InputError
 from cluster.storage import Folder
 from data_service import describe, ingest
 from data_service.demo_events import demo_events
@@ -51,9 +54,27 @@ def test_a_command_of_version_0_1_still_leads_to_its_folder(config, digest):
 
 def test_a_run_keeps_the_default_recipe_that_began_it(alone, tmp_path):
     store = store_of(small_events(), tmp_path / "data")
-    begun = fit_here(DiffuTKGLearner, DiffuTKGSettings.load("wide", TINY), store, tmp_path / "run")
-    found = diffutkg.train(data=tmp_path / "data", run=tmp_path / "run", overrides=TINY)
-    assert (found["model_version"], found["test"]) == (1, begun.metrics()["test"])
+    run = fit_here(
+        DiffuTKGLearner, wide := DiffuTKGSettings.load("wide", TINY), store, tmp_path / "r"
+    )
+    command = partial(diffutkg.train, data=tmp_path / "data", run=tmp_path / "r", overrides=TINY)
+    with pytest.raises(InputError, match="holds another run"):  # `wide` was asked for by name.
+        command()
+
+    config = run.config()
+    del config["pinned"]["default_recipe"]  # As version 0.1 wrote it.
+    run.folder.write("config.yaml", yaml.safe_dump(config).encode())
+    run.pin(wide, "", store)  # As resuming does.
+    assert command()["test"] == run.metrics()["test"]
+
+
+def test_a_complete_file_of_version_0_1_gives_its_own_model(tmp_path):
+    stored = ROOT / "tests/stored/format-2/run/config.yaml"
+    best = {k: v for k, v in yaml.safe_load(stored.read_text()).items() if k != "pinned"}
+    (tmp_path / "best.yaml").write_text(yaml.safe_dump(best))
+    for file in (stored, tmp_path / "best.yaml"):
+        settings = DiffuTKGSettings.load(str(file))
+        assert settings.flat().items() >= DiffuTKGSettings.before_added.items()
 
 
 def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
@@ -78,7 +99,7 @@ def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
 def test_a_format_1_sweep_goes_on_with_a_larger_budget():
     folder = SweepFolder(Folder.at(ROOT / "tests/stored/format-1/sweep"))
     sweep = Sweep.load(f"{folder.folder}/sweep.yaml", {"budget.trials": 5})
-    (sweep,) = filter(folder.holds, sweep.earlier_readings())
+    (sweep,) = filter(folder.holds_earlier, sweep.earlier_readings())
     folder.check_can_take(sweep, demo_events())
     assert sweep.trial_settings({}, seed=0).prior.meetings == 0
     assert candidates_of(folder.trials(), seeds=1)[0]["trials"] == [3]

@@ -72,9 +72,11 @@ def train_run(
     def run_of(reading: RunSettings) -> RunFolder:
         return RunFolder(Folder.for_results(url) if url else default_folder(reading, source, data))
 
-    if begun := next((old for old in earlier if old != settings and run_of(old).holds(old)), None):
-        say("This run keeps the default recipe of the release that began it.")
-        settings = begun
+    for old in earlier:
+        if old != settings and run_of(old).holds_earlier(old):
+            say("This run keeps the default recipe that it began with. A new --run gets today's.")
+            settings = old
+            break
     store = origin if isinstance(origin, Store) else None
     return finish(Request(method, settings, source, data, store, run_of(settings)), launched)
 

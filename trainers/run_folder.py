@@ -67,9 +67,9 @@ class RunFolder:
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
 
-    def holds(self, settings: RunSettings) -> bool:
-        """Whether a run was begun here with these settings, whatever its schedule."""
-        if (config := self.config()) is None:
+    def holds_earlier(self, settings: RunSettings) -> bool:
+        """Whether a release with another default began such a run here, whatever its schedule."""
+        if (config := self.config()) is None or not settings.began_earlier(config[PINNED]):
             return False
         before, now = self._settings_in(config, settings), settings.flat()
         return all(now[key] == before[key] for key in now if _decides(key) and key not in SCHEDULE)
@@ -123,6 +123,7 @@ class RunFolder:
         pinned = {
             "format": FORMAT,
             "learner": settings.learner,
+            "default_recipe": settings.default_recipe_of((self.config() or {}).get(PINNED, {})),
             "data": {
                 "source": redacted(source),
                 # Null for the run's own store, so that the folder can be moved.

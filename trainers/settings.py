@@ -82,10 +82,18 @@ class RunSettings(Settings):
     @classmethod
     def recipe(cls, config: str) -> dict[str, Any]:
         """By dotted key, and not yet checked."""
-        own = read_recipe(cls.learner, config)
-        # A run's config.yaml is complete. What it lacks did not exist, and must stay off.
-        default = {} if own.pop(PINNED, None) else read_recipe(cls.learner, "default")
-        return flatten(default) | flatten(own)
+        default, own = (
+            flatten(read_recipe(cls.learner, "default")),
+            read_recipe(cls.learner, config),
+        )
+        own.pop(PINNED, None)
+        own = flatten(own)
+        # A run's config.yaml and a sweep's best.yaml are complete. What such a file lacks did not
+        # exist when it was written, and must stay off.
+        lacking = default.keys() - own.keys()
+        if all(key in cls.before_added or key.startswith("update.") for key in lacking):
+            default = {key: value for key, value in default.items() if key in own}
+        return default | own
 
     @classmethod
     def earlier_values(cls, config: str) -> Iterator[dict[str, Any]]:
@@ -100,6 +108,15 @@ class RunSettings(Settings):
         for values in cls.earlier_values(config):
             with suppress(InputError):  # Then no run can have been begun so.
                 yield cls.load(config, {**values, **changes})
+
+    @classmethod
+    def default_recipe_of(cls, pinned: Mapping[str, Any]) -> int:
+        """How many default recipes came before the one that a folder began, or begins, under."""
+        return pinned.get("default_recipe", 0) if pinned else len(cls.earlier_defaults)
+
+    @classmethod
+    def began_earlier(cls, pinned: Mapping[str, Any]) -> bool:
+        return cls.default_recipe_of(pinned) < len(cls.earlier_defaults)
 
     @classmethod
     def as_first_written(cls, values: Mapping[str, Any]) -> dict[str, Any]:

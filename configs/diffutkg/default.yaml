@@ -1,5 +1,5 @@
 # The target-only denoiser with the learned history prior and name words.
-# Every other recipe, and every file given to --config, changes this one.
+# Every other recipe, and every file given to --config that is not complete, changes this one.
 train:
   epochs: 4
   patience: 3
@@ -53,7 +53,7 @@ loss:
 inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
-  noise: 0                  # the scale of the starting noise; 0 starts from its mean
+  noise: 0                  # the scale of the noise, at the start and along a chain; 0 takes its mean
   embedding_weight: 0.8     # of Eq. 6 beside the prior: embeddings fit the past better than the future
 
 update:                     # for the command `update`, which may change them

@@ -5,3 +5,6 @@ train:
   optimizer: adagrad
   learning_rate: 0.05
   weight_decay: 0
+
+update:
+  learning_rate: 0.005

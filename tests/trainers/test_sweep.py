@@ -152,6 +152,8 @@ def test_another_sweep_is_refused_but_a_larger_budget_is_not(load, tmp_path):
     folder.check_can_take(Sweep.load(str(tmp_path / "s/sweep.yaml")), graph)
     with pytest.raises(InputError, match=r"train\.epochs is 4 there and 1 here"):
         folder.check_can_take(load(["train.epochs=1"], **tree), graph)
+    with pytest.raises(InputError, match=r"model\.diffusion is True there and False here"):
+        folder.check_can_take(load(["model.diffusion=false"], **tree), graph)
 
 
 def test_names_stay_text_in_the_results(load, tmp_path):

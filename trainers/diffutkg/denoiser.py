@@ -9,6 +9,16 @@ from torch.nn import functional
 from trainers.diffutkg.settings import ModelSettings
 
 ROWS_AT_ONCE = 16
+FUSED_HEAD_MULTIPLE = 8  # A GPU's fused attention takes no other head size, and `paper` has 50.
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, present: Tensor, multiple: int) -> Tensor:
+    """On [rows, heads, length, size] tensors, whose size is padded with zeros to a `multiple`."""
+    size, mask = query.shape[-1], present[:, None, None]
+    if padding := -size % multiple:
+        query, key, value = (functional.pad(x, (0, padding)) for x in (query, key, value))
+    mixed = functional.scaled_dot_product_attention(query, key, value, mask, scale=size**-0.5)
+    return mixed[..., :size]
 
 
 class Layer(nn.Module):
@@ -49,7 +59,7 @@ class Layer(nn.Module):
             projection(tokens).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value, present[:, None, None])
+        mixed = attend(query, key, value, present, 1 if tokens.is_cpu else FUSED_HEAD_MULTIPLE)
         return self._finish(tokens, mixed.transpose(1, 2).flatten(2))
 
     def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:

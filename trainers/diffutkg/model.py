@@ -20,7 +20,7 @@ from trainers.diffutkg.prior import STANDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.retention import l2_retention
 
-SCALE = 0.3  # Of the embeddings at the start, and of the noise.
+SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at the start.
 EXACT_INTERVALS, INTERVAL_BUCKETS = 16, 64
 
 

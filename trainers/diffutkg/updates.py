@@ -80,7 +80,8 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
     """The model's, on whatever cluster there is now. An earlier update's changes were its own."""
     stored = saved.manifest["settings"].items()
     kept = {k: v for k, v in stored if k not in PLACEMENT and not k.startswith("update.")}
-    usual = flatten({"update": (run.config() or {}).get("update", {})})
+    recipe = run.config() or saved.at(1).manifest["settings"]  # An export has no config.
+    usual = {k: v for k, v in flatten(recipe).items() if k.startswith("update.")}
     settings = DiffuTKGSettings.of(kept | usual | changes)
     if fixed := [key for key in changes if key not in PLACEMENT and not key.startswith("update.")]:
         raise InputError(

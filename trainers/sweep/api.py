@@ -43,7 +43,8 @@ def tune(
         return SweepFolder.by_default(PurePath(config).stem, reading, source)
 
     # A sweep goes on under the default recipe that it began with.
-    sweep = next((old for old in sweep.earlier_readings() if folder_of(old).holds(old)), sweep)
+    begun = (old for old in sweep.earlier_readings() if folder_of(old).holds_earlier(old))
+    sweep = next(begun, sweep)
     folder = folder_of(sweep)
     source = folder.as_pinned(source)
     folder.check_can_take(sweep, source)

@@ -56,14 +56,15 @@ class SweepFolder:
     def as_pinned(self, source: Store | Graph) -> Store | Graph:
         return source.at_most(self.pinned().get("version")) if isinstance(source, Store) else source
 
-    def holds(self, sweep: Sweep) -> bool:
+    def holds_earlier(self, sweep: Sweep) -> bool:
+        """Whether a release with another default recipe began this sweep here."""
         pinned = self.pinned()
-        return bool(pinned) and not _differences(pinned["decisive"], _decisive(sweep))
+        return sweep.method.settings.began_earlier(pinned) and not _differences(pinned, sweep)
 
     def check_can_take(self, sweep: Sweep, source: Store | Graph) -> None:
         if not (pinned := self.pinned()):
             return
-        differences = _differences(pinned["decisive"], _decisive(sweep))
+        differences = _differences(pinned, sweep)
         differences += ["its data differs"] * (pinned["fingerprint"] != source.fingerprint)
         if differences:
             raise InputError(
@@ -74,6 +75,7 @@ class SweepFolder:
     def pin(self, sweep: Sweep, source: Store | Graph, seconds: float) -> None:
         pinned = {
             "format": FORMAT,
+            "default_recipe": sweep.method.settings.default_recipe_of(self.pinned()),
             "version": source.version if isinstance(source, Store) else None,
             "fingerprint": source.fingerprint,
             "seconds": round(seconds),
@@ -91,7 +93,9 @@ class SweepFolder:
         self.folder.write(f"records/{numbered(trial.number)}", json_bytes(asdict(trial)))
 
 
-def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+def _differences(pinned: dict[str, Any], sweep: Sweep) -> list[str]:
+    unwritten = flatten({"settings": sweep.method.settings.before_added})
+    before, now = unwritten | pinned["decisive"], unwritten | _decisive(sweep)
     # Settings that a later release has added are not among those before.
     keys = [*before, *(key for key in now if not key.startswith("settings."))]
     return [

@@ -8,7 +8,7 @@ import torch
 from data_service.history import Past
 from data_service.tally import Counts
 from tests.plain_denoiser import PlainDenoiser, plain_layer
-from trainers.diffutkg.denoiser import ROWS_AT_ONCE, Denoiser
+from trainers.diffutkg.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.diffusion import Schedule
 from trainers.diffutkg.model import interval_bucket, uncertainty_loss
 from trainers.diffutkg.names import NameWords
@@ -24,6 +24,13 @@ def test_the_released_schedule_multiplies_one_minus_beta():
     # β = 10 · (0.0001, 0.01005, 0.02)
     expected = [1, 0.999, 0.999 * 0.8995, 0.999 * 0.8995 * 0.8]
     assert schedule("released", 3, 10).signal.tolist() == pytest.approx(expected)
+
+
+def test_heads_padded_for_a_fused_kernel_attend_as_they_did():
+    query, key, value = torch.randn(3, 2, 4, 5, 50, generator=torch.Generator().manual_seed(0))
+    present = torch.tensor([[True] * 5, [True] * 2 + [False] * 3])
+    weights = (query @ key.mT / 50**0.5).masked_fill(~present[:, None, None], -torch.inf).softmax(3)
+    torch.testing.assert_close(attend(query, key, value, present, 8), weights @ value)
 
 
 def test_equation_3_is_linear_in_the_noise():

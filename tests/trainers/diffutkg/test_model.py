@@ -20,11 +20,17 @@ GRAPH = small_events()
 WORDS = NameWords.of(GRAPH.entities)
 SUBJECTS, RELATIONS = torch.cartesian_prod(torch.arange(12), torch.arange(6)).T.contiguous()
 RECIPES = {
-    "default": ("default", {}),
+    "default": ("default", {"prior.prospects": 2}),
     "wide": ("wide", {}),
     "paper": ("paper", {}),
     "chain": ("paper", {"inference.steps": 4}),
 }
+
+
+@pytest.fixture(autouse=True)
+def few_are_busiest(monkeypatch):
+    """So that this cut, like the others, falls among the few entities here."""
+    monkeypatch.setattr("trainers.diffutkg.context.BUSIEST", 9)
 
 
 def scorer(recipe, facts, **changes):
