@@ -336,6 +336,15 @@ def test_a_bundle_forecasts_when_the_store_and_the_run_are_gone(places, tmp_path
     assert set(embeddings["name"].to_pylist()) == {*NAMES, "Police_(Mali)"}
 
 
+def test_a_bundle_is_updated_at_its_recipes_rate(places, tmp_path):
+    store, run = places
+    diffutkg.export(run, bundle := tmp_path / "bundle")
+    add(store, events([17, 18]))
+    assert update(bundle, data=store)["new_events"]
+    trained, updated = (diffutkg.load(url).saved.manifest["settings"] for url in (run, bundle))
+    assert updated["update.learning_rate"] == trained["update.learning_rate"] == 0.0006
+
+
 def test_a_model_of_format_1_forecasts_and_is_updated(alone, tmp_path):
     run = shutil.copytree(ROOT / "tests/stored/format-1/diffutkg", tmp_path / "run")
     store, model = shutil.copytree(run / "data", tmp_path / "store"), diffutkg.load(run)
