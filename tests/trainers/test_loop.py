@@ -80,6 +80,7 @@ def two_workers(alone, store, tmp_path_factory):
     settings = tiny(
         NO_DROPOUT,
         {"train.epochs": 40, "train.patience": 40, "train.learning_rate": 0.02},
+        {"model.embedding_rate": 1},  # Without a history, the embeddings must do it all.
         {"train.accumulation": 2},  # Four micro-batches for two queries: half are padding.
     )
     jobs.append((DiffuTKGLearner, settings, store_of(graph, folder / "fact"), folder / "one-fact"))
