@@ -82,12 +82,7 @@ class RunSettings(Settings):
     @classmethod
     def recipe(cls, config: str) -> dict[str, Any]:
         """By dotted key, and not yet checked."""
-        default, own = (
-            flatten(read_recipe(cls.learner, "default")),
-            read_recipe(cls.learner, config),
-        )
-        own.pop(PINNED, None)
-        own = flatten(own)
+        default, own = (flatten(read_recipe(cls.learner, name)) for name in ("default", config))
         # A run's config.yaml and a sweep's best.yaml are complete. What such a file lacks did not
         # exist when it was written, and must stay off.
         lacking = default.keys() - own.keys()
@@ -213,7 +208,7 @@ def read_recipe(kind: str, config: str) -> dict[str, Any]:
     recipe = parse_yaml(content, config) or {}
     if not isinstance(recipe, dict):
         raise InputError(f"{config} must hold settings as `key: value` lines.")
-    return recipe
+    return {key: value for key, value in recipe.items() if key != PINNED}
 
 
 def _keys(settings: type[BaseModel]) -> Iterator[str]:

@@ -121,14 +121,11 @@ class ContextBuilder:
                 history.occurrences(subjects[asker], relations[asker], prospect, now)
             )
             query, partner = torch.cat([query, asker]), torch.cat([partner, prospect])
-        reverse = history.occurrences(
-            pick(subjects, query), pick(relations, query) ^ 1, partner, now
-        )
+        subject = pick(subjects, query)
+        reverse = history.occurrences(subject, pick(relations, query) ^ 1, partner, now)
         meetings = None
         if prior.meetings:
-            meetings = Meetings.of(
-                history, pick(subjects, query), partner, met, now, prior.meetings
-            )
+            meetings = Meetings.of(history, subject, partner, met, now, prior.meetings)
         partner = pick(candidates.place, partner)
         cells = partner * len(subjects) + query
         features = [
@@ -140,7 +137,7 @@ class ContextBuilder:
             query,
             partner,
             torch.cat(features, 1),
-            last_relation=history.last_relation(pick(subjects, query), met) * (met.count > 0),
+            last_relation=history.last_relation(subject, met) * (met.count > 0),
             meetings=meetings,
             slots=slots.masked_fill(~(found & window.present), len(query)),
             activity=activity,

@@ -10,15 +10,7 @@ from cluster.errors import InputError, did_you_mean
 from cluster.settings import ClusterSettings, Settings
 from trainers import clkge, diffutkg
 from trainers.launch import Method
-from trainers.settings import (
-    PINNED,
-    Overrides,
-    RunSettings,
-    flatten,
-    parse_overrides,
-    read_recipe,
-    section,
-)
+from trainers.settings import Overrides, RunSettings, flatten, parse_overrides, read_recipe, section
 
 METHODS = {method.settings.learner: method for method in (diffutkg.api.METHOD, clkge.api.METHOD)}
 VARIANT = "variant"
@@ -96,7 +88,6 @@ class Sweep(Settings):
     def load(cls, config: str, overrides: Overrides = ()) -> "Sweep":
         """An override whose key is not the sweep's own fixes a setting of every trial."""
         tree = read_recipe("sweeps", config)
-        tree.pop(PINNED, None)
         tree["settings"] = flatten(_mapping(tree, "settings"))
         tree["space"] = dict(_axes(_mapping(tree, "space")))
         for key, value in parse_overrides(overrides).items():
