@@ -162,9 +162,8 @@ class History:
         return subjects * self.relation_count + relations
 
     def _past(self, tally: Tally, prefixes: Tensor, now: int) -> Past:
-        query, groups = members(tally.keys, prefixes, self.entity_count)
-        counts = tally.of_groups(groups, now)
+        query, places = members(tally.keys, prefixes, self.entity_count)
         # The index also knows pairs that meet only later. Not even their number may show.
-        met = counts.count.nonzero().squeeze(1)
-        entity = pick(tally.keys, pick(groups, met)) % self.entity_count
-        return Past(pick(query, met), entity, counts[met])
+        met, counts = tally.begun(places, now)
+        query, keys = pick(query, met), pick(tally.keys, pick(places, met))
+        return Past(query, keys - pick(prefixes * self.entity_count, query), counts)

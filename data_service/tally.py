@@ -1,6 +1,7 @@
 """How often and how lately something has happened, at any time, from two binary searches."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 
 import torch
@@ -19,6 +20,11 @@ class Counts:
     decayed: Tensor  # [n, half-lives]: each event counts 2^(-age / half-life)
     gap: Tensor  # [n]: steps since the last event; infinite if there was none
     last: Tensor  # [n]: that event's position in `Tally.events`; arbitrary if there was none
+
+    @property
+    def weight(self) -> Tensor:
+        """[n]: the sum of the decayed counts."""
+        return reduce(torch.add, self.decayed.T)  # Five times as fast as `sum(1)`.
 
     def __getitem__(self, index: Tensor) -> "Counts":
         return Counts(*(pick(column, index) for column in vars(self).values()))
@@ -61,12 +67,20 @@ class Tally:
         self._group_of = torch.cat([groups, groups[differs]])[order]
 
     def before(self, keys: Tensor, now: int) -> Counts:
-        groups, known = find(self.keys, keys)
-        return self.of_groups(groups, now, known)
+        places, known = find(self.keys, keys)
+        return self._counts(self._groups_at(places), now, known)
 
-    def of_groups(self, groups: Tensor, now: int, known: Tensor | bool = True) -> Counts:
-        """Like `before`, for positions in `self.keys`."""
-        groups = groups if self._group_of is None else pick(self._group_of, groups).long()
+    def begun(self, places: Tensor, now: int) -> tuple[Tensor, Counts]:
+        """Which of these positions in `self.keys` have an event before `now`, and their counts."""
+        groups = self._groups_at(places)
+        first_times = pick(self._stamps, pick(self._starts, groups)) - groups * self._horizon
+        which = (first_times < now).nonzero()[:, 0]
+        return which, self._counts(pick(groups, which), now, known=True)
+
+    def _groups_at(self, places: Tensor) -> Tensor:
+        return places if self._group_of is None else pick(self._group_of, places).long()
+
+    def _counts(self, groups: Tensor, now: int, known: Tensor | bool) -> Counts:
         base = groups * self._horizon
         limits = base + min(max(now, 0), self._horizon - 1)
         stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))

@@ -4,19 +4,22 @@ A row's noise is then the same in any batch, on any rank and device, and after a
 """
 
 import math
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 MASK = 2**32 - 1
+Bits = TypeVar("Bits", Tensor, int)
 
 
 def key_of(*parts: Tensor | int) -> Tensor:
     """One 32-bit key from several integers, or from tensors of them that broadcast."""
-    key = torch.tensor(0)
+    key: Any = 0  # Python mixes plain integers far faster than torch mixes one.
     for part in parts:
         key = _mix((key + 0x9E3779B9 + part) & MASK)
-    return key
+    return torch.as_tensor(key)
 
 
 def uniform(keys: Tensor, count: int) -> Tensor:
@@ -34,10 +37,15 @@ def integers(keys: Tensor, count: int, below: int) -> Tensor:
 
 
 def _bits(keys: Tensor, count: int) -> Tensor:
-    return _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
+    return _mix(keys[..., None] ^ _counters(count, keys.device))
 
 
-def _mix(bits: Tensor) -> Tensor:
+@lru_cache(maxsize=16)
+def _counters(count: int, device: torch.device) -> Tensor:
+    return key_of(torch.arange(count, device=device))
+
+
+def _mix(bits: Bits) -> Bits:
     """An xorshift-multiply hash. Its 31-bit multipliers cannot overflow int64."""
     bits = (bits ^ bits >> 16) * 0x21F0AAAD & MASK
     bits = (bits ^ bits >> 15) * 0x735A2D97 & MASK

@@ -8,6 +8,7 @@ from torch import Tensor
 from data_service.batches import Batch
 from data_service.graph import OBJECT, RELATION, Facts, with_inverses
 from data_service.growth import REMOVED, ROLE, TRAIN
+from data_service.ordering import distinct
 from trainers import randomness
 from trainers.clkge.settings import CLKGESettings
 
@@ -24,7 +25,8 @@ class Touched:
     retention: Tensor
     """ω of Eq. 25."""
     old: Tensor
-    keys: Tensor
+    key: Tensor
+    """Of the step."""
     drills: Tensor
     """[DRILLS, NEIGHBOURS, 3] facts; those of one drill share a row of this table."""
 
@@ -158,12 +160,11 @@ class _TableStatistics:
 
     def touched(self, used: Tensor, drawn: Tensor, key: Tensor) -> Touched:
         """`used` has one row for each query of the global batch."""
-        ids, places = torch.cat([used, drawn]).unique(return_inverse=True)
+        ids, places = distinct(torch.cat([used, drawn]))
         uses = places[: len(used)].bincount(minlength=len(ids)) * self.uses_a_query / len(used)
         counts = self.counts[ids]
         retention = self.retention * counts / self.chances[ids]
-        keys = randomness.key_of(key, ids)
-        return Touched(ids, uses, retention, counts > 0, keys, self.facts.sample(key))
+        return Touched(ids, uses, retention, counts > 0, key, self.facts.sample(key))
 
 
 class _FactsByRow:

@@ -1,6 +1,6 @@
 """CLKGE on the shared loop: one stage for each snapshot."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -65,7 +65,8 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
             for sign, facts in ((1, added), (-1, removed)):
                 table.counts += sign * facts[:, column].bincount(minlength=len(table.counts))
             table.counts.clamp_(min=0)
-        self._judge = Judge(self.facts, sizes, stage, self.ranks)
+        # It reads the whole graph, so only the first evaluation makes it.
+        self._judge = cache(partial(Judge, self.facts, sizes, stage, self.ranks))
         return model
 
     def begin(self, stage: int, model: CLKGE) -> Metrics:
@@ -79,11 +80,11 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
     def validate(self, stage: int, model: CLKGE) -> float | None:
         # Whoever trains on everything again may also stop by everything.
         snapshots = range(stage + 1) if self.settings.memory.replay == "all" else [stage]
-        facts = np.concatenate([self._judge.held_out(snapshot, VALID) for snapshot in snapshots])
+        facts = np.concatenate([self._judge().held_out(snapshot, VALID) for snapshot in snapshots])
         return self._mrr(model, self._sample(facts), stage)
 
     def conclude(self, stage: int, model: CLKGE) -> Metrics:
-        judge, sizes = self._judge, self.store.layout
+        judge, sizes = self._judge(), self.store.layout
         is_last = stage == len(sizes["entities"]) - 1
         ranks = []
         for snapshot in range(stage + 1):
@@ -111,10 +112,10 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         return continual_metrics(results)
 
     def _test_facts(self, snapshot: int) -> Facts:
-        return self.facts[:0] if self.blind else self._judge.held_out(snapshot, TEST)
+        return self.facts[:0] if self.blind else self._judge().held_out(snapshot, TEST)
 
     def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
-        return summarize(self._judge.rank(model.scores, facts, [Protocol(snapshot)])[:, 0])["mrr"]
+        return summarize(self._judge().rank(model.scores, facts, [Protocol(snapshot)])[:, 0])["mrr"]
 
     def _sample(self, facts: Facts) -> Facts:
         """The same facts in every epoch, and for every seed."""

@@ -10,6 +10,8 @@ from torch.nn import functional
 from trainers.clkge.examples import Examples, Touched
 from trainers.clkge.scorers import make_scorer
 from trainers.clkge.settings import CLKGESettings
+from trainers.fused import Surprise
+from trainers.randomness import key_of
 from trainers.retention import EnergyRetention, l2_retention
 from trainers.transfer import TransferNetwork, transfer
 
@@ -117,15 +119,13 @@ class CLKGE(nn.Module):
         logits = self.scorer.against_all(queries, entities).float()
         old = examples.entities.old
         asks_old = old[heads] & examples.relations.old[examples.relation]
-        with torch.no_grad():
-            offsets = examples.old_rival_offset * asks_old[:, None] * old
-            offsets += sampling + examples.rebalance_offsets
-            # A query's own head and answer are candidates for certain.
-            own = torch.stack([heads, tails], 1)
-            offsets.scatter_(1, own, offsets.gather(1, own) - sampling[own])
+        logits += sampling + examples.rebalance_offsets
+        logits.addcmul_(asks_old.float()[:, None], old.float(), value=examples.old_rival_offset)
+        # A query's own head and answer are candidates for certain.
         bias = self._self_bias(examples.relations.ids[examples.relation])
-        logits = (logits + offsets).scatter_add_(1, heads[:, None], bias[:, None])
-        surprise = functional.cross_entropy(logits, tails, reduction="none")
+        changes = [bias - sampling[heads], -sampling[tails] * (tails != heads)]
+        logits.scatter_add_(1, torch.stack([heads, tails], 1), torch.stack(changes, 1))
+        surprise = Surprise.apply(logits.T, tails)
         # For a removed fact, -log(1 - p) in place of -log p.
         return torch.where(
             examples.removed, -(-(-surprise.clamp(min=1e-6)).expm1()).log(), surprise
@@ -159,7 +159,8 @@ class CLKGE(nn.Module):
             )
         if table.energy:
             previous, old = table.previous_rows(touched, rows), touched.old
-            of_rows, of_energy = table.energy(rows[old], previous[old], touched.keys[old])
+            keys = key_of(touched.key, touched.ids[old])
+            of_rows, of_energy = table.energy(rows[old], previous[old], keys)
             yield "energy", retention.energy * of_rows
             yield "energy_model", of_energy
         if table.network:  # g learns to rebuild rows from their neighbours, and changes no row.

@@ -8,7 +8,8 @@ from data_service.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, Lifetimes
 
 def new_rows(facts: Facts, snapshot: int) -> Facts:
     """The snapshot's own training facts, and the ones that it removes."""
-    return facts[(facts[:, SNAPSHOT] == snapshot) & np.isin(facts[:, ROLE], (TRAIN, REMOVED))]
+    own = facts[facts[:, SNAPSHOT] == snapshot]
+    return own[np.isin(own[:, ROLE], (TRAIN, REMOVED))]
 
 
 def training_rows(

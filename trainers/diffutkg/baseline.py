@@ -25,5 +25,5 @@ def baseline_scores(history: History, subjects: Tensor, relations: Tensor, now: 
         (1.0, history.answers(subjects, relations, now)),
         (0.05, history.partners(subjects, now)),
     ):
-        scores[past.query, past.entity] += weight * past.counts.decayed.sum(1)
+        scores[past.query, past.entity] += weight * past.counts.weight
     return scores

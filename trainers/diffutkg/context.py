@@ -1,16 +1,18 @@
 """What the model may know about a batch of queries: only events before their time step."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from data_service.history import History, Past, Window
 from data_service.ragged import find, pick
 from data_service.tally import Counts
 from trainers.diffutkg.candidates import Candidates
+from trainers.diffutkg.flow import Flow
 from trainers.diffutkg.meetings import Meetings
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -34,9 +36,8 @@ class Evidence:
     meetings: Meetings | None
     slots: Tensor  # [rows, length]: the pair that each history token belongs to, or P for none
     activity: Tensor  # [candidates, COUNT_FEATURES]
-    profiles: Tensor  # [profile rows, relations]
-    profile_row: Tensor  # [candidates]
-    spreads: list[Tensor]  # each [candidates, rows]
+    profiles: Flow  # [candidates, relations]
+    spreads: Tensor  # [spreads, candidates, rows]
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class ContextBuilder:
         features = [
             *map(count_features, (same, reverse, met)),
             pick(activity, partner),
-            torch.stack([pick(spread.view(-1), cells) for spread in spreads], dim=1),
+            spreads.flatten(1).gather(1, cells.expand(len(spreads), -1)).T,
         ]
         return Evidence(
             query,
@@ -142,7 +143,6 @@ class ContextBuilder:
             slots=slots.masked_fill(~(found & window.present), len(query)),
             activity=activity,
             profiles=surroundings.profiles,
-            profile_row=surroundings.profile_row,
             spreads=spreads,
         )
 
@@ -150,18 +150,20 @@ class ContextBuilder:
         self,
         subjects: Tensor,
         past: Past,
-        spreads: list[Tensor],
+        spreads: Tensor,
         candidates: Candidates,
         busiest: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """The (query, entity) pairs that the most weight flows to, other than the partners."""
-        places = candidates.place[busiest]
-        promise = reduce(Tensor.add_, (pick(spread, places) for spread in spreads)).T
-        promise = promise.masked_fill(subjects[:, None] == busiest, 0)
-        column, is_busy = find(busiest, past.entity)
-        promise[past.query[is_busy], column[is_busy]] = 0
-        query, column = clearly_best(promise, self.settings.prior.prospects)
-        return query, busiest[column]
+        starts = len(candidates.ids) * torch.arange(len(spreads), device=spreads.device)
+        places = pick(candidates.place, busiest)[:, None] + starts
+        promise = functional.embedding_bag(places, spreads.flatten(0, 1), mode="sum")
+        rows = torch.arange(len(subjects), device=subjects.device)
+        place, is_busy = find(busiest, torch.cat([subjects, past.entity]))
+        cells = place * len(rows) + torch.cat([rows, past.query])
+        promise.view(-1).index_fill_(0, cells[is_busy], 0)
+        query, place = clearly_best(promise.T.contiguous(), self.settings.prior.prospects)
+        return query, pick(busiest, place)
 
     def _at(self, now: int) -> "_Moment":
         if self._moment is None or self._moment.now != now:
@@ -182,7 +184,7 @@ class _Moment:
     def busiest(self) -> Tensor:
         fresh, entities = self._freshness[1], self._history.entity_count
         totals = fresh.new_zeros(entities).index_add_(0, self._recent.objects, fresh)
-        return clearly_best(totals[None], BUSIEST)[1].sort().values
+        return clearly_best(totals[None], BUSIEST)[1]
 
     @cached_property
     def activity(self) -> Tensor:

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from data_service.history import History
+from data_service.ordering import distinct
 from data_service.ragged import pick
 from data_service.tally import Counts
+from trainers.diffutkg.flow import Flow
 
 AGES = 8  # 1, 2, up to 4, 8, 16, 48 and 160 steps, and more.
 OLDEST = (1, 2, 4, 8, 16, 48, 160)
@@ -19,20 +21,19 @@ class Meetings:
     """Queries with one subject share most of their candidates, so each pair is read only once."""
 
     pair: Tensor  # [P]: for each (query, candidate), its distinct (subject, candidate)
-    weights: Tensor  # [distinct pairs]
-    owner: Tensor  # [events]: the distinct pair
-    kind: Tensor  # [events]: relation × AGES + age
+    events: Flow  # [distinct pairs, relation × AGES + age]
 
     @classmethod
     def of(
         cls, history: History, subjects: Tensor, partners: Tensor, met: Counts, now: int, most: int
     ) -> Self:
-        keys, pair = (subjects * history.entity_count + partners).unique(return_inverse=True)
+        keys, pair = distinct(subjects * history.entity_count + partners)
         places = torch.arange(len(pair), device=pair.device)
         met = met[torch.empty_like(keys).scatter_(0, pair, places)]  # Any of its rows will do.
         owner, events = history.last_meetings(keys // history.entity_count, met, most)
         ages = torch.bucketize(now - events.times, owner.new_tensor(OLDEST))
-        return cls(pair, met.count.clamp(1, most).rsqrt(), owner, events.relations * AGES + ages)
+        weights = pick(met.count.clamp(1, most).rsqrt(), owner)
+        return cls(pair, Flow(events.relations * AGES + ages, owner, weights, len(keys)))
 
 
 class Rules(nn.Module):
@@ -48,7 +49,5 @@ class Rules(nn.Module):
     def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor, query: Tensor) -> Tensor:
         """[P, width]. `relations` and `gate` have a row for each query."""
         kinds = torch.addcmul(self.age, self.body[:, None], self.fading).flatten(0, 1)
-        sums = kinds.new_zeros(len(meetings.weights), kinds.shape[1])
-        sums = sums.index_add_(0, meetings.owner, pick(kinds, meetings.kind))
-        bodies = pick(sums * meetings.weights[:, None], meetings.pair)
+        bodies = pick(meetings.events(kinds), meetings.pair)
         return bodies * pick(gate + pick(self.head, relations), query)

@@ -15,9 +15,11 @@ from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.context import SUMMARY_FEATURES, Context
 from trainers.diffutkg.denoiser import Denoiser
 from trainers.diffutkg.diffusion import Schedule
+from trainers.diffutkg.flow import sum_of_picks
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.prior import STANDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.fused import Surprise
 from trainers.retention import l2_retention
 
 SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at the start.
@@ -112,7 +114,7 @@ class DiffuTKG(nn.Module):
             logits = self._logits(denoised, attention, table, condition, context)
             if candidates.offsets is not None:
                 logits += candidates.offsets[:, None]
-            return -logits.log_softmax(0).gather(0, answers[None])[0]
+            return Surprise.apply(logits, answers)
 
         losses = {}
         if loss.reconstruction == "mse":
@@ -191,13 +193,13 @@ class DiffuTKG(nn.Module):
     def _condition(self, table: Tensor, context: Context) -> Condition:
         """Eq. 1 and 5: every token is entity + relation + interval."""
         window, place = context.window, context.candidates.place
-        history = pick(table, place[window.objects])
+        history = [(table, pick(place, window.objects))]
         target = table.new_zeros(len(context.subjects), table.shape[1])
         if self.relations is not None:
-            history = history + pick(self.relations, window.relations)
+            history.append((self.relations, window.relations))
             target = target + pick(self.relations, context.relations)
         if self.intervals is not None:
-            history = history + pick(self.intervals, interval_bucket(window.gaps))
+            history.append((self.intervals, interval_bucket(window.gaps)))
             target = target + self.intervals[0]
         standing = (
             self.prior.standing(context.evidence) if self.prior and context.evidence else None
@@ -205,7 +207,7 @@ class DiffuTKG(nn.Module):
         for read, source in ((self.read_subject, table), (self.read_standing, standing)):
             if read and source is not None:
                 target = target + read(pick(source, place[context.subjects]))
-        return Condition(target, history, standing)
+        return Condition(target, sum_of_picks(history), standing)
 
     def _denoise(
         self, noisy: Tensor, steps: Tensor, condition: Condition, context: Context

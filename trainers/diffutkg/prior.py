@@ -1,7 +1,5 @@
 """What the history says about each candidate, beside the denoiser: learned, or as in Eq. 12."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,9 +13,11 @@ from trainers.diffutkg.context import (
     Context,
     Evidence,
 )
+from trainers.diffutkg.flow import sum_of_picks
 from trainers.diffutkg.meetings import Rules
 from trainers.diffutkg.settings import PriorSettings
 from trainers.diffutkg.spreads import SHORT_TERM_SPREADS, SPREADS
+from trainers.fused import GatedSum
 
 STANDING_WIDTH, ACTIVITY_WIDTH = 32, 8
 TYPICAL_SHORTLIST = 16
@@ -58,8 +58,7 @@ class LearnedPrior(nn.Module):
         """[candidates, STANDING_WIDTH]: how active each one is, and in which relations."""
         hidden = self.read_activity[0](evidence.activity)
         if self.read_profile is not None:
-            profiles = evidence.profiles @ self.read_profile
-            hidden = hidden + pick(profiles, evidence.profile_row)
+            hidden = hidden + evidence.profiles(self.read_profile)
         return self.read_activity[1](hidden)
 
     def forward(
@@ -79,11 +78,11 @@ class LearnedPrior(nn.Module):
 
         attended = attention.new_zeros(pairs + 1, attention.shape[1])  # The last row is for "none".
         attended = attended.index_add(0, evidence.slots.flatten(), attention.mT.flatten(0, 1))
-        hidden = self.read_pair(torch.cat([evidence.features, attended[:pairs]], dim=1))
-        hidden += pick(self.last_relation.weight, evidence.last_relation)
-        hidden += pick(shift, query)
+        terms = [(shift, query), (self.last_relation.weight, evidence.last_relation)]
         if self.read_profile is not None:
-            hidden += pick(self.read_standing(standing), evidence.partner)
+            terms.append((self.read_standing(standing), evidence.partner))
+        hidden = self.read_pair(torch.cat([evidence.features, attended[:pairs]], dim=1))
+        hidden += sum_of_picks(terms)
         if self.rules:
             hidden += self.rules(evidence.meetings, context.relations, rule_gate, query)
         hidden = functional.silu(hidden)
@@ -94,31 +93,16 @@ class LearnedPrior(nn.Module):
         bonus = (functional.silu(deeper) * pick(pair_gate, query)).sum(1)
 
         logits = torch.addmm(logits, self.read_activity[2](standing), activity_gate.T).float()
-        logits = _GatedSum.apply(logits, spread_gate.float(), *evidence.spreads)
+        logits = GatedSum.apply(logits, spread_gate.float(), evidence.spreads)
         return logits.index_put_((evidence.partner, query), bonus.float(), accumulate=True)
-
-
-class _GatedSum(torch.autograd.Function):
-    """start + Σ gates[:, c] * spreads[c], without the temporaries that autograd would make."""
-
-    @staticmethod
-    def forward(ctx: Any, start: Tensor, gates: Tensor, *spreads: Tensor) -> Tensor:
-        ctx.spreads = spreads
-        ctx.mark_dirty(start)
-        for gate, spread in zip(gates.T.contiguous(), spreads, strict=True):
-            start.addcmul_(spread, gate)
-        return start
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        product = torch.empty_like(gradient)
-        gates = [torch.mul(gradient, spread, out=product).sum(0) for spread in ctx.spreads]
-        return gradient, torch.stack(gates, dim=1), *[None] * len(gates)
 
 
 def refine(logits: Tensor, answers: Past, confidence: Tensor, strength: float) -> Tensor:
     """Eq. 12: seen answers gain λ·softmax(their counts) and unseen ones lose λ, by `confidence`."""
-    counts = torch.full_like(logits, -torch.inf)
-    counts[answers.query, answers.entity] = answers.counts.count.to(logits.dtype)
-    change = torch.where(counts > 0, counts.softmax(1), -1)
-    return logits + strength * confidence[:, None] * change
+    query, counts, stakes = answers.query, answers.counts.count.float(), strength * confidence
+    most = torch.zeros_like(stakes).scatter_reduce_(0, query, counts, "amax")
+    odds = (counts - most[query]).exp()
+    shares = odds / torch.zeros_like(stakes).index_add_(0, query, odds)[query]
+    refined = logits - stakes[:, None]
+    refined[query, answers.entity] = logits[query, answers.entity] + stakes[query] * shares
+    return refined

@@ -12,7 +12,7 @@ from trainers.diffutkg.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.diffusion import Schedule
 from trainers.diffutkg.model import interval_bucket, uncertainty_loss
 from trainers.diffutkg.names import NameWords
-from trainers.diffutkg.prior import _GatedSum, refine
+from trainers.diffutkg.prior import refine
 from trainers.diffutkg.settings import DiffusionSettings, DiffuTKGSettings
 
 
@@ -87,16 +87,6 @@ def test_every_gap_has_a_bucket():
 def test_names_share_their_words():
     words = NameWords.of(["Police_(Peru)", "police (Chad)", "Oman", "Peru"])
     assert (words.entity.tolist(), words.word.tolist()) == ([0, 0, 1, 3], [0, 1, 0, 1])
-
-
-def test_the_gated_sum_and_its_gradient_are_the_plain_ones():
-    start, gates = torch.randn(7, 4, requires_grad=True), torch.randn(4, 3, requires_grad=True)
-    spreads = torch.randn(3, 7, 4)
-    fast = _GatedSum.apply(start.clone(), gates, *spreads)
-    plain = start + torch.einsum("bc,ceb->eb", gates, spreads)
-    torch.testing.assert_close(fast, plain)
-    gradients = [torch.autograd.grad(y.square().sum(), (start, gates)) for y in (fast, plain)]
-    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize("kind", ["encoder", "target_only"])

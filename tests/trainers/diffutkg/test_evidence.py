@@ -80,14 +80,14 @@ def test_the_spreads_and_profiles_are_products_of_dense_matrices():
     expected += [close @ alike, alike[SUBJECTS], latest @ alike, latest @ short.sum(1)]
 
     found = evidence_with(**{"prior.partners": SIZE, "prior.recent_events": len(PAST)})
-    torch.testing.assert_close(found.spreads, [(10 * matrix.T).log1p() for matrix in expected])
-    torch.testing.assert_close(found.profiles[found.profile_row], middle.sum(0).T.log1p())
+    torch.testing.assert_close(found.spreads, (10 * torch.stack(expected).mT).log1p())
+    torch.testing.assert_close(found.profiles(torch.eye(6)), middle.sum(0).T.log1p())
 
 
 def test_prospects_are_the_busy_strangers_that_most_weight_flows_to():
     recent = {"prior.recent_events": 300}
     without, found = (evidence_with(**recent, **{"prior.prospects": n}) for n in (0, 3))
-    promise, is_busy = sum(found.spreads).T, found.profile_row > 0
+    promise, is_busy = sum(found.spreads).T, found.profiles(torch.eye(6)).any(1)
     assert not is_busy.all()
     for row, subject in enumerate(SUBJECTS.tolist()):
         partners = without.partner[without.query == row].tolist()
@@ -105,7 +105,7 @@ def test_meetings_are_each_pairs_last_events():
         ends = int(SUBJECTS[query]), int(partner)
         events = [(r, NOW - t) for s, r, o, t in PAST if (s, o) == ends]
         kinds = [r * AGES + sum(age > oldest for oldest in OLDEST) for r, age in events[-2:]]
-        assert meetings.kind[meetings.owner == pair].tolist() == kinds
+        assert meetings.events.source[meetings.events.target == pair].tolist() == kinds
         lengths.add(len(events))
     assert lengths >= {0, 1, 3}
 
