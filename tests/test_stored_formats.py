@@ -18,6 +18,7 @@ from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.earlier_defaults import earlier_readings
 from trainers.run_folder import digest_of
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.search import next_trial
@@ -48,7 +49,7 @@ def test_a_format_1_run_is_evaluated_and_resumed(alone, tmp_path, name):
 
 @pytest.mark.parametrize(("config", "digest"), [("default", "01fc96d3"), ("paper", "f9037579")])
 def test_a_command_of_version_0_1_still_leads_to_its_folder(config, digest):
-    (settings,) = DiffuTKGSettings.earlier_readings(config, {})
+    (settings,) = earlier_readings(DiffuTKGSettings, config, {})
     assert digest_of(settings, demo_events()) == digest
 
 

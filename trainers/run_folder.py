@@ -16,6 +16,7 @@ from data_service.clock import label
 from data_service.graph import Graph
 from data_service.sources import Data
 from data_service.store import Store
+from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, RunSettings, flatten, parse_yaml
 from trainers.tensorboard import write_events
@@ -69,7 +70,7 @@ class RunFolder:
 
     def holds_earlier(self, settings: RunSettings) -> bool:
         """Whether a release with another default began such a run here, whatever its schedule."""
-        if (config := self.config()) is None or not settings.began_earlier(config[PINNED]):
+        if (config := self.config()) is None or not began_earlier(type(settings), config[PINNED]):
             return False
         before, now = self._settings_in(config, settings), settings.flat()
         return all(now[key] == before[key] for key in now if _decides(key) and key not in SCHEDULE)
@@ -109,7 +110,7 @@ class RunFolder:
 
     def as_pinned(self, data: Store | Graph) -> Store | Graph:
         """The version of a store that this run started on, however the store has grown since."""
-        pinned = (self.config() or {}).get(PINNED, {}).get("data", {})
+        pinned = self._pinned().get("data", {})
         if isinstance(data, Store) and pinned.get("store"):
             return data.at_most(pinned["version"])
         return data
@@ -123,7 +124,7 @@ class RunFolder:
         pinned = {
             "format": FORMAT,
             "learner": settings.learner,
-            "default_recipe": settings.default_recipe_of((self.config() or {}).get(PINNED, {})),
+            "default_recipe": default_recipe_of(type(settings), self._pinned()),
             "data": {
                 "source": redacted(source),
                 # Null for the run's own store, so that the folder can be moved.
@@ -172,6 +173,9 @@ class RunFolder:
         self.folder.write("history.jsonl", lines.encode())
         write_events(self.folder / "tensorboard", history)
 
+    def _pinned(self) -> dict[str, Any]:
+        return (self.config() or {}).get(PINNED, {})
+
     def _settings_in(self, config: dict[str, Any], like: RunSettings) -> dict[str, Any]:
         if (learner := config[PINNED]["learner"]) != like.learner:
             raise InputError(f"{self.folder} is a {learner} run. Choose another --run.")
@@ -195,7 +199,7 @@ def digest_of(settings: RunSettings, data: Data, of_update: bool = False) -> str
     """A short name for what decides a result."""
     # The fingerprint stands for `data.*`. Released runs had neither that nor `update.*`.
     later = ("data.",) if of_update else ("data.", "update.")
-    values = settings.as_first_written(settings.flat())
+    values = as_first_written(type(settings), settings.flat())
     decisive = {k: v for k, v in values.items() if k not in PLACEMENT and not k.startswith(later)}
     return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
 

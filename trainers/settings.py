@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from importlib import resources
 from typing import Any, ClassVar, Literal, Self
 
@@ -89,34 +88,6 @@ class RunSettings(Settings):
         if all(key in cls.before_added or key.startswith("update.") for key in lacking):
             default = {key: value for key, value in default.items() if key in own}
         return default | own
-
-    @classmethod
-    def earlier_values(cls, config: str) -> Iterator[dict[str, Any]]:
-        """For each earlier default recipe, the overrides that make `config` mean what it did."""
-        own = {} if config == "default" else flatten(read_recipe(cls.learner, config))
-        for name in cls.earlier_defaults:
-            values = flatten(read_recipe(cls.learner, name))
-            yield {key: value for key, value in values.items() if key not in own}
-
-    @classmethod
-    def earlier_readings(cls, config: str, changes: Mapping[str, Any]) -> Iterator[Self]:
-        for values in cls.earlier_values(config):
-            with suppress(InputError):  # Then no run can have been begun so.
-                yield cls.load(config, {**values, **changes})
-
-    @classmethod
-    def default_recipe_of(cls, pinned: Mapping[str, Any]) -> int:
-        """How many default recipes came before the one that a folder began, or begins, under."""
-        return pinned.get("default_recipe", 0) if pinned else len(cls.earlier_defaults)
-
-    @classmethod
-    def began_earlier(cls, pinned: Mapping[str, Any]) -> bool:
-        return cls.default_recipe_of(pinned) < len(cls.earlier_defaults)
-
-    @classmethod
-    def as_first_written(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Without the later keys that change nothing, so that names made from them stay."""
-        return {k: v for k, v in values.items() if (k, v) not in cls.before_added.items()}
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

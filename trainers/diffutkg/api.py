@@ -9,6 +9,7 @@ from trainers.diffutkg.following import history_of, known_names
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.updates import roll_back, update_run
+from trainers.earlier_defaults import earlier_readings
 from trainers.launch import Method, train_run
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
@@ -36,7 +37,7 @@ def train(
     in the benchmark layout. `overrides` changes settings by their dotted keys.
     """
     changes = parse_overrides(overrides)
-    earlier = DiffuTKGSettings.earlier_readings(config, changes)
+    earlier = earlier_readings(DiffuTKGSettings, config, changes)
     return train_run(METHOD, DiffuTKGSettings.load(config, changes), data, run, earlier=earlier)
 
 

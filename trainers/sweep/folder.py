@@ -12,6 +12,7 @@ from cluster.storage import Folder, MissingFileError, default_storage, json_byte
 from cluster.versions import numbered, numbers_in, require_format
 from data_service.graph import Graph
 from data_service.store import Store
+from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of
 from trainers.run_folder import PLACEMENT, RunFolder
 from trainers.settings import PINNED, flatten, parse_yaml
 from trainers.sweep.settings import Sweep
@@ -59,7 +60,7 @@ class SweepFolder:
     def holds_earlier(self, sweep: Sweep) -> bool:
         """Whether a release with another default recipe began this sweep here."""
         pinned = self.pinned()
-        return sweep.method.settings.began_earlier(pinned) and not _differences(pinned, sweep)
+        return began_earlier(sweep.method.settings, pinned) and not _differences(pinned, sweep)
 
     def check_can_take(self, sweep: Sweep, source: Store | Graph) -> None:
         if not (pinned := self.pinned()):
@@ -75,7 +76,7 @@ class SweepFolder:
     def pin(self, sweep: Sweep, source: Store | Graph, seconds: float) -> None:
         pinned = {
             "format": FORMAT,
-            "default_recipe": sweep.method.settings.default_recipe_of(self.pinned()),
+            "default_recipe": default_recipe_of(sweep.method.settings, self.pinned()),
             "version": source.version if isinstance(source, Store) else None,
             "fingerprint": source.fingerprint,
             "seconds": round(seconds),
@@ -109,7 +110,7 @@ def _decisive(sweep: Sweep) -> dict[str, Any]:
     """All but the budget, and where the trials run."""
     others = {"budget", "concurrent", "data", "base", "settings"}
     kind = sweep.method.settings
-    fixed = kind.as_first_written(kind.recipe(sweep.base) | sweep.settings)
+    fixed = as_first_written(kind, kind.recipe(sweep.base) | sweep.settings)
     settings = {key: value for key, value in fixed.items() if key not in PLACEMENT}
     tree = sweep.model_dump(mode="json", exclude=others, exclude_none=True) | {"settings": settings}
     # Trials take the cells by their positions.

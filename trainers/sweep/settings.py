@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_v
 from cluster.errors import InputError, did_you_mean
 from cluster.settings import ClusterSettings, Settings
 from trainers import clkge, diffutkg
+from trainers.earlier_defaults import earlier_values
 from trainers.launch import Method
 from trainers.settings import Overrides, RunSettings, flatten, parse_overrides, read_recipe, section
 
@@ -121,7 +122,7 @@ class Sweep(Settings):
 
     def earlier_readings(self) -> Iterator[Self]:
         """This sweep under each default recipe of earlier releases."""
-        for values in self.method.settings.earlier_values(self.base):
+        for values in earlier_values(self.method.settings, self.base):
             yield self.model_copy(update={"settings": values | self.settings})
 
     @property
