@@ -49,7 +49,8 @@ class SetUp(NamedTuple):
 
 BEST = SetUp(64, 0.1, 256)
 SEARCHED = [SetUp(64, 0.3, 512), BEST, SetUp(32, 0.3, 512), SetUp(64, 0.3, 1024, negatives=16)]
-QUICK = {"model.width": 16, "train.learning_rate": 0.3, "loss.negatives": 16, "loss.n3": 0}
+QUICK = {"model.width": 16, "loss.negatives": 16, "loss.n3": 0}
+QUICK |= {"train.learning_rate": 0.3, "train.batch_size": 512}
 
 
 class Reached(NamedTuple):
@@ -75,6 +76,8 @@ class Referee:
 
 def continual(store: Store, changes: dict[str, Any]) -> Reached:
     referee = Referee(store)
+    # torch imports much for its first optimizer. PyKEEN's is built before its clock starts, too.
+    torch.optim.Adagrad([torch.zeros(1)])
     for epochs in count(1):
         settings = CLKGESettings.load("default", changes | {"train.epochs": epochs})
         learner, spent = CLKGELearner(settings, store, store.facts(), Ranks()), 0.0

@@ -232,6 +232,11 @@ def test_a_damaged_store_is_one_message(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_a_full_stream_of_batches_leaves_the_interpreter_to_the_worker(tmp_path):
+    # A pause bounds this rate on any machine. Without it, there are a hundred looks a second.
+    assert float(command("tests.full_stream", tmp_path, cwd=ROOT).stdout) < 20
+
+
 def test_a_request_beyond_the_cluster_is_refused(tmp_path):
     done = command("trainers.diffutkg", "--run", tmp_path, "cluster.workers=5", expect=2)
     assert "needs 5 CPUs, one for each worker, and this cluster has 4" in done.stderr

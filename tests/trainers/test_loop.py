@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from cluster.errors import RunError
+from cluster.ranks import Ranks
 from cluster.storage import Folder
 from data_service.timeline import event_graph
 from tests.support import (
@@ -31,6 +32,7 @@ from trainers.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
 EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
+SAMPLING = {"rows": {}, "tables": {"train.clip": 1e9}, "sharded": {"cluster.zero_stage": 3}}
 
 
 def tiny(*changes, config="default"):
@@ -74,6 +76,12 @@ def two_workers(alone, store, tmp_path_factory):
     jobs.append((DiffuTKGLearner, accumulating, store, folder / "accumulating"))
     sparse = tiny(NO_DROPOUT, EVERY_SYNC, config="large")
     jobs.append((DiffuTKGLearner, sparse, store, folder / "sparse"))
+    crowd = store_of(small_events(entities=300), folder / "crowd")
+    for name, changes in SAMPLING.items():
+        settings = tiny(
+            NO_DROPOUT, {"loss.negatives": 2, "prior.prospects": 0}, changes, config="large"
+        )
+        jobs.append((DiffuTKGLearner, settings, crowd, folder / f"sampling-{name}"))
     # One training fact, and no history for it. Validation and test ask for it again.
     events = np.array([[0, 0, 1, day] for day in range(3)])
     graph = event_graph(events, [f"n{n}" for n in range(30)], ["meets"], 1, 2)
@@ -98,6 +106,21 @@ def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers,
     dense = tiny(NO_DROPOUT, EVERY_SYNC, {"train.clip": 1e9}, config="large")
     assert not dense.sparse
     assert_same_run(two_workers("sparse"), fit_here(DiffuTKGLearner, dense, store, tmp_path))
+
+
+def test_workers_that_score_different_candidates_agree_however_they_exchange(two_workers):
+    rows, tables, sharded = (two_workers(f"sampling-{name}") for name in SAMPLING)
+    saved = SavedModel.find(rows.model)
+    settings = DiffuTKGSettings.of(saved.manifest["settings"])
+    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
+    (feed,) = learner.feeds(settings, saved.store)
+    first, second = (
+        learner.inputs(0, next(feed.deal(learner.facts, rank, 2))).context.candidates.ids.tolist()
+        for rank in range(2)
+    )
+    assert first != second
+    assert_same_run(rows, tables)
+    assert_same_run(sharded, tables)
 
 
 @pytest.mark.parametrize("stage", range(4))
