@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from multiprocessing import get_context
 from typing import Any, TypeVar
@@ -35,14 +36,16 @@ class BareLoop:
         learner = kind(settings, store, store.facts(), Ranks())
         return cls(learner, learner.build(0, {}))
 
-    def batches(self, most: int | None = None, ranks: int = 1) -> list[Batch]:
+    def batches(self, most: int | None = None, ranks: int = 1, **changes: Any) -> list[Batch]:
+        """The first rank's, from a feed with `changes`."""
         learner = self.learner
-        feed = learner.feeds(learner.settings, learner.store)[self._stage]
+        feed = replace(learner.feeds(learner.settings, learner.store)[self._stage], **changes)
         return list(islice(feed.deal(learner.facts, 0, ranks), most))
 
     def step(self, batch: Batch) -> None:
         self.optimizer.zero_grad()
-        backward(self.model(self.learner.inputs(self._stage, batch)))
+        for part in batch.split(1):
+            backward(self.model(self.learner.inputs(self._stage, part)))
         if clip := self.learner.training.clip:
             nn.utils.clip_grad_norm_(self.model.parameters(), clip)
         self.optimizer.step()

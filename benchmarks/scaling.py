@@ -25,13 +25,15 @@ WORTH_IT = 1.2  # The least gain for which to double the workers.
 
 
 def step_costs(
-    kind: type[Learner[Any, Any]], settings: Any, store: Store
-) -> tuple[dict[int, float], int, float]:
-    """A worker's seconds, by the number of workers; its dense and its sparse bytes."""
+    kind: type[Learner[Any, Any]], settings: Any, store: Store, joining: bool
+) -> tuple[dict[int, tuple[float, float]], int, float]:
+    """A step's rows and seconds, by the number of workers; its dense and its sparse bytes."""
     loop, times, sparse = BareLoop.of(kind, settings, store), {}, []
     for workers in WORKERS:
-        batches = loop.batches(STEPS, workers)
-        times[workers] = rows_in(batches) / rate(loop.step, batches) / len(batches)
+        # Of joined batches, the first rank has the largest.
+        batches = loop.batches(STEPS, workers, joined=workers if joining else 1)
+        seconds = rows_in(batches) / rate(loop.step, batches) / len(batches)
+        times[workers] = mean(len(batch.whole) for batch in batches), seconds
     for batch in loop.batches(STEPS):
         loop.step(batch)
         gradients = [p.grad for p in loop.model.parameters() if p.grad is not None]
@@ -42,17 +44,21 @@ def step_costs(
 
 def main(scratch: str, events: str = "ICEWS14", snapshots: str = "FACT") -> None:
     print(f"| | Dense MB | Sparse MB | Speed-up on {WORKERS[1:]} workers | Stops at |")
-    for kind, settings, store in (
-        (DiffuTKGLearner, DiffuTKGSettings.load(), stored(events, "events", scratch)),
-        (CLKGELearner, CLKGESettings.load(), stored(snapshots, "snapshots", scratch)),
-    ):
-        (times, dense, sparse), _ = alone(step_costs, kind, settings, store)
-        steps = {
-            n: t + (n - 1) * (2 * dense / n + sparse) / BYTES_A_SECOND for n, t in times.items()
+    forecaster = DiffuTKGLearner, DiffuTKGSettings.load(), stored(events, "events", scratch)
+    continual = CLKGELearner, CLKGESettings.load(), stored(snapshots, "snapshots", scratch)
+    for name, case in {
+        "DiffuTKG": (*forecaster, False),
+        "… a batch for each worker": (*forecaster, True),
+        "CLKGE": (*continual, False),
+    }.items():
+        (times, dense, sparse), _ = alone(step_costs, *case)
+        steps = {  # Seconds a row.
+            n: (seconds + (n - 1) * (2 * dense / n + sparse) / BYTES_A_SECOND) / rows
+            for n, (rows, seconds) in times.items()
         }
         gains = ", ".join(f"{steps[1] / steps[n]:.1f}" for n in WORKERS[1:])
         last = next((n for n in WORKERS[:-1] if steps[n] < WORTH_IT * steps[2 * n]), WORKERS[-1])
-        print(f"| {settings.learner} | {dense / 1e6:.1f} | {sparse / 1e6:.1f} | {gains} | {last} |")
+        print(f"| {name} | {dense / 1e6:.1f} | {sparse / 1e6:.1f} | {gains} | {last} |")
 
 
 if __name__ == "__main__":

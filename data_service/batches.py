@@ -5,6 +5,7 @@ they divide evenly, so no row is dropped, every rank takes the same number of st
 number is all that resuming needs to know.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from data_service.graph import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
+UPDATES_A_WINDOW = 16  # Batches are joined with others of their size, from so many updates.
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,18 @@ class Batch:
     """They sum to 1 over the global batch; padding has 0."""
     whole: Facts
     """The global batch, for losses in which rows are each other's negatives."""
+    sizes: Positions
+    """How many of the rows come from each of the batches that were joined."""
 
     def split(self, parts: int) -> list["Batch"]:
-        pieces = (np.split(array, parts) for array in (self.rows, self.positions, self.weights))
-        return [Batch(self.step, r, p, w, self.whole) for r, p, w in zip(*pieces, strict=True)]
+        """`parts` micro-batches for each of `sizes`."""
+        sizes = np.repeat(self.sizes // parts, parts)
+        arrays = self.rows, self.positions, self.weights
+        pieces = (np.split(array, sizes.cumsum()[:-1]) for array in arrays)
+        return [
+            Batch(self.step, rows, positions, weights, self.whole, size)
+            for rows, positions, weights, size in zip(*pieces, sizes[:, None], strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,14 @@ class Feed:
     """Train on `with_inverses` of the selected rows, without ever making that array."""
     recent_last: bool = False
     """The last epoch drifts from early time steps to late ones, so that those weigh most."""
+    joined: int = 1
+    """So many batches make one update. Ranks take whole ones, as far as the numbers divide."""
 
     def size(self, rows: Facts) -> int:
         return len(rows) << self.both_ways
 
     def plan(self, rows: Facts, epoch: int) -> list[Positions]:
-        """The global batches of one epoch. Every epoch has equally many."""
+        """The batches of one epoch. Every epoch has equally many."""
         if not len(rows):
             return []
         chance = np.random.default_rng([*self.seed, epoch])
@@ -79,21 +91,46 @@ class Feed:
 
     def steps_an_epoch(self, rows: Facts) -> int:
         sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]
-        return int(sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes))
+        batches = sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes)
+        return int(-(-batches // self.joined))
 
     def deal(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
         """One rank's part of every step of every epoch."""
         rows, step = self.select(facts), 0
         del facts  # This generator lives as long as the run.
         for epoch in range(self.epochs):
-            for batch in self.plan(rows, epoch):
-                size = len(batch) + -len(batch) % (ranks * self.accumulation)
-                slots = np.arange(size).reshape(ranks, -1)[rank]
-                positions = batch[slots % len(batch)]  # Padding repeats real rows.
-                weights = ((slots < len(batch)) / len(batch)).astype(np.float32)
-                own, whole = (self._take(rows, at) for at in (positions, batch))
-                yield Batch(step, own, positions.astype(np.int64), weights, whole)
+            for batches in self._updates(self.plan(rows, epoch)):
+                everything = np.concatenate(batches)
+                pieces, is_real = zip(*self._pieces(batches, rank, ranks), strict=True)
+                positions = np.concatenate(pieces).astype(np.int64)
+                weights = (np.concatenate(is_real) / len(everything)).astype(np.float32)
+                own, whole = (self._take(rows, at) for at in (positions, everything))
+                yield Batch(step, own, positions, weights, whole, np.array([*map(len, pieces)]))
                 step += 1
+
+    def _updates(self, batches: list[Positions]) -> Iterator[list[Positions]]:
+        """In nearly their own order, but like with like: a rank that ends early must wait."""
+        window = UPDATES_A_WINDOW * self.joined
+        for start in range(0, len(batches), window):
+            near = batches[start : start + window]
+            by_size = np.argsort([-len(batch) for batch in near], kind="stable")
+            for group in sorted(np.split(by_size, range(0, len(near), self.joined)[1:]), key=min):
+                yield [near[at] for at in group]
+
+    def _pieces(
+        self, batches: list[Positions], rank: int, ranks: int
+    ) -> Iterator[tuple[Positions, NDArray[np.bool_]]]:
+        """This rank's share of each batch that its team takes, and which rows are not padding."""
+        teams = math.gcd(self.joined, ranks)
+        members = ranks // teams
+        team, member = divmod(rank, members)
+        for at in range(team, self.joined, teams):
+            is_there = at < len(batches)  # An epoch's last window may be short of a batch.
+            batch = batches[at] if is_there else batches[0][:1]
+            size = len(batch) + -len(batch) % (members * self.accumulation)
+            slots = np.arange(size).reshape(members, -1)[member]
+            # Padding repeats real rows.
+            yield batch[slots % len(batch)], is_there & (slots < len(batch))
 
     def _take(self, rows: Facts, positions: Positions) -> Facts:
         taken = rows[positions >> self.both_ways].astype(np.int64)

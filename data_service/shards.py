@@ -27,7 +27,7 @@ BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many 
 BLOCKS_AHEAD = 8
 STEPS_A_TABLE = 64
 SCHEDULER_PAUSE_SECONDS = 0.1
-ARRAYS = ("rows", "positions", "weights", "whole")
+ARRAYS = ("rows", "positions", "weights", "whole", "sizes")
 
 
 def read_store(store: Store) -> ray.data.Dataset:
@@ -130,9 +130,10 @@ def worker_batches(stage: int) -> Iterator[Batch]:
     """Inside a Ray Train worker: this rank's batches of a stage, from its first step."""
     for table in _tables(_stage_name(stage)):
         for index, step in enumerate(table["step"].to_pylist()):
-            rows, positions, weights, whole = (np.array(table[n][index].values) for n in ARRAYS)
-            width = len(rows) // len(positions)
-            yield Batch(step, rows.reshape(-1, width), positions, weights, whole.reshape(-1, width))
+            arrays = {name: np.array(table[name][index].values) for name in ARRAYS}
+            width = len(arrays["rows"]) // len(arrays["positions"])
+            facts = {name: arrays[name].reshape(-1, width) for name in ("rows", "whole")}
+            yield Batch(step, **arrays | facts)
 
 
 def _tables(name: str) -> Iterator[pa.Table]:

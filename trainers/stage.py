@@ -87,8 +87,9 @@ class Stage:
         state, train, cluster = self.state, self._settings, self._learner.settings.cluster
         moments = state.optimizer or _grown(state.carried_optimizer, model)
         optimizer = make_optimizer(model, train)
-        engine = Engine(model, optimizer, cluster, self._ranks, train.accumulation, train.clip)
         upcoming = next(islice(batches, state.step, None))
+        micro_batches = len(upcoming.split(train.accumulation))
+        engine = Engine(model, optimizer, cluster, self._ranks, micro_batches, train.clip)
         if moments:
             engine.restore_optimizer(moments, state.step, self._micro_batches(upcoming))
         return engine, chain([upcoming], batches)

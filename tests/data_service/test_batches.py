@@ -43,6 +43,40 @@ def test_any_number_of_ranks_shares_the_same_batches(
         assert not by_time or len(set(found[:, 3])) == 1
 
 
+@given(
+    times=st.lists(st.integers(0, 9), min_size=1, max_size=80),
+    batch_size=st.integers(1, 6),
+    joined=st.integers(2, 4),
+    ranks=st.integers(1, 6),
+    accumulation=st.integers(1, 2),
+)
+def test_joined_batches_are_shared_out_and_never_mixed(
+    times, batch_size, joined, ranks, accumulation
+):
+    rows = rows_at(times)
+    feed = Feed(np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined)
+    alone, trained = list(feed.deal(rows, 0, 1)), []
+    assert len(alone) == feed.steps_an_epoch(rows)
+    dealt = (feed.deal(rows, rank, ranks) for rank in range(ranks))
+    for whole, *parts in zip(alone, *dealt, strict=True):
+        micro_batches = [micro for part in parts for micro in part.split(accumulation)]
+        assert len(micro_batches) == np.lcm(joined, ranks) * accumulation
+        assert len({len(part.sizes) for part in parts}) == 1
+        assert all(len(set(micro.rows[:, 3])) == 1 for micro in micro_batches)
+        real = [row for micro in micro_batches for row in micro.rows[micro.weights > 0, 0]]
+        assert sorted(real) == sorted(whole.whole[:, 0])
+        assert sum(micro.weights.sum() for micro in micro_batches) == pytest.approx(1)
+        trained += real
+    assert sorted(trained) == list(range(len(rows)))
+
+
+def test_batches_are_joined_with_their_like():
+    rows = rows_at(np.repeat(np.arange(8), [1, 5, 9, 3, 3, 9, 5, 1]))
+    feed = Feed(np.asarray, (0,), 1, 9, by_time=True, joined=2)
+    sizes = sorted(batch.sizes.tolist() for batch in feed.deal(rows, 0, 1))
+    assert sizes == [[1, 1], [3, 3], [5, 5], [9, 9]]
+
+
 def test_the_order_follows_the_seed_and_the_epoch():
     def order(seed, epoch):
         feed = Feed(lambda facts: facts, (seed,), 2, 8)

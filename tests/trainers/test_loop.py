@@ -34,6 +34,11 @@ pytestmark = pytest.mark.usefixtures("alone")
 EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
 SAMPLING = {"rows": {}, "tables": {"train.clip": 1e9}, "sharded": {"cluster.zero_stage": 3}}
 
+JOINED = {
+    "one each": {"train.joined_batches": 2},
+    "all shared": {"train.joined_batches": 3, "cluster.zero_stage": 2},
+}
+
 
 def tiny(*changes, config="default"):
     return DiffuTKGSettings.load(config, TINY | {k: v for c in changes for k, v in c.items()})
@@ -74,6 +79,8 @@ def two_workers(alone, store, tmp_path_factory):
         ]
     accumulating = tiny(NO_DROPOUT, EVERY_SYNC, {"train.accumulation": 2, "cluster.zero_stage": 2})
     jobs.append((DiffuTKGLearner, accumulating, store, folder / "accumulating"))
+    for name, changes in JOINED.items():
+        jobs.append((DiffuTKGLearner, tiny(NO_DROPOUT, changes), store, folder / f"joined-{name}"))
     sparse = tiny(NO_DROPOUT, EVERY_SYNC, config="large")
     jobs.append((DiffuTKGLearner, sparse, store, folder / "sparse"))
     crowd = store_of(small_events(entities=300), folder / "crowd")
@@ -100,6 +107,14 @@ def two_workers(alone, store, tmp_path_factory):
 def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, name):
     assert two_workers(name).metrics()["cluster"]["workers"] == 2
     assert_same_run(two_workers(name), one_worker)
+
+
+@pytest.mark.parametrize("name", JOINED)
+def test_two_workers_learn_from_joined_batches_as_one_does(two_workers, store, tmp_path, name):
+    settings = tiny(NO_DROPOUT, JOINED[name])
+    assert_same_run(
+        two_workers(f"joined-{name}"), fit_here(DiffuTKGLearner, settings, store, tmp_path)
+    )
 
 
 def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers, store, tmp_path):

@@ -42,7 +42,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
         sizes = train.epochs, train.batch_size, train.accumulation
         order = {"by_time": True, "both_ways": True, "recent_last": train.recent_last}
-        return [Feed(events, (settings.seed,), *sizes, **order)]
+        return [Feed(events, (settings.seed,), *sizes, **order, joined=train.joined_batches)]
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
         return self.world.model(carried)

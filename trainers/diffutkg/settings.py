@@ -19,6 +19,7 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 class ForecastTrainSettings(TrainSettings):
     recent_last: bool = False
+    joined_batches: PositiveInt = 1
 
 
 class ModelSettings(Settings):
@@ -97,6 +98,7 @@ class DiffuTKGSettings(RunSettings):
     earlier_defaults: ClassVar[tuple[str, ...]] = ("wide",)
     before_added: ClassVar[dict[str, Any]] = {
         "train.recent_last": False,
+        "train.joined_batches": 1,
         "model.diffusion": True,
         "model.embedding_rate": 1,
         "prior.meetings": 0,
