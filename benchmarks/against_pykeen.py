@@ -48,7 +48,9 @@ class SetUp(NamedTuple):
 
 
 BEST = SetUp(64, 0.1, 256)
-SEARCHED = [SetUp(64, 0.3, 512), BEST, SetUp(32, 0.3, 512), SetUp(64, 0.3, 1024, negatives=16)]
+SEARCHED = [BEST, SetUp(64, 0.3, 512), SetUp(32, 0.3, 512), SetUp(32, 0.1, 256)]
+SEARCHED += [SetUp(16, 0.1, 256), SetUp(16, 0.3, 512)]
+SEARCHED += [SetUp(64, 0.3, 1024, negatives=16), SetUp(16, 0.3, 512, negatives=16)]
 QUICK: dict[str, float] = {"model.width": 16, "loss.negatives": 16, "loss.n3": 0}
 QUICK |= {"train.learning_rate": 0.3, "train.batch_size": 512}
 

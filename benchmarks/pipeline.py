@@ -4,8 +4,8 @@ python -m benchmarks.pipeline [DATA [key.path=value ...]]
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from tempfile import TemporaryDirectory
 
 from benchmarks.bare import BareLoop, alone, stored
@@ -16,8 +16,6 @@ from data_service.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-
-ONE_CORE = ["cluster.cpus=1", "cluster.device=cpu"]
 
 
 def bare_epoch(store: Store, changes: list[str]) -> tuple[float, int]:
@@ -34,29 +32,29 @@ def with_little_to_evaluate(store: Store, folder: str) -> Store:
     return Store.create(Folder.at(folder), replace(graph, facts=graph.facts[kept]))
 
 
+def compare(store: Store, changes: list[str], runs: str) -> Iterator[str]:
+    (before, queries), gigabytes = alone(bare_epoch, store, changes)
+    yield f"| bare loop, {changes[-1]} | {before:,.0f} | | | {gigabytes:.1f} |"
+    with ray_cluster():
+        for workers in (1, 2):
+            place = [f"cluster.workers={workers}", "cluster.cpus=1", "cluster.device=cpu"]
+            run = f"{runs}/{workers}"
+            metrics = diffutkg.train(data=store.folder.url, run=run, overrides=changes + place)
+            spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
+            speed = queries / spent["train"]
+            yield (
+                f"| {workers} × 1 core | {speed:,.0f} | {speed / before:.2f} "
+                f"| {spent['waiting_for_data'] / spent['train']:.1%} | {peak / 1e9:.1f} |"
+            )
+            before = speed
+
+
 def main(scratch: str, data: str = "ICEWS14", *given: str) -> None:
     store = with_little_to_evaluate(stored(data, "events", scratch), f"{scratch}/timed")
     changes = ["train.epochs=1", *given]
-    (bare, queries), gigabytes = alone(bare_epoch, store, changes)
-    lines = [f"| bare loop | {bare:,.0f} | | | {gigabytes:.1f} |"]
-    with ray_cluster():
-        for joined, workers in product((1, 2), (1, 2)):
-            own = [f"train.joined_batches={joined}", f"cluster.workers={workers}", *ONE_CORE]
-            run = f"{scratch}/{joined}-{workers}"
-            metrics = diffutkg.train(data=store.folder.url, run=run, overrides=changes + own)
-            spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
-            speed = queries / spent["train"]
-            if workers == 1:
-                against, one_worker = bare, speed
-            else:
-                against = one_worker
-            lines.append(
-                f"| {workers} × 1 core, joining {joined} | {speed:,.0f} | {speed / against:.2f} "
-                f"| {spent['waiting_for_data'] / spent['train']:.1%} | {peak / 1e9:.1f} |"
-            )
-    print(
-        "| | Queries/s | Ratio: one to bare, two to one | Waiting for data | A worker's peak, GB |"
-    )
+    lines = ["| | Queries/s | Ratio to the row above | Waiting for data | A worker's peak, GB |"]
+    for joined in (1, 2):
+        lines += compare(store, [*changes, f"train.joined_batches={joined}"], f"{scratch}/{joined}")
     print(*lines, sep="\n")
 
 

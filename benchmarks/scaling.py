@@ -2,6 +2,7 @@
 
 A worker's time is measured here, on its part of the global batch. The exchange is computed from
 the gradients' size: a ring all-reduce of dense ones, and an all-gather of sparse ones.
+The gains are in rows a second. With a batch for each worker, they come with fewer steps.
 
     python -m benchmarks.scaling [EVENTS SNAPSHOTS]
 """
@@ -43,7 +44,7 @@ def step_costs(
 
 
 def main(scratch: str, events: str = "ICEWS14", snapshots: str = "FACT") -> None:
-    print(f"| | Dense MB | Sparse MB | Speed-up on {WORKERS[1:]} workers | Stops at |")
+    print(f"| | Dense MB | Sparse MB | Throughput on {WORKERS[1:]} workers | Stops at |")
     forecaster = DiffuTKGLearner, DiffuTKGSettings.load(), stored(events, "events", scratch)
     continual = CLKGELearner, CLKGESettings.load(), stored(snapshots, "snapshots", scratch)
     for name, case in {

@@ -5,8 +5,9 @@ python -m benchmarks.speed [DATA]
 
 import sys
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -20,7 +21,7 @@ from tests.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 
-FEWEST_STEPS = 6
+FEWEST_STEPS, ROUNDS = 6, 3
 STEPS = {"reference": FEWEST_STEPS, "paper": FEWEST_STEPS, "default": 60}
 ENTITIES, DAYS, EVENTS_A_DAY = 7_000, 300, 250  # About those of ICEWS14.
 
@@ -67,9 +68,22 @@ def training_rate(store: Store) -> float:
     return loop.rate(loop.batches(STEPS["default"]))
 
 
+def in_turns(cases: dict[str, tuple[Any, ...]]) -> dict[str, list[tuple[Any, float]]]:
+    """`alone` of each case, round after round, so that a slow minute does not decide a ratio."""
+    rounds = [[alone(*case) for case in cases.values()] for _ in range(ROUNDS)]
+    return {name: [found[at] for found in rounds] for at, name in enumerate(cases)}
+
+
+def typical(rounds: list[tuple[Speed, float]]) -> tuple[Speed, float]:
+    speeds, gigabytes = zip(*rounds, strict=True)
+    training, inference = median(s.training for s in speeds), median(s.inference for s in speeds)
+    return speeds[0]._replace(training=training, inference=inference), max(gigabytes)
+
+
 def compare_recipes(store: Store) -> None:
     peak, _ = alone(product_rate)
-    found = {name: alone(measure, name, store) for name in STEPS}
+    rounds = in_turns({name: (measure, name, store) for name in STEPS})
+    found = {name: typical(of_recipe) for name, of_recipe in rounds.items()}
     reference = found["reference"][0]
     print(f"A matrix product runs at {peak / 1e9:.0f} GFLOP/s.")
     print("| | Training, queries/s | Inference | MFLOP a query | Share of that rate | Peak GB |")
@@ -86,11 +100,13 @@ def compare_recipes(store: Store) -> None:
 
 def compare_sizes(scratch: Path) -> None:
     sizes = {"usual": (1, 1), "ten times the days": (10, 1), "ten times as many a day": (1, 10)}
-    usual = None
-    print("| Generated events | Microseconds a query | Ratio | Peak GB |")
+    usual, cases = None, {}
     for name, (longer, denser) in sizes.items():
         store = event_store(scratch / name, ENTITIES, [EVENTS_A_DAY * denser] * (DAYS * longer))
-        speed, gigabytes = alone(training_rate, store)
+        cases[name] = training_rate, store
+    print("| Generated events | Microseconds a query | Ratio | Peak GB |")
+    for name, rounds in in_turns(cases).items():
+        speed, gigabytes = map(median, zip(*rounds, strict=True))
         usual = usual or speed
         print(f"| {name} | {1e6 / speed:.0f} | {usual / speed:.2f} | {gigabytes:.1f} |")
 

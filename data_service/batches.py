@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from data_service.graph import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
-UPDATES_A_WINDOW = 16  # Batches are joined with others of their size, from so many updates.
+WINDOW = 32  # Batches are joined with their like among so many. More would undo `recent_last`.
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Feed:
 
     def _updates(self, batches: list[Positions]) -> Iterator[list[Positions]]:
         """In nearly their own order, but like with like: a rank that ends early must wait."""
-        window = UPDATES_A_WINDOW * self.joined
+        window = max(WINDOW // self.joined, 2) * self.joined
         for start in range(0, len(batches), window):
             near = batches[start : start + window]
             by_size = np.argsort([-len(batch) for batch in near], kind="stable")

@@ -32,7 +32,7 @@ class TrainSettings(Settings):
     patience: PositiveInt
     """Stop after this many epochs in a row that do not improve on the best validation MRR."""
     batch_size: PositiveInt
-    """Of one update, over all workers and micro-batches."""
+    """Over all workers and micro-batches."""
     accumulation: PositiveInt = 1
     clip: NonNegativeFloat
     """The largest gradient norm; 0 for no clipping."""

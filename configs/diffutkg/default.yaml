@@ -4,7 +4,7 @@ train:
   epochs: 4
   patience: 3
   batch_size: 512           # at most: a batch holds one time step's queries
-  joined_batches: 1         # in an update. With one for each worker, no work is done twice
+  joined_batches: 1         # for each optimizer step. With one for each worker, they scale better
   clip: 1.0
   optimizer: adamw
   learning_rate: 0.006

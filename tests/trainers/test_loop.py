@@ -34,9 +34,9 @@ pytestmark = pytest.mark.usefixtures("alone")
 EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
 SAMPLING = {"rows": {}, "tables": {"train.clip": 1e9}, "sharded": {"cluster.zero_stage": 3}}
 
-JOINED = {
-    "one each": {"train.joined_batches": 2},
-    "all shared": {"train.joined_batches": 3, "cluster.zero_stage": 2},
+JOINED = {  # By the steps that an epoch then has.
+    12: {"train.joined_batches": 2},  # One for each worker.
+    5: {"train.joined_batches": 5, "cluster.zero_stage": 2},  # All shared, and one filled in.
 }
 
 
@@ -79,8 +79,10 @@ def two_workers(alone, store, tmp_path_factory):
         ]
     accumulating = tiny(NO_DROPOUT, EVERY_SYNC, {"train.accumulation": 2, "cluster.zero_stage": 2})
     jobs.append((DiffuTKGLearner, accumulating, store, folder / "accumulating"))
-    for name, changes in JOINED.items():
-        jobs.append((DiffuTKGLearner, tiny(NO_DROPOUT, changes), store, folder / f"joined-{name}"))
+    for steps, changes in JOINED.items():
+        job = DiffuTKGLearner, tiny(NO_DROPOUT, EVERY_SYNC, changes), store, folder / f"by-{steps}"
+        fit_here(*job, stop_at=(0, steps + 1))
+        jobs.append(job)
     sparse = tiny(NO_DROPOUT, EVERY_SYNC, config="large")
     jobs.append((DiffuTKGLearner, sparse, store, folder / "sparse"))
     crowd = store_of(small_events(entities=300), folder / "crowd")
@@ -109,12 +111,13 @@ def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, nam
     assert_same_run(two_workers(name), one_worker)
 
 
-@pytest.mark.parametrize("name", JOINED)
-def test_two_workers_learn_from_joined_batches_as_one_does(two_workers, store, tmp_path, name):
-    settings = tiny(NO_DROPOUT, JOINED[name])
-    assert_same_run(
-        two_workers(f"joined-{name}"), fit_here(DiffuTKGLearner, settings, store, tmp_path)
-    )
+@pytest.mark.parametrize("steps", JOINED)
+def test_two_workers_go_on_from_joined_batches_as_one_does(two_workers, store, tmp_path, steps):
+    settings = tiny(NO_DROPOUT, EVERY_SYNC, JOINED[steps])
+    (feed,) = DiffuTKGLearner.feeds(settings, store)
+    assert feed.steps_an_epoch(feed.select(store.facts())) == steps
+    alone = fit_here(DiffuTKGLearner, settings, store, tmp_path)
+    assert_same_run(two_workers(f"by-{steps}"), alone)
 
 
 def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers, store, tmp_path):

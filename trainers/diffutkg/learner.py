@@ -48,6 +48,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         return self.world.model(carried)
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
+        assert len(batch.sizes) == 1, "Joined batches would see each other's time steps."
         rows, positions, weights = (
             torch.from_numpy(array).to(self.ranks.device)
             for array in (batch.rows, batch.positions, batch.weights)
