@@ -47,9 +47,9 @@ class SetUp(NamedTuple):
     """For each fact; 0 scores all entities."""
 
 
-BEST = SetUp(64, 0.1, 256)
-SEARCHED = [BEST, SetUp(64, 0.3, 512), SetUp(32, 0.3, 512), SetUp(32, 0.1, 256)]
-SEARCHED += [SetUp(16, 0.1, 256), SetUp(16, 0.3, 512)]
+BEST = SetUp(16, 0.3, 512)
+SEARCHED = [BEST, SetUp(16, 0.1, 256), SetUp(32, 0.3, 512), SetUp(32, 0.1, 256)]
+SEARCHED += [SetUp(64, 0.3, 512), SetUp(64, 0.1, 256)]
 SEARCHED += [SetUp(64, 0.3, 1024, negatives=16), SetUp(16, 0.3, 512, negatives=16)]
 QUICK: dict[str, float] = {"model.width": 16, "loss.negatives": 16, "loss.n3": 0}
 QUICK |= {"train.learning_rate": 0.3, "train.batch_size": 512}
