@@ -23,6 +23,7 @@ from trainers.learner import Learner
 from trainers.stage import make_optimizer
 
 Result = TypeVar("Result")
+ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.
 
 
 class BareLoop:

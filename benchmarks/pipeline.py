@@ -1,4 +1,6 @@
-"""What Ray and DeepSpeed cost an epoch, and what a second worker gains.
+"""What Ray and DeepSpeed cost an epoch, and what a second worker gains. Medians of three rounds.
+
+One worker is compared with the bare loop, and two workers with one.
 
 python -m benchmarks.pipeline [DATA [key.path=value ...]]
 """
@@ -6,9 +8,11 @@ python -m benchmarks.pipeline [DATA [key.path=value ...]]
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from benchmarks.bare import BareLoop, alone, stored
+from benchmarks.bare import ROUNDS, BareLoop, alone, stored
 from cluster.connection import ray_cluster
 from cluster.storage import Folder
 from data_service.graph import TIME
@@ -16,6 +20,14 @@ from data_service.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+
+BARE, CASES = (0, 1), [(1, 1), (2, 1), (1, 2), (2, 2)]  # Workers, and joined batches.
+
+
+class Epoch(NamedTuple):
+    speed: float
+    waiting: float
+    gigabytes: float
 
 
 def bare_epoch(store: Store, changes: list[str]) -> tuple[float, int]:
@@ -32,30 +44,33 @@ def with_little_to_evaluate(store: Store, folder: str) -> Store:
     return Store.create(Folder.at(folder), replace(graph, facts=graph.facts[kept]))
 
 
-def compare(store: Store, changes: list[str], runs: str) -> Iterator[str]:
-    (before, queries), gigabytes = alone(bare_epoch, store, changes)
-    yield f"| bare loop, {changes[-1]} | {before:,.0f} | | | {gigabytes:.1f} |"
+def one_round(store: Store, changes: list[str], runs: str) -> Iterator[Epoch]:
+    (speed, queries), gigabytes = alone(bare_epoch, store, changes)
+    yield Epoch(speed, 0, gigabytes)
     with ray_cluster():
-        for workers in (1, 2):
-            place = [f"cluster.workers={workers}", "cluster.cpus=1", "cluster.device=cpu"]
-            run = f"{runs}/{workers}"
-            metrics = diffutkg.train(data=store.folder.url, run=run, overrides=changes + place)
+        for workers, joined in CASES:
+            case = [f"cluster.workers={workers}", f"train.joined_batches={joined}", *changes]
+            run = f"{runs}/{workers}-{joined}"
+            metrics = diffutkg.train(data=store.folder.url, run=run, overrides=case)
             spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
-            speed = queries / spent["train"]
-            yield (
-                f"| {workers} × 1 core | {speed:,.0f} | {speed / before:.2f} "
-                f"| {spent['waiting_for_data'] / spent['train']:.1%} | {peak / 1e9:.1f} |"
-            )
-            before = speed
+            waiting = spent["waiting_for_data"] / spent["train"]
+            yield Epoch(queries / spent["train"], waiting, peak / 1e9)
 
 
 def main(scratch: str, data: str = "ICEWS14", *given: str) -> None:
     store = with_little_to_evaluate(stored(data, "events", scratch), f"{scratch}/timed")
-    changes = ["train.epochs=1", *given]
-    lines = ["| | Queries/s | Ratio to the row above | Waiting for data | A worker's peak, GB |"]
-    for joined in (1, 2):
-        lines += compare(store, [*changes, f"train.joined_batches={joined}"], f"{scratch}/{joined}")
-    print(*lines, sep="\n")
+    changes = ["train.epochs=1", "cluster.cpus=1", "cluster.device=cpu", *given]
+    rounds = [list(one_round(store, changes, f"{scratch}/{turn}")) for turn in range(ROUNDS)]
+    print("| | Queries/s | In each round | Ratio | Waiting for data | Peak GB |")
+    speeds = {}
+    for case, epochs in zip([BARE, *CASES], zip(*rounds, strict=True), strict=True):
+        (workers, joined), each = case, ", ".join(f"{epoch.speed:.0f}" for epoch in epochs)
+        speeds[case], waiting, gigabytes = map(median, zip(*epochs, strict=True))
+        ratio = speeds[case] / speeds[(1, joined) if workers > 1 else BARE]
+        print(
+            f"| {f'{workers} × 1 core, {joined} joined' if workers else 'bare loop'} "
+            f"| {speeds[case]:,.0f} | {each} | {ratio:.2f} | {waiting:.1%} | {gigabytes:.1f} |"
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
+from benchmarks.bare import ROUNDS, BareLoop, alone, rate, rows_in, stored
 from benchmarks.generated import event_store
 from benchmarks.measuring import seconds
 from data_service.batches import Batch
@@ -21,7 +21,7 @@ from tests.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 
-FEWEST_STEPS, ROUNDS = 6, 3
+FEWEST_STEPS = 6
 STEPS = {"reference": FEWEST_STEPS, "paper": FEWEST_STEPS, "default": 60}
 ENTITIES, DAYS, EVENTS_A_DAY = 7_000, 300, 250  # About those of ICEWS14.
 
@@ -69,7 +69,7 @@ def training_rate(store: Store) -> float:
 
 
 def in_turns(cases: dict[str, tuple[Any, ...]]) -> dict[str, list[tuple[Any, float]]]:
-    """`alone` of each case, round after round, so that a slow minute does not decide a ratio."""
+    """`alone` of each case, round after round."""
     rounds = [[alone(*case) for case in cases.values()] for _ in range(ROUNDS)]
     return {name: [found[at] for found in rounds] for at, name in enumerate(cases)}
 
