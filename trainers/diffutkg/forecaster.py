@@ -28,7 +28,8 @@ from trainers.saved_model import SavedModel
 from trainers.vocabulary import Vocabulary
 
 ENOUGH_STEPS, LONGEST_REACH = 30, 7
-SCORES_AT_ONCE = 2**21
+# The prior's spreads then stay under 32 MB. glibc maps larger tensors anew for each chunk.
+SCORES_AT_ONCE = 2**20
 
 
 class Forecaster:

@@ -375,6 +375,17 @@ def test_a_newcomer_counts_from_when_it_has_enough_events(places):
     assert [update(run)["new_events"] for _ in range(2)] == [1, 0]
 
 
+def test_an_update_takes_the_same_steps_if_the_training_joined_batches(places):
+    store, run = places
+    add(store, events([17, 18, 19]))
+    joined = shutil.copytree(run, run.with_name("joined"))
+    manifest, key = joined / "model/manifests/000001.json", '"train.joined_batches": '
+    assert f"{key}1" in manifest.read_text()
+    manifest.write_text(manifest.read_text().replace(f"{key}1", f"{key}2"))
+    update(run), update(joined)
+    torch.testing.assert_close(*(final_weights(Run(Folder.at(r))) for r in (run, joined)))
+
+
 def test_an_update_that_diverges_is_not_published(places):
     store, run = places
     add(store, events([17]))
