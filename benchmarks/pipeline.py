@@ -49,7 +49,7 @@ def one_round(store: Store, changes: list[str], runs: str) -> Iterator[Epoch]:
     yield Epoch(speed, 0, gigabytes)
     with ray_cluster():
         for workers, joined in CASES:
-            case = [f"cluster.workers={workers}", f"train.joined_batches={joined}", *changes]
+            case = [*changes, f"cluster.workers={workers}", f"train.joined_batches={joined}"]
             run = f"{runs}/{workers}-{joined}"
             metrics = diffutkg.train(data=store.folder.url, run=run, overrides=case)
             spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
