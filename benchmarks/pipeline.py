@@ -6,7 +6,7 @@ python -m benchmarks.pipeline [DATA [key.path=value ...]]
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -21,7 +21,7 @@ from trainers import diffutkg
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 
-BARE, CASES = (0, 1), [(1, 1), (2, 1), (1, 2), (2, 2)]  # Workers, and joined batches.
+CASES = [(1, 1), (2, 1), (1, 2), (2, 2)]  # Workers, and joined batches.
 
 
 class Epoch(NamedTuple):
@@ -57,20 +57,28 @@ def one_round(store: Store, changes: list[str], runs: str) -> Iterator[Epoch]:
             yield Epoch(queries / spent["train"], waiting, peak / 1e9)
 
 
+def typical(epochs: Sequence[Epoch]) -> Epoch:
+    return Epoch(*map(median, zip(*epochs, strict=True)))
+
+
+def row(name: str, epochs: Sequence[Epoch], against: Sequence[Epoch]) -> str:
+    speed, waiting, gigabytes = typical(epochs)
+    each = ", ".join(f"{epoch.speed:.0f}" for epoch in epochs)
+    ratio = speed / typical(against).speed
+    return f"| {name} | {speed:,.0f} | {each} | {ratio:.2f} | {waiting:.1%} | {gigabytes:.1f} |"
+
+
 def main(scratch: str, data: str = "ICEWS14", *given: str) -> None:
     store = with_little_to_evaluate(stored(data, "events", scratch), f"{scratch}/timed")
-    changes = ["train.epochs=1", "cluster.cpus=1", "cluster.device=cpu", *given]
+    changes = ["train.epochs=1", *given, "cluster.cpus=1", "cluster.device=cpu"]
     rounds = [list(one_round(store, changes, f"{scratch}/{turn}")) for turn in range(ROUNDS)]
+    bare, *on_ray = zip(*rounds, strict=True)
+    found = dict(zip(CASES, on_ray, strict=True))
     print("| | Queries/s | In each round | Ratio | Waiting for data | Peak GB |")
-    speeds = {}
-    for case, epochs in zip([BARE, *CASES], zip(*rounds, strict=True), strict=True):
-        (workers, joined), each = case, ", ".join(f"{epoch.speed:.0f}" for epoch in epochs)
-        speeds[case], waiting, gigabytes = map(median, zip(*epochs, strict=True))
-        ratio = speeds[case] / speeds[(1, joined) if workers > 1 else BARE]
-        print(
-            f"| {f'{workers} × 1 core, {joined} joined' if workers else 'bare loop'} "
-            f"| {speeds[case]:,.0f} | {each} | {ratio:.2f} | {waiting:.1%} | {gigabytes:.1f} |"
-        )
+    print(row("bare loop", bare, bare))
+    for (workers, joined), epochs in found.items():
+        against = found[1, joined] if workers > 1 else bare
+        print(row(f"{workers} × 1 core, {joined} joined", epochs, against))
 
 
 if __name__ == "__main__":
