@@ -20,7 +20,7 @@ from data_service.graph import Kind
 from data_service.sources import open_data
 from data_service.store import Store
 from trainers.learner import Learner
-from trainers.stage import make_optimizer
+from trainers.optimizers import make_optimizer
 
 Result = TypeVar("Result")
 ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.
@@ -29,7 +29,7 @@ ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.
 class BareLoop:
     def __init__(self, learner: Learner[Any, Any], model: nn.Module, stage: int = 0) -> None:
         self.learner, self.model, self._stage = learner, model, stage
-        self.optimizer = make_optimizer(model, learner.training)
+        self.optimizer = make_optimizer(model, learner.training, learner.settings.sparse)
 
     @classmethod
     def of(cls, kind: type[Learner[Any, Any]], settings: Any, store: Store) -> "BareLoop":

@@ -4,6 +4,7 @@ Weights and optimizer state go in and come out as whole tensors by parameter nam
 holds no pickle, and resumes exactly on any number of workers.
 """
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -39,10 +40,11 @@ class Engine:
         # Otherwise the first CPU engine spends minutes compiling a shared-memory collective.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self._model, self._ranks, self._zero_stage = model, ranks, settings.zero_stage
-        self._moments = MOMENTS[type(optimizer)]
+        self._moments = next(own for kind, own in MOMENTS.items() if isinstance(optimizer, kind))
         self._accumulation = accumulation
         size = sum(parameter.numel() for parameter in model.parameters())
-        bucket = min(max(size, 1024), 50_000_000)  # DeepSpeed's own buckets take 2 GB each.
+        # DeepSpeed's own buckets take 2 GB each. ZeRO 1 and 2 accept only an even size.
+        bucket = min(max(size + size % 2, 1024), 50_000_000)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # Only for DeepSpeed's sample counter.
             "gradient_accumulation_steps": accumulation,
@@ -53,6 +55,7 @@ class Engine:
                 "dtype": "bfloat16",
                 "lower_precision_safe_modules": [],
             },
+            "timers": {"throughput": {"enabled": False}},  # It waits for the device twice a step.
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,  # That one needs a compiler on every node.
             "zero_optimization": {
@@ -62,11 +65,16 @@ class Engine:
                 **({"offload_optimizer": {"device": "cpu"}} if settings.offload else {}),
             },
         }
+        if ranks.device.index is not None:
+            # DeepSpeed takes this for the device. Ray numbers a node's eleventh GPU otherwise.
+            os.environ["LOCAL_RANK"] = str(ranks.device.index)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
         if not settings.zero_stage:
-            # Alone, DeepSpeed would copy every gradient twice, to add it to nothing.
-            self._engine.enable_backward_allreduce = ranks.count > 1
-            if clip:  # Its own clipping makes the host wait for the device.
+            # DeepSpeed's own exchange of sparse gradients, and its clipping, make the host wait.
+            self._engine.enable_backward_allreduce = False
+            if ranks.count > 1:
+                optimizer.register_step_pre_hook(lambda *_: self._average_gradients())
+            if clip:
                 optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 
     def step(self, micro_batches: Iterable[Any], learning_rate: float) -> Tensors:
@@ -135,6 +143,29 @@ class Engine:
     def close(self) -> None:
         """Free the engine's partitions and hooks. The model cannot be used afterwards."""
         self._engine.destroy()
+
+    def _average_gradients(self) -> None:
+        """Over the ranks: dense ones by an all-reduce, sparse ones by gathering their rows."""
+        dense, sparse = [], {}
+        for parameter in self._model.parameters():
+            if (gradient := parameter.grad) is not None and gradient.is_sparse:
+                sparse[parameter] = gradient
+            elif gradient is not None:
+                dense.append(gradient)
+        self._engine.buffered_allreduce_fallback(dense)
+        if not sparse:
+            return
+        # Ranks may have touched different numbers of rows. This is the step's one wait.
+        sizes = self._ranks.upload([gradient._nnz() for gradient in sparse.values()])
+        for (parameter, gradient), size in zip(
+            sparse.items(), self._ranks.most(sizes).tolist(), strict=True
+        ):
+            missing = size - gradient._nnz()  # Row 0 gets so many gradients of zero.
+            ids = self._ranks.gather(functional.pad(gradient._indices()[0], (0, missing)))
+            rows = self._ranks.gather(functional.pad(gradient._values(), (0, 0, 0, missing)))
+            parameter.grad = torch.sparse_coo_tensor(
+                ids[None], rows.div_(self._ranks.count), parameter.shape, check_invariants=False
+            )
 
     def _clip(self, most: float) -> None:
         nn.utils.clip_grad_norm_(self._model.parameters(), most)

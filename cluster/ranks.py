@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -24,6 +24,13 @@ class Ranks:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def upload(self, values: Any) -> Tensor:
+        """An array or a number on this rank's device. The host does not wait for it to arrive."""
+        tensor = torch.as_tensor(values)
+        if self.device.type == "cuda":  # Only a copy from page-locked memory is asynchronous.
+            tensor = tensor.pin_memory()
+        return tensor.to(self.device, non_blocking=True)
+
     def share(self, work: Sequence[Item]) -> Sequence[Item]:
         """This rank's part of `work`. Between them, the ranks get every item exactly once."""
         return work[self.rank :: self.count]
@@ -33,6 +40,17 @@ class Ranks:
         if self.count > 1:
             dist.all_reduce(values)
         return values
+
+    def most(self, values: Tensor) -> Tensor:
+        """The largest of each value over all ranks, in place. Every rank must call this."""
+        dist.all_reduce(values, dist.ReduceOp.MAX)
+        return values
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """All ranks' rows, in order of rank. Every rank must call this with as many."""
+        gathered = rows.new_empty(self.count * len(rows), *rows.shape[1:])
+        dist.all_gather(list(gathered.tensor_split(self.count)), rows.contiguous())
+        return gathered
 
     def wait(self) -> None:
         """Until every rank has come this far."""

@@ -36,7 +36,7 @@ class ClusterSettings(Settings):
     workers: PositiveInt | Literal["auto"] = "auto"
     """`auto` is one for each GPU or, on CPUs, one for each node."""
     cpus: PositiveInt | Literal["auto"] = "auto"
-    """Of each worker. `auto` divides all cores between workers on CPUs."""
+    """Of each worker. `auto` divides all cores between the workers, or between the GPUs."""
     gpu_share: float = Field(default=1, gt=0, le=1)
     """Of a GPU, for a run with one worker: 0.25 lets four runs share one."""
     device: Literal["auto", "gpu", "cpu"] = "auto"
@@ -45,6 +45,8 @@ class ClusterSettings(Settings):
     zero_stage: int = Field(default=0, ge=0, le=3)
     offload: bool = False
     """Keep the optimizer's state, and take its steps, on the host instead of the GPU."""
+    compile: bool | Literal["auto"] = "auto"
+    """Compile the step, with CUDA graphs on a GPU. See cluster/compiling.py for `auto`."""
     wait_seconds: NonNegativeFloat = 600
     """How long to wait for a busy or autoscaling cluster to make room."""
     retries: NonNegativeInt = 2

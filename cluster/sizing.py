@@ -94,7 +94,10 @@ def size_workers(settings: ClusterSettings, nodes: list[Node]) -> Workers:
             f"cluster has {capacity} and does not autoscale. {advice}"
         )
     if gpu:
-        return Workers(count, 1 if settings.cpus == "auto" else settings.cpus, settings.gpu_share)
+        # A GPU's part of its node's cores, for offloaded optimizer steps and the compiler.
+        part = min((node.cpus // node.gpus for node in nodes if node.gpus), default=1)
+        cpus = max(1, int(part * settings.gpu_share)) if settings.cpus == "auto" else settings.cpus
+        return Workers(count, cpus, settings.gpu_share)
     # The widest equal workers that fit, so that all cores work.
     widest = max(node.cpus for node in nodes) if settings.cpus == "auto" else settings.cpus
     widths = range(1, widest + 1)
@@ -124,7 +127,8 @@ def share_cluster(
     elif not any(node.autoscaled for node in nodes):
         wanted = min(wanted, fitting)
     at_once = max(1, min(wanted, runs or wanted))
-    widths = range(1, 2 if each.gpu else max(node.cpus for node in nodes) + 1)
+    whole = size_workers(settings.model_copy(update={"workers": count}), nodes)
+    widths = range(1, (whole.cpus if each.gpu else max(node.cpus for node in nodes)) + 1)
     wider = [w for w in widths if sum(room(node, w) for node in nodes) >= at_once * count]
     return at_once, {"workers": count, "cpus": max(wider, default=1)}
 

@@ -5,11 +5,15 @@ import re
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import ray.train
+from ray.exceptions import RayError, RayTaskError
+from torch.distributed import DistError
 
 from cluster.errors import RunError, TidegraphError
 from cluster.heartbeat import BEAT_SECONDS, Beat, Pulse, beating
@@ -21,6 +25,7 @@ RESUME = "The same command resumes from the last checkpoint."
 OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|MemoryError|can(no|')t allocate memory|bad_alloc", re.I
 )
+GLOO_TRANSPORT = re.compile(r"gloo/transport|by peer")
 LESS_MEMORY = (
     "Raise train.accumulation, which a run may change as it resumes; or start a smaller one, "
     "with a higher data.min_count or a lower model.width."
@@ -103,18 +108,50 @@ def supervised(rank: int, messages: Mailbox) -> Iterator[None]:
     try:
         with beating(rank, messages.put, ray.get_runtime_context().current_actor):
             yield
-    except TidegraphError as error:
-        messages.put(error)
-    except (MemoryError, RuntimeError) as error:
-        if not OUT_OF_MEMORY.search(repr(error)):
+    except Exception as error:
+        if (failure := lasting_failure(rank, error)) is None:
             raise
+        traceback.print_exc()  # For the worker's log.
+        messages.put(failure)
+
+
+def lasting_failure(rank: int, error: Exception) -> TidegraphError | None:
+    """What to tell the user of a worker's error, or None if it only follows from a lost process."""
+    if isinstance(error, TidegraphError):
+        return error
+    if isinstance(error, MemoryError | RuntimeError) and OUT_OF_MEMORY.search(repr(error)):
         cause = (str(error).splitlines() or ["MemoryError"])[0][:300]
-        messages.put(RunError(f"Rank {rank} ran out of memory ({cause}). {LESS_MEMORY}"))
+        return RunError(f"Rank {rank} ran out of memory ({cause}). {LESS_MEMORY}")
+    if _follows_from_loss(error):
+        return None
+    while isinstance(error, RayTaskError):  # It failed in a Ray Data task.
+        error = error.cause
+    frames = traceback.extract_tb(error.__traceback__)
+    place = "".join(f" in {f.name} ({Path(f.filename).name}:{f.lineno})" for f in frames[-1:])
+    return RunError(
+        f"Rank {rank} failed{place} with {type(error).__name__}: {error}\n"
+        "Trying again would not help. The worker's log has the whole trace."
+    )
+
+
+def _follows_from_loss(error: BaseException | None) -> bool:
+    """When a process dies, its peers' collectives fail, and so do reads of what it held."""
+    if error is None:
+        return False
+    if isinstance(error, RayTaskError):
+        return _follows_from_loss(error.cause)
+    # gloo has no error type of its own.
+    is_gloo = isinstance(error, RuntimeError) and GLOO_TRANSPORT.search(str(error))
+    if is_gloo or isinstance(error, RayError | DistError):
+        return True
+    return _follows_from_loss(error.__cause__)
 
 
 def _explained(failure: str) -> RunError:
     if OUT_OF_MEMORY.search(failure) or "running low on memory" in failure:
         return RunError(f"A node ran out of memory, and Ray ended a worker. {LESS_MEMORY}")
+    if "node preemption" in failure:
+        return WorkerLostError("A worker's node was taken away.")
     if re.search("ActorDiedError|ActorUnavailable|health check|node has died|by peer", failure):
         return WorkerLostError(
             f"A worker or its node has died. If the system killed it for its memory: {LESS_MEMORY}"

@@ -7,7 +7,7 @@ number is all that resuming needs to know.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,12 @@ class Batch:
     """The global batch, for losses in which rows are each other's negatives."""
     sizes: Positions
     """How many of the rows come from each of the batches that were joined."""
+
+    def padded(self, size: int) -> "Batch":
+        """With `size` rows. The further ones repeat real rows, at weight 0."""
+        at = np.arange(size) % len(self.rows)
+        weights = np.pad(self.weights, (0, size - len(self.rows)))
+        return replace(self, rows=self.rows[at], positions=self.positions[at], weights=weights)
 
     def split(self, parts: int) -> list["Batch"]:
         """`parts` micro-batches for each of `sizes`."""

@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from data_service.graph import OBJECT, SUBJECT, TIME, Facts, narrow
-from data_service.ragged import expand, members, pick
-from data_service.tally import Counts, Tally
+from data_service.padding import EXACT, Padding
+from data_service.ragged import expand, members, pick, pick_or
+from data_service.tally import Counts, Step, Tally
+
+SMALLEST_BOUND = 2**17  # On a GPU, shorter lists are no faster.
 
 
 class Events(NamedTuple):
@@ -31,7 +36,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Past:
-    """A flat list of (query, entity) pairs that have met, sorted by query and then by entity."""
+    """A flat list of (query, entity) pairs that have met, sorted by query and then by entity.
+
+    Padding has the query and the entity after the last ones, and a count of 0.
+    """
 
     query: Tensor
     entity: Tensor
@@ -56,6 +64,7 @@ class History:
         self._rows = torch.from_numpy(narrow(events)).to(device)
         self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
         self._times = self._rows[:, TIME].contiguous()
+        self._end = int(self._times[-1]) + 1
         self._by_fact, self._by_pair = self._tally_facts(), self._tally_pairs()
         times = self._times.repeat_interleave(2)
         self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
@@ -66,15 +75,15 @@ class History:
         swap = (objects - subjects) * inverse
         return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
 
-    def window(self, subjects: Tensor, now: int, length: int) -> Window:
+    def window(self, subjects: Tensor, now: Step, length: int) -> Window:
         return self._last(self._by_subject, subjects, subjects, now, length)
 
-    def meetings(self, subjects: Tensor, objects: Tensor, now: int, length: int) -> Window:
+    def meetings(self, subjects: Tensor, objects: Tensor, now: Step, length: int) -> Window:
         """Like `window`, of (s, any, o)."""
         keys = subjects * self.entity_count + objects
         return self._last(self._by_pair, keys, subjects, now, length)
 
-    def _last(self, tally: Tally, keys: Tensor, subjects: Tensor, now: int, length: int) -> Window:
+    def _last(self, tally: Tally, keys: Tensor, subjects: Tensor, now: Step, length: int) -> Window:
         counts = tally.before(keys, now)
         back = torch.arange(length, device=keys.device)
         present = back < counts.count[:, None]
@@ -87,43 +96,74 @@ class History:
             present=present,
         )
 
-    def latest(self, now: int, count: int) -> Events:
-        """The last `count` events of the whole graph."""
+    def latest(self, now: Step, count: int, padding: Padding = EXACT) -> Events:
+        """The last `count` events of the whole graph. Padding is between no entities, at `now`."""
         # Of the times' own type, or they would all be converted to that of `now`.
-        limit = self._times.new_tensor(min(now, int(self._times[-1]) + 1))
-        stop = 2 * int(torch.searchsorted(self._times, limit))
-        return self.events(torch.arange(max(0, stop - count), stop, device=self._rows.device))
+        limit = self._times.new_zeros(()) + torch.as_tensor(now).clamp(max=self._end)
+        stop = 2 * torch.searchsorted(self._times, limit.to(self._times.dtype))
+        size = padding.size(stop.clamp(max=count), min(count, 2 * len(self._times)))
+        events = self.events(torch.arange(size, device=stop.device) + (stop - size).clamp(min=0))
+        is_later = events.times >= now
+        events.subjects.masked_fill_(is_later, self.entity_count)
+        events.objects.masked_fill_(is_later, self.entity_count)
+        return events._replace(times=events.times.clamp(max=now))
 
-    def activity(self, subjects: Tensor, now: int) -> Counts:
+    def activity(self, subjects: Tensor, now: Step) -> Counts:
         """Of (s, any, any)."""
         return self._by_subject.before(subjects, now)
 
-    def occurrences(self, subjects: Tensor, relations: Tensor, objects: Tensor, now: int) -> Counts:
+    def occurrences(self, subjects: Tensor, relations: Tensor, objects: Tensor, now: Step) -> Counts:
         """Of (s, r, o)."""
         keys = self._question(subjects, relations) * self.entity_count + objects
         return self._by_fact.before(keys, now)
 
-    def answers(self, subjects: Tensor, relations: Tensor, now: int) -> Past:
-        """Every o that has completed (s, r, ?)."""
-        return self._past(self._by_fact, self._question(subjects, relations), now)
+    def answers(
+        self,
+        subjects: Tensor,
+        relations: Tensor,
+        now: Step,
+        padding: Padding = EXACT,
+        bound: int = 0,
+    ) -> Past:
+        """Every o that has completed (s, r, ?). `bound` is from `partner_bound`."""
+        return self._past(self._by_fact, self._question(subjects, relations), now, padding, bound)
 
-    def partners(self, subjects: Tensor, now: int) -> Past:
-        """Every o that has completed (s, any, ?)."""
-        return self._past(self._by_pair, subjects, now)
+    def partners(
+        self, subjects: Tensor, now: Step, padding: Padding = EXACT, bound: int = 0
+    ) -> Past:
+        """Every o that has completed (s, any, ?). `bound` is from `partner_bound`."""
+        return self._past(self._by_pair, subjects, now, padding, bound)
 
-    def pairs(self, subjects: Tensor, objects: Tensor, now: int) -> Counts:
-        """Of (s, any, o)."""
-        return self._by_pair.before(subjects * self.entity_count + objects, now)
+    def partner_bound(self, subjects: NDArray[np.integer]) -> int:
+        """A size that holds all partners of these subjects, and so all their answers.
+
+        It is worked out on the host, and rounded up so far that it seldom differs between batches.
+        """
+        counts, most = self._partner_counts
+        bound, needed = SMALLEST_BOUND, int(counts[subjects].sum())
+        while bound < needed:
+            bound *= 4
+        return min(bound, len(subjects) * most)
 
     def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
         """The relation in which each subject last met its partner."""
         return self._seen_from(subjects, pick(self._by_pair.events, partners.last)).relations
 
-    def last_meetings(self, subjects: Tensor, partners: Counts, most: int) -> tuple[Tensor, Events]:
+    def last_meetings(
+        self, subjects: Tensor, partners: Counts, most: int, padding: Padding = EXACT
+    ) -> tuple[Tensor, Events]:
         """Each pair's last events as one flat list: whose they are, and the events."""
         stops = partners.last + 1
-        pair, places = expand(stops - partners.count.clamp(max=most), stops)
-        return pair, self._seen_from(pick(subjects, pair), pick(self._by_pair.events, places))
+        starts = stops - partners.count.clamp(max=most)
+        pair, places = expand(starts, stops, padding, bound=most * len(stops))
+        return pair, self._seen_from(pick_or(subjects, pair, 0), pick(self._by_pair.events, places))
+
+    @cached_property
+    def _partner_counts(self) -> tuple[NDArray[np.int64], int]:
+        """Of each entity over all time, and the largest."""
+        subjects = (self._by_pair.keys // self.entity_count).cpu().numpy()
+        counts = np.bincount(subjects, minlength=self.entity_count)
+        return counts, int(counts.max())
 
     def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
         """The events, inverted where that makes these their subjects."""
@@ -161,9 +201,10 @@ class History:
     def _question(self, subjects: Tensor, relations: Tensor) -> Tensor:
         return subjects * self.relation_count + relations
 
-    def _past(self, tally: Tally, prefixes: Tensor, now: int) -> Past:
-        query, places = members(tally.keys, prefixes, self.entity_count)
-        # The index also knows pairs that meet only later. Not even their number may show.
-        met, counts = tally.begun(places, now)
-        query, keys = pick(query, met), pick(tally.keys, pick(places, met))
-        return Past(query, keys - pick(prefixes * self.entity_count, query), counts)
+    def _past(self, tally: Tally, prefixes: Tensor, now: Step, padding: Padding, bound: int) -> Past:
+        entities, queries = self.entity_count, len(prefixes)
+        query, places = members(tally.keys, prefixes, entities, padding, bound)
+        # Drop the pairs that first meet at or after `now`: even their number would leak the future.
+        met, counts = tally.begun(places, query < queries, now, padding)
+        entity = pick(tally.keys, places) % entities
+        return Past(pick_or(query, met, queries), pick_or(entity, met, entities), counts)

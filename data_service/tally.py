@@ -7,9 +7,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from data_service.ragged import find, pick
+from data_service.padding import Padding
+from data_service.ragged import find, pick, pick_or
 
 EVENTS_AT_ONCE = 2**18
+Step = int | Tensor
+"""A time step. Training gives it as a tensor, so that one CUDA graph serves all steps."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,11 @@ class Counts:
         """[n]: the sum of the decayed counts."""
         return reduce(torch.add, self.decayed.T)  # Five times as fast as `sum(1)`.
 
-    def __getitem__(self, index: Tensor) -> "Counts":
-        return Counts(*(pick(column, index) for column in vars(self).values()))
-
-    def followed_by(self, more: "Counts") -> "Counts":
-        return Counts(*map(torch.cat, zip(vars(self).values(), vars(more).values(), strict=True)))
+    def at(self, positions: Tensor) -> "Counts":
+        """Padding gets the counts of something that never happened."""
+        never = 0, 0, torch.inf, 0
+        columns = zip(vars(self).values(), never, strict=True)
+        return Counts(*(pick_or(column, positions, default) for column, default in columns))
 
 
 class Tally:
@@ -66,23 +69,25 @@ class Tally:
         self.keys, order = torch.cat([self.keys, mirrored[differs]]).sort()
         self._group_of = torch.cat([groups, groups[differs]])[order]
 
-    def before(self, keys: Tensor, now: int) -> Counts:
+    def before(self, keys: Tensor, now: Step) -> Counts:
         places, known = find(self.keys, keys)
         return self._counts(self._groups_at(places), now, known)
 
-    def begun(self, places: Tensor, now: int) -> tuple[Tensor, Counts]:
+    def begun(
+        self, places: Tensor, is_real: Tensor, now: Step, padding: Padding
+    ) -> tuple[Tensor, Counts]:
         """Which of these positions in `self.keys` have an event before `now`, and their counts."""
         groups = self._groups_at(places)
         first_times = pick(self._stamps, pick(self._starts, groups)) - groups * self._horizon
-        which = (first_times < now).nonzero()[:, 0]
-        return which, self._counts(pick(groups, which), now, known=True)
+        which = padding.positions(is_real & (first_times < now))
+        return which, self._counts(pick_or(groups, which, 0), now, known=which < len(places))
 
     def _groups_at(self, places: Tensor) -> Tensor:
         return places if self._group_of is None else pick(self._group_of, places).long()
 
-    def _counts(self, groups: Tensor, now: int, known: Tensor | bool) -> Counts:
+    def _counts(self, groups: Tensor, now: Step, known: Tensor) -> Counts:
         base = groups * self._horizon
-        limits = base + min(max(now, 0), self._horizon - 1)
+        limits = base + torch.as_tensor(now).clamp(0, self._horizon - 1)
         stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))
         count = (stops - pick(self._starts, groups)) * known
         last = (stops - 1).clamp_(min=0)

@@ -60,7 +60,8 @@ class Job:
         messages = supervisor.messages
 
         def train() -> None:
-            self._work(workers, messages)
+            with supervised(ray.train.get_context().get_world_rank(), messages):
+                self._work(workers, messages)
 
         with tempfile.TemporaryDirectory() as scratch:
             trainer = ray.train.torch.TorchTrainer(
@@ -76,8 +77,13 @@ class Job:
                 run_config=ray.train.RunConfig(
                     name=self.run.folder.name,
                     storage_path=scratch,
-                    # The room may go to another job meanwhile. Ray would then wait for ever.
-                    failure_config=ray.train.FailureConfig(controller_failure_limit=1),
+                    failure_config=ray.train.FailureConfig(
+                        # The room may go to another job meanwhile. Ray would then wait for ever.
+                        controller_failure_limit=1,
+                        # Workers of a drained node are lost like any others. If Ray restarted them
+                        # itself, their silence until then would count as a stall.
+                        max_preemption_failures=0,
+                    ),
                     worker_runtime_env={"env_vars": {} if workers.gpu else CPU_ENVIRONMENT},
                 ),
             )
@@ -95,6 +101,5 @@ class Job:
         for folder in (self.store.folder, self.run.folder):
             folder.expect_answers()
         tell(Reservation(ray.util.get_current_placement_group().id.hex()))
-        with supervised(ranks.rank, messages):
-            learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
-            Loop(learner, self.run, worker_batches, tell, self.launched).fit()
+        learner = self.learner(self.settings, self.store, worker_facts(self.store), ranks)
+        Loop(learner, self.run, worker_batches, tell, self.launched).fit()

@@ -8,6 +8,7 @@ from torch import nn
 from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
+from data_service.padding import Padding
 from data_service.store import Store
 from trainers.ranking import Metrics
 from trainers.saved_model import SavedModel
@@ -36,10 +37,16 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
         self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
+        self.padding = Padding.on(ranks.device)
 
     @property
     def training(self) -> TrainSettings:
         return self.settings.train
+
+    @property
+    def lookup_threads(self) -> int:
+        """How many of the worker's threads prepare the next `inputs` while the others train."""
+        return 0
 
     @classmethod
     def judge(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:
@@ -61,6 +68,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         """The stage's starting model, from the weights that the stage before it kept.
 
         Calling the model on `inputs` gives its named losses, as weighted sums over the rows.
+        `forward` reads the tables' rows and leaves the rest to `losses`, which can be compiled.
         """
 
     def begin(self, stage: int, model: AnyModel) -> Metrics:

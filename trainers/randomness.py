@@ -4,7 +4,6 @@ A row's noise is then the same in any batch, on any rank and device, and after a
 """
 
 import math
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -37,12 +36,7 @@ def integers(keys: Tensor, count: int, below: int) -> Tensor:
 
 
 def _bits(keys: Tensor, count: int) -> Tensor:
-    return _mix(keys[..., None] ^ _counters(count, keys.device))
-
-
-@lru_cache(maxsize=16)
-def _counters(count: int, device: torch.device) -> Tensor:
-    return key_of(torch.arange(count, device=device))
+    return _mix(keys[..., None] ^ key_of(torch.arange(count, device=keys.device)))
 
 
 def _mix(bits: Bits) -> Bits:

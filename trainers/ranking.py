@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cluster.errors import DivergedError
 from cluster.ranks import Ranks
+from cluster.threads import side_by_side
 from data_service.ragged import members
 
 Metrics = dict[str, Any]
@@ -16,6 +17,7 @@ Pairs = tuple[Tensor, Tensor]
 
 SCORES_AT_ONCE = 2**22
 FEWEST_AT_ONCE = 16  # Every chunk reads the whole table, however large.
+CHUNKS_AT_ONCE = 4  # On a CPU with as many threads. Each holds its own scores.
 
 
 class KnownAnswers:
@@ -58,9 +60,12 @@ def rank_all(
     `chunks` divides the positions of the queries between calls of `rank_chunk`.
     """
     found = torch.zeros(sum(map(len, chunks)), columns, dtype=torch.float64, device=ranks.device)
-    with torch.no_grad():
-        for chunk in ranks.share(chunks):
-            found[chunk] = rank_chunk(chunk)
+
+    @torch.no_grad()
+    def fill(chunk: Tensor) -> None:
+        found[chunk] = rank_chunk(chunk)
+
+    side_by_side(fill, ranks.share(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
     ranks.total(found)
     # Raised only now, so that all workers stop together.
     if broken := int(found.isnan().any(1).sum()):

@@ -33,13 +33,15 @@ class EnergyRetention(nn.Module):
         self.output = nn.Parameter(torch.randn(ENERGY_WIDTH) / math.sqrt(ENERGY_WIDTH))
         self.langevin_steps, self.step_size = langevin_steps, step_size
 
-    def forward(self, rows: Tensor, previous: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows' loss and the energy model's, each a mean over the rows."""
+    def forward(
+        self, rows: Tensor, previous: Tensor, keys: Tensor, is_real: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The rows' loss and the energy model's, each a mean over the rows that are no padding."""
         low, current, sampled = map(self.energy, (previous, rows.detach(), self.sample(rows, keys)))
         sizes = low.square() + (current.square() + sampled.square()) / 2
         contrast = low - (current + sampled) / 2 + SIZE_PENALTY * sizes
-        count = max(len(rows), 1)
-        return self.energy(rows, learn=False).sum() / count, contrast.sum() / count
+        shares = is_real / is_real.sum().clamp(min=1)
+        return (shares * self.energy(rows, learn=False)).sum(), (shares * contrast).sum()
 
     def energy(self, rows: Tensor, learn: bool = True) -> Tensor:
         weights = (self.hidden, self.bias, self.output)

@@ -29,6 +29,7 @@ PLACEMENT = (
     *("cluster.workers", "cluster.device", "cluster.zero_stage", "cluster.wait_seconds"),
     *("cluster.retries", "train.accumulation", "train.checkpoint_seconds"),
     *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds", "cluster.offload"),
+    "cluster.compile",
 )
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -11,16 +11,18 @@ from typing import Any
 import torch
 from torch import nn
 
+from cluster.compiling import compile_model, is_wanted, obstacle
 from cluster.engine import Engine
 from cluster.errors import DivergedError
 from cluster.ranks import Tensors
+from cluster.threads import ahead
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from trainers.checkpoints import Checkpoint
 from trainers.learner import Learner
+from trainers.optimizers import make_optimizer
 from trainers.progress import Milestone, Progress, Status
 from trainers.randomness import key_of
-from trainers.settings import TrainSettings
 
 STEPS_BETWEEN_SYNCS = 10  # Ranks compare losses and clocks this seldom: it stalls a GPU.
 
@@ -57,6 +59,7 @@ class Stage:
         self._learner, self._size, self._progress, self._save = learner, size, progress, save
         self._settings, self._ranks = learner.training, learner.ranks
         self._saved_at, self.seconds_saving = time.monotonic(), 0.0
+        self._parts = 1  # The micro-batches of a step.
 
     def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
         """The weights that validate best. A copy of `model` trains; `model` itself validates."""
@@ -86,59 +89,72 @@ class Stage:
         """The engine and the batches, both as they are at the current step."""
         state, train, cluster = self.state, self._settings, self._learner.settings.cluster
         moments = state.optimizer or _grown(state.carried_optimizer, model)
-        optimizer = make_optimizer(model, train)
+        optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
         upcoming = next(islice(batches, state.step, None))
-        micro_batches = len(upcoming.split(train.accumulation))
-        engine = Engine(model, optimizer, cluster, self._ranks, micro_batches, train.clip)
+        self._parts = len(upcoming.split(train.accumulation))
+        if is_wanted(cluster):
+            if cause := obstacle(cluster, self._ranks.device):
+                self._progress.line(f"The step is not compiled: {cause}")
+            else:
+                compile_model(model, self._ranks.device, self._parts)
+        engine = Engine(model, optimizer, cluster, self._ranks, self._parts, train.clip)
         if moments:
-            engine.restore_optimizer(moments, state.step, self._micro_batches(upcoming))
+            engine.restore_optimizer(moments, state.step, self._inputs([upcoming]))
         return engine, chain([upcoming], batches)
 
     def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
         state, steps = self.state, self._size.steps_an_epoch
         last = (state.step // steps + 1) * steps
-        while True:
-            checkpoint_is_due = self._take_steps(engine, batches, last - state.step)
-            if state.step == last:
-                return
-            self._progress.status(status := self._status())
-            if self._progress.is_due:
-                self._progress.line(f"{self.place().capitalize()}: loss {status.loss:.3f}")
-            if checkpoint_is_due:
-                state.best = state.best or (state.weights if state.best_mrr is not None else {})
-                state.weights = engine.weights()
-                self._checkpoint(engine)
+        waits: list[float] = []
+        inputs = self._inputs(_timed(islice(batches, last - state.step), waits))
+        with ahead(inputs, self._learner.lookup_threads) as inputs:
+            while True:
+                checkpoint_is_due = self._take_steps(engine, inputs, last - state.step)
+                waited = sum(waits.pop() for _ in range(len(waits)))
+                _add(state.epoch_seconds, {"waiting_for_data": waited})
+                if state.step == last:
+                    return
+                self._progress.status(status := self._status())
+                if self._progress.is_due:
+                    self._progress.line(f"{self.place().capitalize()}: loss {status.loss:.3f}")
+                if checkpoint_is_due:
+                    state.best = state.best or (state.weights if state.best_mrr is not None else {})
+                    state.weights = engine.weights()
+                    self._checkpoint(engine)
 
-    def _take_steps(self, engine: Engine, batches: Iterator[Batch], most: int) -> bool:
+    def _take_steps(self, engine: Engine, inputs: Iterator[Any], most: int) -> bool:
         """A few steps. Then the ranks add up their losses, and vote on a checkpoint."""
-        state, started, waited = self.state, time.monotonic(), 0.0
+        state, started = self.state, time.monotonic()
         losses: Tensors = {}
         for _ in range(min(STEPS_BETWEEN_SYNCS, most)):
-            asked = time.monotonic()
-            batch = next(batches)
-            waited += time.monotonic() - asked
-            # Dropout follows from the step, so that a resumed run draws what this one would.
-            seed = key_of(self._learner.settings.seed, state.stage, batch.step, self._ranks.rank)
-            torch.manual_seed(int(seed))
-            rate = self._settings.rate_at((batch.step + 0.5) / self._size.steps)
-            _add(losses, engine.step(self._micro_batches(batch), rate))
+            _add(losses, self._step(engine, inputs))
             state.step += 1
             self._progress.advance()
 
         overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
-        values = torch.stack([*losses.values(), torch.tensor(overdue, device=self._ranks.device)])
+        values = torch.stack([*losses.values(), self._ranks.upload(float(overdue))])
         *sums, votes = self._ranks.total(values.double()).tolist()
         if not all(map(math.isfinite, sums)):
             raise DivergedError(
                 f"The loss became {sum(sums)} in {self.place()}. {self._learner.remedy}"
             )
         _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
-        _add(state.epoch_seconds, {"train": time.monotonic() - started, "waiting_for_data": waited})
+        _add(state.epoch_seconds, {"train": time.monotonic() - started})
         return votes > 0
 
-    def _micro_batches(self, batch: Batch) -> Iterator[Any]:
-        parts = batch.split(self._settings.accumulation)
-        return (self._learner.inputs(self.state.stage, part) for part in parts)
+    def _step(self, engine: Engine, inputs: Iterator[Any]) -> Tensors:
+        state = self.state
+        # Dropout follows from the step, so that a resumed run draws what this one would.
+        seed = key_of(self._learner.settings.seed, state.stage, state.step, self._ranks.rank)
+        torch.manual_seed(int(seed))
+        rate = self._settings.rate_at((state.step + 0.5) / self._size.steps)
+        return engine.step(islice(inputs, self._parts), rate)
+
+    def _inputs(self, batches: Iterable[Batch]) -> Iterator[Any]:
+        """Of each micro-batch in turn."""
+        for batch in batches:
+            for part in batch.split(self._settings.accumulation):
+                yield self._learner.inputs(self.state.stage, part)
 
     def _end_epoch(self, engine: Engine, model: nn.Module) -> None:
         state, steps, started = self.state, self._size.steps_an_epoch, time.monotonic()
@@ -198,12 +214,13 @@ class Stage:
         self.seconds_saving += self._saved_at - started
 
 
-def make_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
-    options: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
-    if settings.optimizer == "adagrad":
-        return torch.optim.Adagrad(model.parameters(), **options)
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return kind(model.parameters(), fused=True, **options)
+def _timed(batches: Iterator[Batch], waits: list[float]) -> Iterator[Batch]:
+    """Appends to `waits` the seconds that each batch took to come."""
+    asked = time.monotonic()
+    for batch in batches:
+        waits.append(time.monotonic() - asked)
+        yield batch
+        asked = time.monotonic()
 
 
 def _grown(moments: Tensors, model: nn.Module) -> Tensors:

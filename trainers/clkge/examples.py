@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from cluster.compiling import replayed
+from cluster.ranks import Ranks
 from data_service.batches import Batch
 from data_service.graph import OBJECT, RELATION, Facts, with_inverses
 from data_service.growth import REMOVED, ROLE, TRAIN
-from data_service.ordering import distinct
+from data_service.padding import Padding
+from data_service.ragged import pick, sum_by
 from trainers import randomness
 from trainers.clkge.settings import CLKGESettings
 
@@ -17,7 +21,10 @@ DRILLS, NEIGHBOURS = 16, 8  # Each step, g rebuilds this many rows from this man
 
 @dataclass(frozen=True)
 class Touched:
-    """The rows of one table that the global batch uses. They are the same on every rank."""
+    """The rows of one table that the global batch uses. They are the same on every rank.
+
+    Padding repeats the table's last row, with no uses and no retention.
+    """
 
     ids: Tensor
     uses: Tensor
@@ -25,6 +32,8 @@ class Touched:
     retention: Tensor
     """ω of Eq. 25."""
     old: Tensor
+    old_places: Tensor
+    """Where `old` is true. Padding is `len(ids)`."""
     key: Tensor
     """Of the step."""
     drills: Tensor
@@ -42,14 +51,14 @@ class Examples:
     tails: Tensor
     weights: Tensor
     removed: Tensor
-    share: float
+    share: Tensor
     """This micro-batch's part of the terms that belong to the whole batch."""
     negatives: Tensor
     """The entities that were drawn uniformly."""
     corrupted: Tensor | None
     """[queries, negatives], for Eq. 5: which end of the fact each negative replaces."""
     sampling_offsets: Tensor
-    """[entities]: less the log of the chance of being a candidate."""
+    """[entities]: less the log of the chance of being a candidate. Padding has -inf."""
     rebalance_offsets: Tensor
     old_rival_offset: float
 
@@ -64,8 +73,12 @@ class ExampleMaker:
         rows: Facts,
         entity_counts: Tensor,
         relation_counts: Tensor,
+        ranks: Ranks,
+        padding: Padding,
     ) -> None:
-        self._settings, self._stage, self._device = settings, stage, entity_counts.device
+        self._settings, self._stage, self._ranks = settings, stage, ranks
+        self._padding = padding
+        self._lookups = replayed(self._examples, settings.cluster, ranks.device)
         facts, retention = self._directed(rows), settings.retention
         entity_uses = facts[:, OBJECT].bincount(minlength=len(entity_counts)).float()
         relation_uses = facts[:, RELATION].bincount(minlength=len(relation_counts)).float()
@@ -93,6 +106,7 @@ class ExampleMaker:
         # An entity meets only this snapshot's share of the facts that it answers. Lowering its
         # logit by that share keeps the softmax from concluding that it has become unlikely.
         shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
+        self._sampling = -self._entities.chances.log()
         self._rebalance = shares.log() * retention.rebalance
         self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log().item()
 
@@ -101,37 +115,65 @@ class ExampleMaker:
             self._tail_chance = tail_corruption_chance(facts, len(relation_counts))
 
     def __call__(self, batch: Batch) -> Examples:
-        settings = self._settings
-        key = randomness.key_of(settings.seed, self._stage, batch.step).to(self._device)
-        whole = self._directed(batch.whole)
-        drawn = randomness.integers(key, settings.loss.negatives, len(self._entities.counts))
-        entities = self._entities.touched(whole[:, OBJECT], drawn, key)
-        relations = self._relations.touched(whole[:, RELATION], drawn[:0], key)
+        settings, padding, facts = self._settings, self._padding, len(batch.whole)
+        batch = batch.padded(padding.rows(len(batch.rows)))
+        # Each query of the global batch counts for its share of them, and padding for nothing.
+        slots = np.arange(padding.rows(facts))
+        shares = (slots < facts).astype(np.float32).repeat(2) / (2 * facts)
+        # Scaled by the full batch size, so that a fact of a small update weighs what any fact does.
+        fill = facts / settings.train.batch_size
+        given = (
+            with_inverses(batch.rows[:, :3]),
+            batch.positions,
+            batch.weights.repeat(2) * fill / 2,
+            (batch.rows[:, ROLE] == REMOVED).repeat(2),
+            with_inverses(batch.whole[slots % facts, :3]),
+            shares,
+            randomness.key_of(settings.seed, self._stage, batch.step),
+        )
+        return self._lookups(*map(self._ranks.upload, given))
 
-        heads, relation, tails = self._directed(batch.rows).T.contiguous()
+    def _examples(
+        self,
+        queries: Tensor,
+        positions: Tensor,
+        weights: Tensor,
+        removed: Tensor,
+        whole: Tensor,
+        shares: Tensor,
+        key: Tensor,
+    ) -> Examples:
+        settings, padding = self._settings, self._padding
+        drawn = randomness.integers(key, settings.loss.negatives, len(self._entities.counts))
+        entity_ids, entities = self._entities.touched(whole[:, OBJECT], shares, drawn, key, padding)
+        relation_ids, relations = self._relations.touched(
+            whole[:, RELATION], shares, drawn[:0], key, padding
+        )
+
+        heads, relation, tails = queries.T.contiguous()
         corrupted = None
         if settings.loss.kind == "logistic":
-            row_keys = randomness.key_of(key, self._tensor(batch.positions))
+            row_keys = randomness.key_of(key, positions)
             at_tail = (
                 randomness.uniform(row_keys, len(drawn)) < self._tail_chance[relation[::2], None]
             )
             corrupted = torch.stack([at_tail, ~at_tail], 1).flatten(0, 1)
             corrupted &= drawn != tails[:, None]
-        # Scaled by the full batch size, so that a fact of a small update weighs what any fact does.
-        fill = len(batch.whole) / settings.train.batch_size
         return Examples(
             entities,
             relations,
-            heads=torch.searchsorted(entities.ids, heads),
-            relation=torch.searchsorted(relations.ids, relation),
-            tails=torch.searchsorted(entities.ids, tails),
-            weights=self._tensor(batch.weights).repeat_interleave(2) * fill / 2,
-            removed=self._tensor(batch.rows[:, ROLE] == REMOVED).repeat_interleave(2),
-            share=float(batch.weights.sum()) * fill,
-            negatives=torch.searchsorted(entities.ids, drawn),
+            heads=torch.searchsorted(entity_ids, heads),
+            relation=torch.searchsorted(relation_ids, relation),
+            tails=torch.searchsorted(entity_ids, tails),
+            weights=weights,
+            removed=removed,
+            share=weights.sum(),
+            negatives=torch.searchsorted(entity_ids, drawn),
             corrupted=corrupted,
-            sampling_offsets=-self._entities.chances[entities.ids].log(),
-            rebalance_offsets=self._rebalance[entities.ids],
+            sampling_offsets=pick(self._sampling, entities.ids).masked_fill_(
+                entity_ids != entities.ids, -torch.inf
+            ),
+            rebalance_offsets=pick(self._rebalance, entities.ids),
             old_rival_offset=self._old_rival_offset,
         )
 
@@ -143,10 +185,7 @@ class ExampleMaker:
         return among_old / (among_old + self._entities.counts.sum()).clamp(min=1)
 
     def _directed(self, rows: Facts) -> Tensor:
-        return self._tensor(with_inverses(rows[:, :3]))
-
-    def _tensor(self, array: object) -> Tensor:
-        return torch.as_tensor(array, device=self._device)
+        return self._ranks.upload(with_inverses(rows[:, :3]))
 
 
 @dataclass(frozen=True)
@@ -158,13 +197,23 @@ class _TableStatistics:
     facts: "_FactsByRow"
     uses_a_query: int
 
-    def touched(self, used: Tensor, drawn: Tensor, key: Tensor) -> Touched:
-        """`used` has one row for each query of the global batch."""
-        ids, places = distinct(torch.cat([used, drawn]))
-        uses = places[: len(used)].bincount(minlength=len(ids)) * self.uses_a_query / len(used)
-        counts = self.counts[ids]
-        retention = self.retention * counts / self.chances[ids]
-        return Touched(ids, uses, retention, counts > 0, key, self.facts.sample(key))
+    def touched(
+        self, used: Tensor, shares: Tensor, drawn: Tensor, key: Tensor, padding: Padding
+    ) -> tuple[Tensor, Touched]:
+        """The ascending ids with their padding, and what the step needs of those rows.
+
+        `used` and `shares` have one row for each query of the global batch.
+        """
+        size = len(self.counts)
+        padded, places = padding.distinct(torch.cat([used, drawn]), none=size)
+        padded = padded[:size]
+        ids = padded.clamp(max=size - 1)
+        uses = self.uses_a_query * sum_by(places[: len(used)], shares, len(ids))
+        counts = pick(self.counts, ids) * (padded < size)
+        retention = torch.where(counts > 0, self.retention * counts / pick(self.chances, ids), 0)
+        old = counts > 0
+        drills = self.facts.sample(key)
+        return padded, Touched(ids, uses, retention, old, padding.positions(old), key, drills)
 
 
 class _FactsByRow:

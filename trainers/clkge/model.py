@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from data_service.ragged import pick
 from trainers.clkge.examples import Examples, Touched
 from trainers.clkge.scorers import make_scorer
 from trainers.clkge.settings import CLKGESettings
-from trainers.fused import Surprise
+from trainers.fused import CrossEntropy
 from trainers.randomness import key_of
 from trainers.retention import EnergyRetention, l2_retention
 from trainers.transfer import TransferNetwork, transfer
@@ -61,12 +62,12 @@ class CLKGE(nn.Module):
         )
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
+        entities = self.entities(examples.entities.ids)
+        return self.losses(examples, entities, self.relations(examples.relations.ids))
+
+    def losses(self, examples: Examples, entities: Tensor, relations: Tensor) -> dict[str, Tensor]:
         """The terms of Eq. 9 and the auxiliary ones, on the touched rows only."""
         settings = self.settings
-        entities, relations = (
-            self.entities(examples.entities.ids),
-            self.relations(examples.relations.ids),
-        )
         queries = self.scorer.tail(
             entities.index_select(0, examples.heads), relations.index_select(0, examples.relation)
         )
@@ -125,7 +126,7 @@ class CLKGE(nn.Module):
         bias = self._self_bias(examples.relations.ids[examples.relation])
         changes = [bias - sampling[heads], -sampling[tails] * (tails != heads)]
         logits.scatter_add_(1, torch.stack([heads, tails], 1), torch.stack(changes, 1))
-        surprise = Surprise.apply(logits.T, tails)
+        surprise = CrossEntropy.apply(logits.T, tails)
         # For a removed fact, -log(1 - p) in place of -log p.
         return torch.where(
             examples.removed, -(-(-surprise.clamp(min=1e-6)).expm1()).log(), surprise
@@ -158,9 +159,12 @@ class CLKGE(nn.Module):
                 l2_retention(rows, table.previous_rows(touched, rows), touched.retention),
             )
         if table.energy:
-            previous, old = table.previous_rows(touched, rows), touched.old
-            keys = key_of(touched.key, touched.ids[old])
-            of_rows, of_energy = table.energy(rows[old], previous[old], keys)
+            is_real = touched.old_places < rows.shape[0]
+            old = touched.old_places * is_real
+            previous, keys = table.previous_rows(touched, rows), key_of(touched.key, touched.ids)
+            of_rows, of_energy = table.energy(
+                *(pick(values, old) for values in (rows, previous, keys)), is_real
+            )
             yield "energy", retention.energy * of_rows
             yield "energy_model", of_energy
         if table.network:  # g learns to rebuild rows from their neighbours, and changes no row.
@@ -198,9 +202,11 @@ class N3(torch.autograd.Function):
     def forward(ctx: Any, rows: Tensor, weights: Tensor) -> Tensor:
         squares = rows.square()
         moduli = (squares[:, 0::2] + squares[:, 1::2]).sqrt_().mul_(weights[:, None])
-        ctx.third = torch.view_as_real(torch.complex(moduli, moduli)).flatten(1).mul_(rows)
-        return (ctx.third * rows).sum()
+        third = torch.view_as_real(torch.complex(moduli, moduli)).flatten(1).mul_(rows)
+        ctx.save_for_backward(third)
+        return (third * rows).sum()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.third * (3 * gradient), None
+        (third,) = ctx.saved_tensors
+        return third * (3 * gradient), None

@@ -3,36 +3,51 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from data_service.padding import EXACT, Padding, Subset
+from data_service.ragged import pick
 from trainers import randomness
-from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.names import NameWords, WordList
+from trainers.diffutkg.sparse import bag_starts
 
 
 @dataclass(frozen=True)
-class Candidates:
-    ids: Tensor  # [candidates], ascending
-    place: Tensor  # [entities]: each one's position in `ids`, or -1
-    words: NameWords
-    """Of their names, with positions for entities."""
+class Candidates(Subset):
+    words: WordList
+    word_starts: Tensor
+    """Of each candidate's words, from `bag_starts`."""
     offsets: Tensor | None = None
     """[candidates]: added to the logits, these make the softmax's denominator unbiased."""
 
     @classmethod
-    def everyone(cls, entities: int, words: NameWords) -> "Candidates":
-        ids = torch.arange(entities, device=words.word.device)
-        return cls(ids, ids, words)
+    def everyone(cls, entities: int, words: NameWords) -> Self:
+        place = torch.arange(entities + 1, device=words.word.device)
+        own = WordList(words.entity, words.word, words.rarity)
+        return cls(place[:entities], place, own, bag_starts(words.entity, entities, EXACT))
 
-    def sample(self, certain: Iterable[Tensor], draws: int, key: Tensor) -> "Candidates":
+    @classmethod
+    def sample(
+        cls,
+        entities: int,
+        words: NameWords,
+        certain: Iterable[Tensor],
+        draws: int,
+        key: Tensor,
+        padding: Padding,
+    ) -> Self:
         """The `certain` entities, and uniform draws that stand for all the others."""
-        entities = len(self.ids)
-        offsets = torch.full_like(self.ids, torch.nan, dtype=torch.float32)
+        named = torch.cat([some.flatten() for some in certain])
+        drawn = randomness.integers(key, draws, entities)
+        chosen = Subset.of(torch.cat([named, drawn]), entities, padding)
+
         chance = 1 - (1 - 1 / entities) ** draws
-        offsets.index_fill_(0, randomness.integers(key, draws, entities), -math.log(chance))
-        for some in certain:
-            offsets.index_fill_(0, some.flatten(), 0)
-        ids = offsets.isfinite().nonzero()[:, 0]
-        place = torch.full_like(self.ids, -1).index_copy_(0, ids, self.ids[: len(ids)])
-        return Candidates(ids, place, self.words.of_some(ids), offsets[ids])
+        offsets = torch.full((chosen.size + 1,), -torch.inf, device=key.device)  # For padding.
+        offsets.index_fill_(0, pick(chosen.place, drawn), -math.log(chance))
+        offsets.index_fill_(0, pick(chosen.place, named), 0)
+        own = words.of_some(chosen.ids, padding)
+        starts = bag_starts(own.position, chosen.size, padding)
+        return cls(chosen.ids, chosen.place, own, starts, offsets[:-1])

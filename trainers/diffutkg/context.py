@@ -1,23 +1,23 @@
 """What the model may know about a batch of queries: only events before their time step."""
 
+import threading
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from data_service.history import History, Past, Window
-from data_service.ragged import find, pick
-from data_service.tally import Counts
+from data_service.padding import EXACT, Padding, Subset
+from data_service.ragged import pick, pick_or, sum_by
+from data_service.tally import Counts, Step
 from trainers.diffutkg.candidates import Candidates
-from trainers.diffutkg.flow import Flow
-from trainers.diffutkg.meetings import Meetings
+from trainers.diffutkg.meetings import MeetingReader, Meetings
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.diffutkg.shortlist import SAME_RELATION, clearly_best, relevant_partners
-from trainers.diffutkg.spreads import Surroundings
+from trainers.diffutkg.shortlist import SAME_RELATION, clearly_best, prospects, relevant_partners
+from trainers.diffutkg.sparse import SparseMatrix
+from trainers.diffutkg.spreads import RecentGraph, Spreads
 
 COUNT_FEATURES = 5  # The count, three decayed counts and the recency.
 SUMMARY_FEATURES = 2 * COUNT_FEATURES + 2
@@ -27,24 +27,23 @@ BUSIEST = 1024  # Prospects come from so many entities, which are then always ca
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the learned prior reads. P is the number of shortlisted (query, candidate) pairs."""
+    """What the learned prior reads. Each row has a shortlist with K slots."""
 
-    query: Tensor  # [P]
-    partner: Tensor  # [P]: a position among the candidates
-    features: Tensor  # [P, PAIR_FEATURES + spreads]
-    last_relation: Tensor  # [P]
+    shortlist: Tensor  # [rows, K]: places among the candidates; any one where a slot is empty
+    is_listed: Tensor  # [rows, K]: 1, or 0 where a slot is empty
+    features: Tensor  # [rows, K, PAIR_FEATURES + spreads]
+    last_relation: Tensor  # [rows, K]
     meetings: Meetings | None
-    slots: Tensor  # [rows, length]: the pair that each history token belongs to, or P for none
+    is_in_window: Tensor  # [rows, length, partners]: 1 where a history token names the partner
     activity: Tensor  # [candidates, COUNT_FEATURES]
-    profiles: Flow  # [candidates, relations]
-    spreads: Tensor  # [spreads, candidates, rows]
+    profiles: SparseMatrix | None  # [candidates, relations]
+    spreads: Spreads
 
 
 @dataclass(frozen=True)
 class Context:
     subjects: Tensor
     relations: Tensor
-    now: int
     window: Window
     answers: Past
     """F of Eq. 12: the earlier answers of each (s, r), with their counts."""
@@ -53,153 +52,187 @@ class Context:
     evidence: Evidence | None
 
 
-class Sampling(NamedTuple):
-    """To train against a sample of the entities, which must hold the answers."""
+class Training(NamedTuple):
+    """What a training step adds to its queries."""
 
     answers: Tensor
+    """A sample of the candidates must hold them."""
     key: Tensor
+    padding: Padding = EXACT
+    partner_bound: int = 0
+    """From `History.partner_bound`, if the padding is fixed."""
 
 
 class ContextBuilder:
+    """Several threads may use one."""
+
     def __init__(self, history: History, words: NameWords, settings: DiffuTKGSettings) -> None:
-        self.history, self.settings = history, settings
+        self.history, self.settings, self._words = history, settings, words
         self._everyone = Candidates.everyone(history.entity_count, words)
-        self._moment: _Moment | None = None
+        self._read_meetings = MeetingReader(history, settings.prior.meetings)
+        self._kept = threading.local()
 
     def __call__(
-        self, subjects: Tensor, relations: Tensor, now: int, sampling: Sampling | None = None
+        self, subjects: Tensor, relations: Tensor, now: Step, training: Training | None = None
     ) -> Context:
         """The context of (subject, relation, ?, now). No row depends on the other rows."""
-        history, prior = self.history, self.settings.prior
+        history, prior, entities = self.history, self.settings.prior, self.history.entity_count
+        padding, bound = (training.padding, training.partner_bound) if training else (EXACT, 0)
         window = history.window(subjects, now, self.settings.model.history_length)
-        answers = history.answers(subjects, relations, now)
+        answers = history.answers(subjects, relations, now, padding, bound)
         own_activity = count_features(history.activity(subjects, now))
         summary = torch.cat([_summarize(answers, len(subjects)), own_activity], dim=1)
 
         certain, candidates, evidence = [subjects, window.objects], self._everyone, None
         if prior.learned:
-            past, same = relevant_partners(
-                history, subjects, relations, now, answers, prior.partners
+            step = self._step(now, padding, keep=not training)
+            asking, own = padding.distinct(subjects, entities)
+            partners = history.partners(asking, now, padding, bound)
+            best = relevant_partners(partners, own, answers, entities, prior.partners, padding)
+            reverse = history.answers(subjects, relations ^ 1, now, padding, bound)
+            shortlist = pick_or(partners.entity, best, entities)
+            known = _Acquaintances(asking, own, partners, answers, reverse, shortlist)
+            certain += [shortlist, *([step.busiest.ids] if prior.prospects else [])]
+        if training and (draws := self.settings.loss.negatives):
+            certain.append(training.answers)
+            candidates = Candidates.sample(
+                entities, self._words, certain, draws, training.key, padding
             )
-            certain += [past.entity, *([self._at(now).busiest] if prior.prospects else [])]
-        if sampling and (draws := self.settings.loss.negatives):
-            candidates = candidates.sample([*certain, sampling.answers], draws, sampling.key)
         if prior.learned:
-            evidence = self._evidence(subjects, relations, now, window, candidates, past, same)
-        return Context(subjects, relations, now, window, answers, summary, candidates, evidence)
+            evidence = self._evidence(
+                subjects, relations, window, known, candidates, step, bool(training)
+            )
+        return Context(subjects, relations, window, answers, summary, candidates, evidence)
 
     def has_appeared(self, now: int) -> Tensor:
-        return self._at(now).activity[:, 0] > 0
+        return self._step(now, EXACT, keep=True).activity(self._everyone)[:, 0] > 0
 
     def _evidence(
         self,
         subjects: Tensor,
         relations: Tensor,
-        now: int,
         window: Window,
+        known: "_Acquaintances",
         candidates: Candidates,
-        past: Past,
-        same: Counts,
+        step: "_TimeStep",
+        for_training: bool,
     ) -> Evidence:
-        history, prior, moment = self.history, self.settings.prior, self._at(now)
-        if candidates is self._everyone:
-            activity, surroundings = moment.activity, moment.surroundings
-        else:
-            activity, surroundings = moment.activity_of(candidates), moment.around(candidates)
-        query, partner, met = past.query, past.entity, past.counts
-        lately = met.decayed[:, 0] + SAME_RELATION * same.decayed[:, 0] + 0.02 * met.decayed[:, 1]
-        spreads = surroundings.spreads(
-            subjects, relations, past, lately if prior.short_term else None
-        )
-        rows = torch.arange(len(subjects), device=subjects.device)[:, None]
-        entities = history.entity_count
-        slots, found = find(query * entities + partner, rows * entities + window.objects)
+        prior, padding, partners = self.settings.prior, step.padding, known.partners
+        activity, graph = step.activity(candidates), step.graph(candidates)
+        in_partners = _PairTable(partners, known.own, candidates)
+        rows = torch.arange(len(subjects), device=subjects.device)
+        in_answers = _PairTable(known.answers, rows, candidates)
 
+        shortlist = known.shortlist
+        places = pick(candidates.place, shortlist)
+        short, middle, long = pick_or(partners.counts.decayed, in_partners[places], 0).unbind(2)
+        lately = None
+        if prior.short_term:
+            same = pick_or(known.answers.counts.decayed[:, 0], in_answers[places], 0)
+            lately = short + SAME_RELATION * same + 0.02 * middle
+        spreads = graph.spreads(subjects, relations, shortlist, middle + 0.1 * long, lately)
         if prior.prospects:
-            asker, prospect = self._prospects(subjects, past, spreads, candidates, moment.busiest)
-            met = met.followed_by(history.pairs(subjects[asker], prospect, now))
-            same = same.followed_by(
-                history.occurrences(subjects[asker], relations[asker], prospect, now)
-            )
-            query, partner = torch.cat([query, asker]), torch.cat([partner, prospect])
-        subject = pick(subjects, query)
-        reverse = history.occurrences(subject, pick(relations, query) ^ 1, partner, now)
+            excluded = torch.cat([subjects[:, None], shortlist], dim=1)
+            further = prospects(spreads, candidates, step.busiest, excluded, prior.prospects)
+            shortlist = torch.cat([shortlist, further], dim=1)
+            places = pick(candidates.place, shortlist)
+
+        # The partners that some shortlist names, each once however many queries its subject has.
+        positions = in_partners[places]
+        listed = Subset.of(positions, len(partners.query), padding)
+        pair, met = pick(listed.place, positions), partners.counts.at(listed.ids)
+        askers = pick_or(known.asking, pick_or(partners.query, listed.ids, 0), 0)
         meetings = None
         if prior.meetings:
-            meetings = Meetings.of(history, subject, partner, met, now, prior.meetings)
-        partner = pick(candidates.place, partner)
-        cells = partner * len(subjects) + query
+            events = self._read_meetings(askers, met, step.now, padding, for_training)
+            meetings = Meetings(pair, events)
+
+        in_reverse = _PairTable(known.reverse, rows, candidates)
         features = [
-            *map(count_features, (same, reverse, met)),
-            pick(activity, partner),
-            spreads.flatten(1).gather(1, cells.expand(len(spreads), -1)).T,
+            pick_or(count_features(known.answers.counts), in_answers[places], 0),
+            pick_or(count_features(known.reverse.counts), in_reverse[places], 0),
+            pick_or(count_features(met), pair, 0),
+            pick_or(activity, places, 0),
+            spreads.at(places),
         ]
+        named = window.objects.masked_fill(~window.present, -1)
         return Evidence(
-            query,
-            partner,
-            torch.cat(features, 1),
-            last_relation=history.last_relation(subject, met) * (met.count > 0),
+            shortlist=places.clamp(max=candidates.size - 1),
+            is_listed=(places < candidates.size).float(),
+            features=torch.cat(features, dim=2),
+            last_relation=pick_or(self.history.last_relation(askers, met), pair, 0),
             meetings=meetings,
-            slots=slots.masked_fill(~(found & window.present), len(query)),
+            is_in_window=(named[:, :, None] == known.shortlist[:, None]).float(),
             activity=activity,
-            profiles=surroundings.profiles,
+            profiles=graph.profiles(for_training) if prior.profiles else None,
             spreads=spreads,
         )
 
-    def _prospects(
-        self,
-        subjects: Tensor,
-        past: Past,
-        spreads: Tensor,
-        candidates: Candidates,
-        busiest: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """The (query, entity) pairs that the most weight flows to, other than the partners."""
-        starts = len(candidates.ids) * torch.arange(len(spreads), device=spreads.device)
-        places = pick(candidates.place, busiest)[:, None] + starts
-        promise = functional.embedding_bag(places, spreads.flatten(0, 1), mode="sum")
-        rows = torch.arange(len(subjects), device=subjects.device)
-        place, is_busy = find(busiest, torch.cat([subjects, past.entity]))
-        cells = place * len(rows) + torch.cat([rows, past.query])
-        promise.view(-1).index_fill_(0, cells[is_busy], 0)
-        query, place = clearly_best(promise.T.contiguous(), self.settings.prior.prospects)
-        return query, pick(busiest, place)
-
-    def _at(self, now: int) -> "_Moment":
-        if self._moment is None or self._moment.now != now:
-            recent = self.settings.prior.recent_events
-            self._moment = _Moment(self.history, self._everyone, now, recent)
-        return self._moment
+    def _step(self, now: Step, padding: Padding, keep: bool) -> "_TimeStep":
+        """Ranking asks about one time step in several chunks, so each thread keeps its last."""
+        if keep and (kept := getattr(self._kept, "step", None)) and kept.now == now:
+            return kept
+        recent = self.settings.prior.recent_events
+        step = _TimeStep(self.history, self._words, now, recent, padding)
+        self._kept.step = step if keep else None
+        return step
 
 
-class _Moment:
-    """What all queries of one time step share."""
+class _Acquaintances(NamedTuple):
+    """Whom the queries' subjects have met."""
 
-    def __init__(self, history: History, everyone: Candidates, now: int, events: int) -> None:
-        self.now, self._history, self._everyone = now, history, everyone
-        self._recent = history.latest(now, events)
+    asking: Tensor  # The distinct subjects.
+    own: Tensor  # [rows]: each query's subject among them
+    partners: Past  # (s, any, ?), of `asking`
+    answers: Past  # (s, r, ?)
+    reverse: Past  # (s, r⁻¹, ?)
+    shortlist: Tensor  # [rows, prior.partners] entities
+
+
+class _PairTable:
+    """Where each (row, candidate) stands in a `Past`. Reading a table is faster than searching."""
+
+    def __init__(self, past: Past, query_of_row: Tensor, candidates: Candidates) -> None:
+        entries, width = len(past.query), candidates.size + 1
+        # Padding and entities that are no candidates go to a last row and a last column.
+        table = past.query.new_full((len(query_of_row) + 1, width), entries, dtype=torch.int32)
+        cells = past.query * width + pick(candidates.place, past.entity)
+        positions = torch.arange(entries, dtype=torch.int32, device=table.device)
+        table.view(-1).scatter_(0, cells, positions)
+        table[:, -1].fill_(entries)
+        self._table, self._starts = table.view(-1), query_of_row[:, None] * width
+
+    def __getitem__(self, places: Tensor) -> Tensor:
+        """Of [rows, n] places among the candidates. Pairs that have not met get padding."""
+        return pick(self._table, self._starts + places).long()
+
+
+class _TimeStep:
+    """What all queries of one time step share. Each part is made when it is first asked for."""
+
+    def __init__(
+        self, history: History, words: NameWords, now: Step, events: int, padding: Padding
+    ) -> None:
+        self.now, self.padding, self._history, self._words = now, padding, history, words
+        self._recent = history.latest(now, events, padding)
         self._freshness = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
+        totals = sum_by(self._recent.objects, self._freshness[1], history.entity_count)
+        most = min(BUSIEST, history.entity_count)
+        self.busiest = Subset.of(clearly_best(totals[None], most), history.entity_count, padding)
+        self._activity: Tensor | None = None
+        self._graph: RecentGraph | None = None
 
-    @cached_property
-    def busiest(self) -> Tensor:
-        fresh, entities = self._freshness[1], self._history.entity_count
-        totals = fresh.new_zeros(entities).index_add_(0, self._recent.objects, fresh)
-        return clearly_best(totals[None], BUSIEST)[1]
+    def activity(self, candidates: Candidates) -> Tensor:
+        """One time step is only ever asked about one set of candidates."""
+        if self._activity is None:
+            self._activity = count_features(self._history.activity(candidates.ids, self.now))
+        return self._activity
 
-    @cached_property
-    def activity(self) -> Tensor:
-        return self.activity_of(self._everyone)
-
-    @cached_property
-    def surroundings(self) -> Surroundings:
-        return self.around(self._everyone)
-
-    def activity_of(self, candidates: Candidates) -> Tensor:
-        return count_features(self._history.activity(candidates.ids, self.now))
-
-    def around(self, candidates: Candidates) -> Surroundings:
-        relations, words = self._history.relation_count, self._everyone.words
-        return Surroundings(self._recent, self._freshness, relations, candidates, words)
+    def graph(self, candidates: Candidates) -> RecentGraph:
+        if self._graph is None:
+            events = self._recent, self._freshness, self._history.relation_count
+            self._graph = RecentGraph(*events, candidates, self._words, self.padding)
+        return self._graph
 
 
 def count_features(counts: Counts) -> Tensor:
@@ -211,6 +244,6 @@ def _summarize(answers: Past, rows: int) -> Tensor:
     """How often and how lately each (s, r) was answered, by how many, and how many just once."""
     counts = answers.counts
     terms = torch.column_stack([counts.count, counts.decayed, counts.count > 0, counts.count == 1])
-    sums = terms.new_zeros(rows, terms.shape[1]).index_add_(0, answers.query, terms)
-    recency = sums.new_zeros(rows).scatter_reduce_(0, answers.query, counts.gap.rsqrt(), "amax")
-    return torch.column_stack([sums.log1p(), recency])
+    recency = terms.new_zeros(rows + 1)
+    recency.scatter_reduce_(0, answers.query, counts.gap.rsqrt(), "amax")
+    return torch.column_stack([sum_by(answers.query, terms, rows).log1p(), recency[:rows]])

@@ -78,7 +78,8 @@ class Denoiser(nn.Module):
 
     def forward(self, target: Tensor, history: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The predicted clean target, and [rows, attention_maps, length] weights on the history."""
-        if not (self.full_layers and target.is_cpu):  # A GPU would have to report the lengths.
+        # What follows reads the rows' lengths, which would stall a GPU and break a compiled graph.
+        if not self.full_layers or not target.is_cpu or torch.compiler.is_compiling():
             return self._all_layers(target, history, present)
         # Rows of about one length go together. That leaves little padding, and fits the cache.
         lengths, order = present.sum(1).sort(descending=True)

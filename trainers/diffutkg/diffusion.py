@@ -3,28 +3,32 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainers.diffutkg.settings import DiffusionSettings
 
 LEAST_NOISE, MOST_NOISE = 1e-4, 0.02
 
 
-class Schedule:
+class Schedule(nn.Module):
     """Steps are numbered 1..M as in the paper; step 0 is the clean target."""
 
+    signal: Tensor
+    """ᾱ, at each step."""
+
     def __init__(self, settings: DiffusionSettings) -> None:
+        super().__init__()
         self.steps = settings.steps
         ramp = settings.scale * torch.linspace(
             LEAST_NOISE, MOST_NOISE, settings.steps, dtype=torch.float64
         )
         # The authors' code takes the ramp for β, and Eq. 3 takes it for 1 - ᾱ.
         signal = (1 - ramp).cumprod(0) if settings.schedule == "released" else 1 - ramp
-        self.signal = torch.cat([signal.new_ones(1), signal.clamp(min=0)])  # ᾱ
+        signal = torch.cat([signal.new_ones(1), signal.clamp(min=0)])
+        self.register_buffer("signal", signal, persistent=False)
 
     def corrupt(self, clean: Tensor, steps: Tensor, noise: Tensor) -> Tensor:
         """Eq. 2, for [rows, width] targets that each have their own step."""
-        self.signal = self.signal.to(clean.device)  # Once: a copy would make the host wait.
         signal = self.signal[steps, None]
         return signal.sqrt().to(clean.dtype) * clean + (1 - signal).sqrt().to(clean.dtype) * noise
 

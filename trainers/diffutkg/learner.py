@@ -4,15 +4,17 @@ from functools import cached_property, partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from cluster.compiling import replayed
 from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
-from data_service.graph import TIME, Facts, row_keys
+from data_service.graph import SUBJECT, TIME, Facts, row_keys
 from data_service.store import Store
 from data_service.timeline import Timeline
 from trainers.diffutkg import baseline
 from trainers.diffutkg.calibration import MEMORY, Calibration
-from trainers.diffutkg.context import Sampling
+from trainers.diffutkg.context import Training
 from trainers.diffutkg.evaluation import Queries
 from trainers.diffutkg.model import DiffuTKG, Examples
 from trainers.diffutkg.predictor import Examination
@@ -32,10 +34,18 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         super().__init__(settings, store, facts, ranks)
         self.timeline = Timeline(**store.layout)
         # A store holds no repeats, so every occurrence of a triple but its first is seen.
-        self._seen_share = _share_of_repeats(self.timeline.split(facts, "train")[:, :TIME])
+        triples = self.timeline.split(facts, "train")[:, :TIME]
+        self._seen_share = ranks.upload(_share_of_repeats(triples))
         names = store.entities(), len(store.relations())
         self.world = World(settings, *names, facts, self.timeline, ranks.device)
         self.history = self.world.history
+        self._lookups = replayed(self._examples, settings.cluster, ranks.device)
+
+    @property
+    def lookup_threads(self) -> int:
+        """The prior's lookups are two fifths of a step. A GPU runs them itself."""
+        on_cpu = self.settings.prior.learned and self.ranks.device.type == "cpu"
+        return torch.get_num_threads() // 2 if on_cpu else 0
 
     @classmethod
     def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
@@ -49,21 +59,21 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         assert len(batch.sizes) == 1, "Joined batches would see each other's time steps."
-        rows, positions, weights = (
-            torch.from_numpy(array).to(self.ranks.device)
-            for array in (batch.rows, batch.positions, batch.weights)
-        )
-        subjects, relations, answers, _ = rows.long().T.contiguous()
-        now = int(batch.rows[0, TIME])
-        key = key_of(self.settings.seed + stage, batch.step).to(self.ranks.device)
-        return Examples(
-            context=self.world.context(subjects, relations, now, Sampling(answers, key)),
-            answers=answers,
-            noise_keys=key_of(self.settings.seed + stage, batch.step, positions),
-            weights=weights,
-            seen=self.history.occurrences(subjects, relations, answers, now).count > 0,
-            seen_share=self._seen_share,
-        )
+        batch = batch.padded(self.padding.rows(len(batch.rows)))
+        seed, columns = self.settings.seed + stage, batch.rows.T.astype(np.int64, order="C")
+        bound = self.history.partner_bound(columns[SUBJECT]) if self.padding.fixed else 0
+        noise_keys = key_of(seed, batch.step, torch.from_numpy(batch.positions))
+        given = columns, batch.weights, key_of(seed, batch.step), noise_keys
+        return self._lookups(*map(self.ranks.upload, given), bound)
+
+    def _examples(
+        self, columns: Tensor, weights: Tensor, key: Tensor, noise_keys: Tensor, partner_bound: int
+    ) -> Examples:
+        subjects, relations, answers, times = columns
+        now, training = times[0], Training(answers, key, self.padding, partner_bound)
+        context = self.world.context(subjects, relations, now, training)
+        seen = self.history.occurrences(subjects, relations, answers, now).count > 0
+        return Examples(context, answers, noise_keys, weights, seen, self._seen_share)
 
     def validate(self, stage: int, model: DiffuTKG) -> float | None:
         return summarize(self._valid.rank(self.world.predictor(model).scores)[:, 1])["mrr"]

@@ -1,16 +1,15 @@
 """What a subject and a candidate last did to each other, as evidence for the relation asked."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from data_service.history import History
-from data_service.ordering import distinct
-from data_service.ragged import pick
-from data_service.tally import Counts
-from trainers.diffutkg.flow import Flow
+from data_service.padding import Padding
+from data_service.ragged import pick, pick_or
+from data_service.tally import Counts, Step
+from trainers.diffutkg.sparse import SparseMatrix
 
 AGES = 8  # 1, 2, up to 4, 8, 16, 48 and 160 steps, and more.
 OLDEST = (1, 2, 4, 8, 16, 48, 160)
@@ -20,20 +19,27 @@ OLDEST = (1, 2, 4, 8, 16, 48, 160)
 class Meetings:
     """Queries with one subject share most of their candidates, so each pair is read only once."""
 
-    pair: Tensor  # [P]: for each (query, candidate), its distinct (subject, candidate)
-    events: Flow  # [distinct pairs, relation × AGES + age]
+    pair: Tensor  # [queries, shortlist]: the row of each (subject, candidate), or the zero row
+    events: SparseMatrix  # [pairs, relation × AGES + age]
 
-    @classmethod
-    def of(
-        cls, history: History, subjects: Tensor, partners: Tensor, met: Counts, now: int, most: int
-    ) -> Self:
-        keys, pair = distinct(subjects * history.entity_count + partners)
-        places = torch.arange(len(pair), device=pair.device)
-        met = met[torch.empty_like(keys).scatter_(0, pair, places)]  # Any of its rows will do.
-        owner, events = history.last_meetings(keys // history.entity_count, met, most)
-        ages = torch.bucketize(now - events.times, owner.new_tensor(OLDEST))
-        weights = pick(met.count.clamp(1, most).rsqrt(), owner)
-        return cls(pair, Flow(events.relations * AGES + ages, owner, weights, len(keys)))
+
+class MeetingReader:
+    """Finds the last `most` events of pairs."""
+
+    def __init__(self, history: History, most: int) -> None:
+        self._history, self._most = history, most
+        self._oldest = torch.tensor(OLDEST, device=history.half_lives.device)
+
+    def __call__(
+        self, subjects: Tensor, met: Counts, now: Step, padding: Padding, for_training: bool
+    ) -> SparseMatrix:
+        """`Meetings.events`, of the pairs with these subjects and counts."""
+        pair, events = self._history.last_meetings(subjects, met, self._most, padding)
+        kinds = events.relations * AGES + torch.bucketize(now - events.times, self._oldest)
+        weights = pick_or(met.count.clamp(1, self._most).rsqrt(), pair, 0)
+        matrix = SparseMatrix.of(pair, kinds, weights, len(subjects), padding)
+        width = self._history.relation_count * AGES
+        return matrix.with_transposed(pair, width, padding) if for_training else matrix
 
 
 class Rules(nn.Module):
@@ -46,8 +52,8 @@ class Rules(nn.Module):
         self.fading = nn.Parameter(torch.full((AGES, width), 0.5))
         self.age = nn.Parameter(0.1 * torch.randn(AGES, width))
 
-    def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor, query: Tensor) -> Tensor:
-        """[P, width]. `relations` and `gate` have a row for each query."""
+    def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
+        """The two factors of the rules: [queries, shortlist, width] and [queries, 1, width]."""
         kinds = torch.addcmul(self.age, self.body[:, None], self.fading).flatten(0, 1)
-        bodies = pick(meetings.events(kinds), meetings.pair)
-        return bodies * pick(gate + pick(self.head, relations), query)
+        bodies = pick(meetings.events @ kinds, meetings.pair)
+        return bodies, (gate + pick(self.head, relations))[:, None]

@@ -9,17 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cluster.ranks import Tensors
+from data_service.padding import EXACT
 from data_service.ragged import pick
 from trainers import randomness
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.context import SUMMARY_FEATURES, Context
 from trainers.diffutkg.denoiser import Denoiser
 from trainers.diffutkg.diffusion import Schedule
-from trainers.diffutkg.flow import sum_of_picks
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.prior import STANDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.fused import Surprise
+from trainers.diffutkg.sparse import bag_starts
+from trainers.fused import CrossEntropy
 from trainers.retention import l2_retention
 
 SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at the start.
@@ -57,7 +58,7 @@ class Examples:
     weights: Tensor
     seen: Tensor
     """Whether the answer has completed this (s, r) before."""
-    seen_share: float
+    seen_share: Tensor
     """Of `seen`, over the whole training set."""
     held: Holding | None = None
 
@@ -100,10 +101,13 @@ class DiffuTKG(nn.Module):
                 self.read_standing = nn.Linear(STANDING_WIDTH, width)
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
+        return self.losses(examples, self.entity_table(examples.context.candidates))
+
+    def losses(self, examples: Examples, table: Tensor) -> dict[str, Tensor]:
         """The terms of Eq. 10, each summed over the rows with their weights."""
         context, loss, keys = examples.context, self.settings.loss, examples.noise_keys
         candidates = context.candidates
-        table, answers = self.entity_table(candidates), candidates.place[examples.answers]
+        answers = pick(candidates.place, examples.answers)
         clean = pick(table, answers)
         steps = 1 + randomness.integers(randomness.key_of(keys), 1, self.schedule.steps)[:, 0]
         noisy = self.schedule.corrupt(clean, steps, self._noise(keys))
@@ -114,7 +118,7 @@ class DiffuTKG(nn.Module):
             logits = self._logits(denoised, attention, table, condition, context)
             if candidates.offsets is not None:
                 logits += candidates.offsets[:, None]
-            return Surprise.apply(logits, answers)
+            return CrossEntropy.apply(logits, answers)
 
         losses = {}
         if loss.reconstruction == "mse":
@@ -146,13 +150,11 @@ class DiffuTKG(nn.Module):
                 start = 0 if name == "entities" else old.unflatten(0, (-1, 2)).mean(0)
                 parameter[len(old) :].unflatten(0, (-1, 1 if name == "entities" else 2))[:] = start
 
-    def predict(self, context: Context, table: Tensor) -> Prediction:
+    def predict(self, context: Context, table: Tensor, now: int) -> Prediction:
         """From noise that is a function of the query alone (Eq. 11). `table` is `entity_table`."""
         inference = self.settings.inference
         condition = self._condition(table, context)
-        keys = randomness.key_of(
-            self.settings.seed, context.now, context.subjects, context.relations
-        )
+        keys = randomness.key_of(self.settings.seed, now, context.subjects, context.relations)
         chain = self.schedule.chain(inference.steps)
         noisy = inference.noise * self._noise(keys)
         for step, following in zip(chain, [*chain[1:], 0], strict=True):
@@ -174,17 +176,19 @@ class DiffuTKG(nn.Module):
     def entity_table(self, candidates: Candidates | None = None) -> Tensor:
         """E_e, of all entities unless given: each one's own row, plus the mean of its words'."""
         table: Tensor = self.entities
-        entity, word, sparse = self.name_entity, self.name_word, self.settings.sparse
+        sparse = self.settings.sparse
         if candidates:
-            table = functional.embedding(candidates.ids, table, sparse=sparse)
-            entity, word = candidates.words.entity, candidates.words.word
+            ids = candidates.ids.clamp(max=table.shape[0] - 1)  # Padding reads the last row.
+            table = functional.embedding(ids, table, sparse=sparse)
+            word, starts = candidates.words.word, candidates.word_starts
+        else:
+            word, starts = self.name_word, bag_starts(self.name_entity, len(table), EXACT)
         if self.training and (share := self.settings.model.entity_dropout):
             # Whole rows, so that the model learns to do with a name alone, as for a newcomer.
             table = table * (torch.rand_like(table[:, :1]) >= share)
         if self.words is not None:
-            starts = torch.searchsorted(entity, torch.arange(len(table), device=table.device))
             names = functional.embedding_bag(word, self.words, starts, mode="mean", sparse=sparse)
-            table = table + names
+            table = table + names[: table.shape[0]]
         return self.settings.model.embedding_rate * table
 
     def _noise(self, keys: Tensor) -> Tensor:
@@ -193,21 +197,21 @@ class DiffuTKG(nn.Module):
     def _condition(self, table: Tensor, context: Context) -> Condition:
         """Eq. 1 and 5: every token is entity + relation + interval."""
         window, place = context.window, context.candidates.place
-        history = [(table, pick(place, window.objects))]
-        target = table.new_zeros(len(context.subjects), table.shape[1])
+        history = pick(table, pick(place, window.objects))
+        target = table.new_zeros(context.subjects.shape[0], table.shape[1])
         if self.relations is not None:
-            history.append((self.relations, window.relations))
+            history = history + pick(self.relations, window.relations)
             target = target + pick(self.relations, context.relations)
         if self.intervals is not None:
-            history.append((self.intervals, interval_bucket(window.gaps)))
+            history = history + pick(self.intervals, interval_bucket(window.gaps))
             target = target + self.intervals[0]
         standing = (
             self.prior.standing(context.evidence) if self.prior and context.evidence else None
         )
         for read, source in ((self.read_subject, table), (self.read_standing, standing)):
             if read and source is not None:
-                target = target + read(pick(source, place[context.subjects]))
-        return Condition(target, sum_of_picks(history), standing)
+                target = target + read(pick(source, pick(place, context.subjects)))
+        return Condition(target, history, standing)
 
     def _denoise(
         self, noisy: Tensor, steps: Tensor, condition: Condition, context: Context
@@ -231,10 +235,10 @@ class DiffuTKG(nn.Module):
         weight: float = 1,
     ) -> Tensor:
         """[candidates, rows]."""
-        logits = table @ (weight * SCALE * self.dropout(denoised)).T  # Eq. 6
+        queries = weight * SCALE * self.dropout(denoised)
         if not self.prior:
-            return logits.float()
-        return self.prior(logits, denoised, attention, condition.standing, context)
+            return (table @ queries.T).float()  # Eq. 6
+        return self.prior(table, queries, denoised, attention, condition.standing, context)
 
     def _seen_logit(self, denoised: Tensor, context: Context) -> Tensor:
         """Eq. 8, over τ: the evidence that the answer has been seen with this (s, r)."""
@@ -242,7 +246,7 @@ class DiffuTKG(nn.Module):
         return logit.float() / self.settings.loss.temperature
 
 
-def uncertainty_loss(logits: Tensor, seen: Tensor, seen_share: float) -> Tensor:
+def uncertainty_loss(logits: Tensor, seen: Tensor, seen_share: Tensor) -> Tensor:
     """Eq. 9 by row: its mean over the training set is the seen mean plus the unseen mean.
 
     Dividing by the classes' shares of the training set, not of the batch, keeps the loss the same

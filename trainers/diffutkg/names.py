@@ -3,14 +3,24 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from data_service.padding import Padding
 from data_service.ragged import expand, pick
 
 WORD = re.compile(r"[^\W_]+")
+
+
+class WordList(NamedTuple):
+    """The words of some entities, each under its entity's position among them."""
+
+    position: Tensor
+    word: Tensor
+    rarity: Tensor
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,10 @@ class NameWords:
     vocabulary: int
     rarity: Tensor
     """Of each pair: a word that n names share gives each 1/√n, so a country says more than `of`."""
+    starts: Tensor
+    """[names + 1]: where each entity's pairs begin."""
+    longest: int
+    """The most pairs that an entity has."""
 
     @classmethod
     def of(
@@ -33,17 +47,21 @@ class NameWords:
         ids = {word: at for at, word in enumerate(word for word in uses if uses[word] > 1)}
         pairs = [(at, ids[w], uses[w]) for at, name in enumerate(words) for w in name if w in ids]
         columns = torch.tensor(pairs, dtype=torch.int64, device=device).view(-1, 3).T.contiguous()
-        return cls(columns[0], columns[1], max(len(ids), 1), columns[2].float().rsqrt())
+        lengths = [len(name.keys() & ids.keys()) for name in words]
+        return cls(
+            entity=columns[0],
+            word=columns[1],
+            vocabulary=max(len(ids), 1),
+            rarity=columns[2].float().rsqrt(),
+            starts=torch.tensor([*accumulate(lengths, initial=0)], device=device),
+            longest=max(lengths, default=0),
+        )
 
-    def of_some(self, entities: Tensor) -> "NameWords":
-        """The pairs of these entities, each under its position among them."""
-        last = len(self._starts) - 1
-        starts, stops = (self._starts[at.clamp(max=last)] for at in (entities, entities + 1))
-        position, pairs = expand(starts, stops)
-        word, rarity = (pick(column, pairs) for column in (self.word, self.rarity))
-        return NameWords(position, word, self.vocabulary, rarity)
-
-    @cached_property
-    def _starts(self) -> Tensor:
-        """Where each entity's pairs begin, up to the one after the last that has any."""
-        return torch.nn.functional.pad(self.entity.bincount().cumsum(0), (1, 0))
+    def of_some(self, entities: Tensor, padding: Padding, repeats: bool = False) -> WordList:
+        """`repeats` says that an entity may be given more than once."""
+        bound = len(entities) * self.longest
+        bound = bound if repeats else min(bound, len(self.word))
+        ends = torch.stack([entities, entities + 1]).clamp_(max=len(self.starts) - 1)
+        starts, stops = pick(self.starts, ends)
+        position, pairs = expand(starts, stops, padding, bound)
+        return WordList(position, pick(self.word, pairs), pick(self.rarity, pairs))

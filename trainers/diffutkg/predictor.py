@@ -57,7 +57,7 @@ class Predictor:
 
     @torch.no_grad()
     def __call__(self, subjects: Tensor, relations: Tensor, now: int) -> Prediction:
-        prediction = self.model.predict(self._context(subjects, relations, now), self.table)
+        prediction = self.model.predict(self._context(subjects, relations, now), self.table, now)
         if self._known < self.history.entity_count:
             unheard_of = (~self._context.has_appeared(now)[self._known :]).nonzero()[:, 0]
             prediction.scores.index_fill_(1, self._known + unheard_of, -torch.inf)

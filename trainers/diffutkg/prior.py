@@ -13,11 +13,9 @@ from trainers.diffutkg.context import (
     Context,
     Evidence,
 )
-from trainers.diffutkg.flow import sum_of_picks
 from trainers.diffutkg.meetings import Rules
 from trainers.diffutkg.settings import PriorSettings
 from trainers.diffutkg.spreads import SHORT_TERM_SPREADS, SPREADS
-from trainers.fused import GatedSum
 
 STANDING_WIDTH, ACTIVITY_WIDTH = 32, 8
 TYPICAL_SHORTLIST = 16
@@ -57,44 +55,56 @@ class LearnedPrior(nn.Module):
     def standing(self, evidence: Evidence) -> Tensor:
         """[candidates, STANDING_WIDTH]: how active each one is, and in which relations."""
         hidden = self.read_activity[0](evidence.activity)
-        if self.read_profile is not None:
-            hidden = hidden + evidence.profiles(self.read_profile)
+        if self.read_profile is not None and evidence.profiles:
+            hidden = hidden + (evidence.profiles @ self.read_profile)[:-1]
         return self.read_activity[1](hidden)
 
     def forward(
         self,
-        logits: Tensor,
+        table: Tensor,
+        queries: Tensor,
         denoised: Tensor,
         attention: Tensor,
         standing: Tensor,
         context: Context,
     ) -> Tensor:
-        """`logits` [candidates, rows] with the prior added."""
+        """[candidates, rows]: the logits `table @ queries.T`, with the prior added."""
         evidence = context.evidence
         assert evidence is not None
-        query, pairs = evidence.query, len(evidence.query)
         gates = self.gates(torch.cat([denoised, context.summary], dim=1))
         shift, pair_gate, activity_gate, spread_gate, rule_gate = gates.split(self.gate_widths, 1)
 
-        attended = attention.new_zeros(pairs + 1, attention.shape[1])  # The last row is for "none".
-        attended = attended.index_add(0, evidence.slots.flatten(), attention.mT.flatten(0, 1))
-        terms = [(shift, query), (self.last_relation.weight, evidence.last_relation)]
-        if self.read_profile is not None:
-            terms.append((self.read_standing(standing), evidence.partner))
-        hidden = self.read_pair(torch.cat([evidence.features, attended[:pairs]], dim=1))
-        hidden += sum_of_picks(terms)
+        hidden = self._read_shortlist(evidence, attention, standing) + shift[:, None]
         if self.rules:
-            hidden += self.rules(evidence.meetings, context.relations, rule_gate, query)
+            hidden = hidden.addcmul_(*self.rules(evidence.meetings, context.relations, rule_gate))
         hidden = functional.silu(hidden)
-        deeper = self.pair_layer(hidden)
-        if self.read_rivals:  # What a candidate is worth depends on what else is on offer.
-            rivals = hidden.new_zeros(shift.shape).index_add(0, query, hidden)
-            deeper += pick(self.read_rivals(rivals / TYPICAL_SHORTLIST), query)
-        bonus = (functional.silu(deeper) * pick(pair_gate, query)).sum(1)
+        # What a candidate is worth depends on what else is on offer.
+        shared = self.pair_layer.bias.expand(len(hidden), 1, -1)
+        if self.read_rivals:
+            rivals = evidence.is_listed[:, None] @ hidden
+            shared = shared + self.read_rivals(rivals / TYPICAL_SHORTLIST)
+        deeper = functional.linear(hidden, self.pair_layer.weight) + shared
+        bonus = (functional.silu(deeper) * pair_gate[:, None]).sum(2) * evidence.is_listed
 
-        logits = torch.addmm(logits, self.read_activity[2](standing), activity_gate.T).float()
-        logits = GatedSum.apply(logits, spread_gate.float(), evidence.spreads)
-        return logits.index_put_((evidence.partner, query), bonus.float(), accumulate=True)
+        # One product gives Eq. 6 and the term of each candidate's standing.
+        table = torch.cat([table, self.read_activity[2](standing)], dim=1)
+        logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
+        logits = evidence.spreads.add_to(logits, spread_gate.float())
+        return logits.scatter_add_(0, evidence.shortlist.T, bonus.float().T)
+
+    def _read_shortlist(self, evidence: Evidence, attention: Tensor, standing: Tensor) -> Tensor:
+        """[rows, shortlist, width]."""
+        rows, slots, features = evidence.features.shape
+        attended = (attention @ evidence.is_in_window).mT.float()
+        attended = functional.pad(attended, (0, 0, 0, slots - attended.shape[1]))
+        of_features, of_attention = self.read_pair.weight.split([features, attended.shape[2]], 1)
+        relations = self.last_relation.weight + self.read_pair.bias
+        hidden = pick(relations, evidence.last_relation.flatten())
+        if self.read_profile is not None:
+            hidden += pick(self.read_standing(standing), evidence.shortlist.flatten())
+        hidden.addmm_(evidence.features.flatten(0, 1), of_features.T)
+        hidden.addmm_(attended.flatten(0, 1), of_attention.T)
+        return hidden.view(rows, slots, -1)
 
 
 def refine(logits: Tensor, answers: Past, confidence: Tensor, strength: float) -> Tensor:

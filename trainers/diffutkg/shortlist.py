@@ -4,59 +4,77 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.history import History, Past
-from data_service.ordering import distinct, kth_largest, sort
-from data_service.ragged import members, pick
-from data_service.tally import Counts
+from data_service.history import Past
+from data_service.ordering import largest, sort
+from data_service.padding import Padding, Subset
+from data_service.ragged import pick, pick_or
+from trainers.diffutkg.candidates import Candidates
+from trainers.diffutkg.spreads import Spreads
 
 SAME_RELATION = 4.0
 """How much more an event counts if its relation is the one that is asked about."""
 
 
 def relevant_partners(
-    history: History, subjects: Tensor, relations: Tensor, now: int, answers: Past, most: int
-) -> tuple[Past, Counts]:
-    """Each query's most relevant past partners, with the counts of (s, any, o) and of (s, r, o).
+    partners: Past, own: Tensor, answers: Past, entities: int, most: int, padding: Padding
+) -> Tensor:
+    """[queries, most]: each query's most relevant past partners, as positions in `partners`.
 
+    `partners` are those of the distinct subjects, and `own` is each query's subject among them.
     A hub has thousands of partners and many queries. Its closest partners are found once;
     any other can only get ahead of them by having answered the query's own relation.
     """
-    asking, own = distinct(subjects)
-    past, entities = history.partners(asking, now), history.entity_count
-    closeness = past.counts.weight
-    best = best_of_each(past.query, closeness, most)
-    asker, at = members(pick(past.query, best), own, 1)
-    closest = pick(best, at)  # Like `answered`, these are positions in `past`.
+    queries, none = len(own), len(partners.query)
+    closeness = partners.counts.weight
+    closest = pick(best_of_each(partners.query, closeness, queries, most), own)
     answered = torch.searchsorted(
-        past.query * entities + past.entity, pick(own, answers.query) * entities + answers.entity
+        partners.query * entities + partners.entity,
+        pick_or(own, answers.query, queries) * entities + answers.entity,
     )
     # A pair's key sorts by query and then by entity. A close answer has two entries, but one key.
-    query, at = torch.cat([asker, answers.query]), torch.cat([closest, answered])
-    keys, pair = distinct(query * entities + pick(past.entity, at))
-    query, at = (torch.empty_like(keys).scatter_(0, pair, column) for column in (query, at))
-    bonus = SAME_RELATION * answers.counts.weight
-    relevance = pick(closeness, at).index_add_(0, pair[len(closest) :], bonus)
+    stride, rows = none + 1, torch.arange(queries, device=own.device)[:, None]
+    close_keys = (rows * stride + closest).masked_fill_(closest == none, queries * stride)
+    answer_keys = (answers.query * stride + answered).clamp_(max=queries * stride)
+    keys, pair = padding.distinct(torch.cat([answer_keys, close_keys.flatten()]), queries * stride)
+    query = keys // stride
+    at = keys - query * stride
 
-    kept = best_of_each(query, relevance, most)
-    query, at = pick(query, kept), pick(at, kept)
-    partner = pick(past.entity, at)
-    same = history.occurrences(pick(subjects, query), pick(relations, query), partner, now)
-    return Past(query, partner, past.counts[at]), same
+    bonus = closeness.new_zeros(len(keys) + 1)
+    bonus.scatter_(0, pair[: len(answered)], SAME_RELATION * answers.counts.weight)
+    relevance = pick(closeness, at) + bonus[:-1]
+    return pick_or(at, best_of_each(query, relevance, queries, most), none)
 
 
-def best_of_each(query: Tensor, relevance: Tensor, most: int) -> Tensor:
-    """The ascending positions of each query's `most` most relevant pairs. `query` is sorted."""
+def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> Tensor:
+    """[queries, most]: the positions of each query's most relevant pairs, then padding.
+
+    `query` is sorted. Of equally relevant pairs, the earlier one is taken.
+    """
     # The bits of a non-negative float32 sort as its value does, so one integer sort is enough.
     _, order = sort(((query + 1) << 31) - relevance.view(torch.int32) - 1)
-    # In that order, a pair is among the best unless the one `most` before it has the same query.
-    is_best = query != functional.pad(query, (most, 0), value=-1)[: len(query)]
-    return torch.empty_like(is_best).scatter_(0, order, is_best).nonzero()[:, 0]
+    starts = torch.searchsorted(query, torch.arange(queries + 1, device=query.device))[:, None]
+    at = starts[:-1] + torch.arange(most, device=query.device)
+    return pick_or(order, at.masked_fill_(at >= starts[1:], len(query)), len(query))
 
 
-def clearly_best(values: Tensor, most: int) -> tuple[Tensor, ...]:
-    """The (row, column) of each row's `most` largest positive values, less any tied at the cut.
+def prospects(
+    spreads: Spreads, candidates: Candidates, busiest: Subset, excluded: Tensor, most: int
+) -> Tensor:
+    """[queries, most]: the busy entities that the spreads favour, but for a query's `excluded`."""
+    nobody = len(busiest.place) - 1
+    places = pick(candidates.place, functional.pad(busiest.ids, (0, 1), value=nobody))
+    promise = spreads.total(places).T.contiguous()
+    promise.scatter_(1, pick(busiest.place, excluded), 0)
+    return pick_or(busiest.ids, clearly_best(promise[:, :-1], most), nobody)
+
+
+def clearly_best(values: Tensor, most: int) -> Tensor:
+    """[rows, most]: the columns of each row's largest positive values, less any tied at the cut.
 
     Breaking such a tie would depend on the ids, and on the device.
     """
-    cut = kth_largest(values, most + 1)[:, None].clamp(min=0) if most < values.shape[1] else 0
-    return (values > cut).nonzero(as_tuple=True)
+    columns = values.shape[1]
+    if columns <= most:
+        values = functional.pad(values, (0, most + 1 - columns))
+    best, at = largest(values, most + 1)
+    return at[:, :most].masked_fill(best[:, :most] <= best[:, most:], columns)

@@ -1,24 +1,59 @@
-"""Weight that flows from a query to every candidate, along recent events and shared words."""
+"""Weight that spreads from a query to every candidate, along recent events and shared words."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from data_service.history import Events, Past
-from data_service.ordering import distinct
-from data_service.ragged import pick
+from data_service.history import Events
+from data_service.padding import Padding, Subset
+from data_service.ragged import pick, pick_or, sum_by
 from trainers.diffutkg.candidates import Candidates
-from trainers.diffutkg.flow import Flow
-from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.names import NameWords, WordList
+from trainers.diffutkg.sparse import SparseMatrix
 
 SPREADS, SHORT_TERM_SPREADS = 5, 2
-ID_BITS = 31
-GAIN = 10  # A spread is log(1 + GAIN · weight). Flows are linear, so it goes in at their start.
+ENDS_IN_EVENT = (True, True, True, False, False, False, True)
+"""For each spread, whether its last hop is a recent event. Otherwise it is a shared word."""
+GAIN = 10  # A spread is log(1 + GAIN · weight). Hops are linear, so it goes in at their start.
 
 
-class Surroundings:
+@dataclass(frozen=True)
+class Spreads:
+    """Those that end in an event reach only the active candidates, and have rows only for them."""
+
+    values: list[Tensor]  # Each is [candidates or active ones + 1, queries], with a last row of 0.
+    active: Subset
+    """The candidates that took part in a recent event."""
+
+    def at(self, places: Tensor) -> Tensor:
+        """[queries, n, spreads], of [queries, n] places among the candidates."""
+        return torch.stack([values.T.gather(1, at) for values, at in self._rows(places)], dim=2)
+
+    def total(self, places: Tensor) -> Tensor:
+        """[n, queries]: the sum of all spreads, at n places among the candidates."""
+        first, *others = (pick(values, at) for values, at in self._rows(places))
+        for rows in others:
+            first += rows
+        return first
+
+    def add_to(self, logits: Tensor, gates: Tensor) -> Tensor:
+        """Add to [candidates, queries] logits, in place, weighted by [queries, spreads] gates."""
+        of_active = logits.new_zeros(self.active.size, logits.shape[1])
+        for index, gate in enumerate(gates.T.contiguous().unbind()):
+            total = of_active if ENDS_IN_EVENT[index] else logits
+            total.addcmul_(self.values[index][:-1], gate)
+        # Padding adds 0, so it may go anywhere.
+        return logits.index_add_(0, self.active.ids.clamp(max=logits.shape[0] - 1), of_active)
+
+    def _rows(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        among_active = pick(self.active.place, places)
+        for values, ends_in_event in zip(self.values, ENDS_IN_EVENT, strict=False):
+            yield values, among_active if ends_in_event else places
+
+
+class RecentGraph:
     """The graph's recent events, as they reach some candidates at one time step.
 
     Nothing that it gives for a candidate depends on which the other candidates are.
@@ -31,120 +66,112 @@ class Surroundings:
         relations: int,
         candidates: Candidates,
         words: NameWords,
+        padding: Padding,
     ) -> None:
         """`freshness` is [2, events]: their weights at the short and the middle half-life."""
-        self._candidates, self._words, self._size = candidates, words, len(candidates.ids)
-        self._relations = relations
-        targets = pick(candidates.place, recent.objects)
-        kept = (targets >= 0).nonzero()[:, 0]
-        subjects, kinds, targets, short, fresh = (
-            pick(column, kept)
-            for column in (recent.subjects, recent.relations, targets, *freshness)
-        )
-        # Actors meet the same few others again and again, in the same few ways.
-        self._kinds, self._kind_targets, self._kind_weights = _summed(kinds, targets, fresh)
-        self._subjects, self._targets, self._short, self._fresh = _summed(
-            subjects, targets, short, fresh
-        )
+        self._candidates, self._words, self._padding = candidates, words, padding
+        self._entities, self._relations = len(candidates.place) - 1, relations
+        objects = pick(candidates.place, recent.objects)
+        self._active = active = Subset.of(objects, candidates.size, padding)
+        targets = pick(active.place, objects)
 
-    @cached_property
-    def profiles(self) -> Flow:
+        # Actors meet the same few others again and again, in the same few ways.
+        short, middle = freshness
+        self._kind_targets, self._kinds, entry = self._edges(targets, recent.relations, relations)
+        self._kind_weights = sum_by(entry, middle, len(self._kinds))
+        targets, self._sources, entry = self._edges(targets, recent.subjects, self._entities)
+        self._short, middle = (sum_by(entry, weights, len(targets)) for weights in freshness)
+        self._events = SparseMatrix.of(targets, self._sources, middle, active.size, padding)
+
+    def profiles(self, for_training: bool) -> SparseMatrix:
         """[candidates, relations]: how much each has lately been the object of each."""
-        return Flow(self._kinds, self._kind_targets, self._kind_weights.log1p(), self._size)
+        size, padding = self._candidates.size, self._padding
+        rows = pick_or(self._active.ids, self._kind_targets, size)
+        matrix = SparseMatrix.of(rows, self._kinds, self._kind_weights.log1p(), size, padding)
+        return matrix.with_transposed(rows, self._relations, padding) if for_training else matrix
 
     def spreads(
-        self, subjects: Tensor, relations: Tensor, partners: Past, lately: Tensor | None
-    ) -> Tensor:
-        """[spreads, candidates, rows]. `lately` weighs the partners for the short-term ones."""
-        count = SPREADS + SHORT_TERM_SPREADS * (lately is not None)
-        spreads = self._fresh.new_empty(count, self._size, len(subjects))
-        flows = self._flows(subjects, relations, partners, lately)
-        for spread, flow in zip(spreads, flows, strict=True):
-            # On a CPU this is three times as fast as `log1p`, and off by under 1e-7.
-            torch.log(flow.add_(1), out=spread)
-        return spreads
-
-    def _flows(
-        self, subjects: Tensor, relations: Tensor, partners: Past, lately: Tensor | None
-    ) -> Iterator[Tensor]:
-        """One at a time, so that each is still in the cache when its logarithm is taken."""
-        rows, decayed = len(subjects), partners.counts.decayed
-        at = pick(self._candidates.place, partners.entity), partners.query
+        self,
+        subjects: Tensor,
+        relations: Tensor,
+        shortlist: Tensor,
+        close: Tensor,
+        lately: Tensor | None,
+    ) -> Spreads:
+        """`close` weighs the [queries, n] `shortlist`, and `lately` does for the short term."""
+        padding, words = self._padding, self._words
+        partners = Subset.of(shortlist, self._entities, padding)
+        senders = Subset.of(self._sources, self._entities, padding)
+        own_words = words.of_some(subjects, padding, repeats=True)
+        partner_words = words.of_some(partners.ids, padding)
+        used = Subset.of(torch.cat([own_words.word, partner_words.word]), words.vocabulary, padding)
 
         def shares(weights: Tensor) -> Tensor:
-            total = weights.new_zeros(rows).index_add_(0, partners.query, weights)
-            weights = GAIN * weights / (pick(total, partners.query) + 0.1)
-            return _dense((self._size, rows), at, weights)
+            """[partners + 1, queries]."""
+            weights = GAIN * weights / (weights.sum(1, keepdim=True) + 0.1)
+            dense = weights.new_zeros(partners.size + 1, len(subjects))
+            return dense.scatter_(0, pick(partners.place, shortlist).T, weights.T)
 
-        close = shares(decayed[:, 1] + 0.1 * decayed[:, 2])
-        own_words = self._words.of_some(subjects)
-        yield self._usual_answers(relations)
-        yield self._by_event[0](close)  # The partners' partners.
-        yield self._partners_of_namesakes(own_words, rows)
-        yield self._namesakes(close)
-        yield self._own_namesakes(own_words, rows)
+        def to_names_of(entities: WordList, count: int) -> SparseMatrix:
+            word = pick(used.place, entities.word)
+            return SparseMatrix.of(entities.position, word, entities.rarity, count, padding)
+
+        to_words = SparseMatrix.of_unsorted(
+            _word_rows(partner_words, partners.size, used),
+            partner_words.position,
+            torch.ones_like(partner_words.rarity),
+            used.size,
+            padding,
+        )
+        to_candidates = to_names_of(self._candidates.words, self._candidates.size)
+        # A subject's namesakes need not be candidates, so these are found among all senders.
+        to_senders = to_names_of(words.of_some(senders.ids, padding), senders.size)
+        from_partners = replace(self._events, columns=pick(partners.place, self._sources))
+        from_senders = replace(self._events, columns=pick(senders.place, self._sources))
+        own, close = _one_hot(own_words, len(subjects), used), shares(close)
+
+        values = [
+            self._usual_answers(relations),
+            _log1p(from_partners @ close),  # The partners' partners.
+            _log1p(from_senders @ (to_senders @ own)),  # The partners of the subject's namesakes.
+            _log1p(to_candidates @ (to_words @ close)),  # The partners' namesakes.
+            _log1p(to_candidates @ own),  # The subject's namesakes.
+        ]
         if lately is not None:
             latest = shares(lately)
-            yield self._namesakes(latest)
-            yield self._by_event[1](latest)
+            values.append(_log1p(to_candidates @ (to_words @ latest)))
+            values.append(_log1p(replace(from_partners, weights=self._short) @ latest))
+        return Spreads(values, self._active)
 
     def _usual_answers(self, relations: Tensor) -> Tensor:
-        asked = torch.arange(self._relations, device=relations.device)[:, None] == relations
-        return Flow(self._kinds, self._kind_targets, GAIN * self._kind_weights, self._size)(asked)
+        # A query picks one entry of each row, so the logarithm is taken of the few entries.
+        weights = _log1p(GAIN * self._kind_weights)
+        size, padding = self._active.size, self._padding
+        asked = weights.new_zeros(self._relations, len(relations)).scatter_(0, relations[None], 1)
+        return SparseMatrix.of(self._kind_targets, self._kinds, weights, size, padding) @ asked
 
-    def _namesakes(self, columns: Tensor) -> Tensor:
-        _, to_words, to_names = self._by_word
-        return to_names(to_words(columns))
-
-    def _own_namesakes(self, own: NameWords, rows: int) -> Tensor:
-        used, _, to_names = self._by_word
-        at = torch.searchsorted(used, own.word), own.entity
-        return to_names(_dense((max(len(used), 1), rows), at, torch.full_like(own.rarity, GAIN)))
-
-    def _partners_of_namesakes(self, own: NameWords, rows: int) -> Tensor:
-        """A subject's compatriots need not be candidates, so this starts from its words."""
-        asked, position = distinct(own.word)
-        positions = own.word.new_full((own.vocabulary,), -1)
-        positions[asked] = torch.arange(len(asked), device=asked.device)
-        said = pick(positions, self._words_of_events.word)
-        kept = (said >= 0).nonzero()[:, 0]
-        events = pick(self._words_of_events.entity, kept)
-        to_partners = Flow(
-            pick(said, kept), pick(self._targets, events), pick(self._fresh, events), self._size
-        )
-        at = position, own.entity
-        return to_partners(_dense((max(len(asked), 1), rows), at, GAIN * own.rarity))
-
-    @cached_property
-    def _words_of_events(self) -> NameWords:
-        return self._words.of_some(self._subjects)
-
-    @cached_property
-    def _by_word(self) -> tuple[Tensor, Flow, Flow]:
-        """The words of the candidates, with the flows to them and back."""
-        words = self._candidates.words
-        used, word = distinct(words.word)
-        to_words = Flow(word, words.entity, torch.ones_like(words.rarity), self._size)
-        to_names = Flow(word, words.entity, words.rarity, self._size)
-        return used, to_words.reversed(max(len(used), 1)), to_names
-
-    @cached_property
-    def _by_event(self) -> list[Flow]:
-        """From candidate to candidate, at the middle and the short half-life."""
-        sources = pick(self._candidates.place, self._subjects)
-        kept = (sources >= 0).nonzero()[:, 0]
-        ends = pick(sources, kept), pick(self._targets, kept)
-        return [Flow(*ends, pick(of, kept), self._size) for of in (self._fresh, self._short)]
+    def _edges(self, targets: Tensor, sources: Tensor, below: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The distinct (target, source) in order, and each event's position among them."""
+        bits = below.bit_length()
+        none = self._active.size << bits
+        keys, entry = self._padding.distinct((targets << bits | sources).clamp_(max=none), none)
+        return keys >> bits, keys & (2**bits - 1), entry
 
 
-def _summed(sources: Tensor, targets: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-    """Each distinct source and target, in order of the targets, with the sums of its weights."""
-    keys, pair = distinct(targets << ID_BITS | sources)
-    sums = (weight.new_zeros(len(keys)).index_add_(0, pair, weight) for weight in weights)
-    return keys & (2**ID_BITS - 1), keys >> ID_BITS, *sums
+def _word_rows(words: WordList, entities: int, used: Subset) -> Tensor:
+    """Each word's place among the `used` ones, with padding kept as padding."""
+    return pick(used.place, words.word).masked_fill_(words.position == entities, used.size)
 
 
-def _dense(shape: tuple[int, int], at: tuple[Tensor, Tensor], weights: Tensor) -> Tensor:
-    totals = weights.new_zeros(shape)
-    totals.view(-1).index_add_(0, at[0] * shape[1] + at[1], weights)
-    return totals
+def _one_hot(words: WordList, queries: int, used: Subset) -> Tensor:
+    """[used + 1, queries]: GAIN at each query's own words."""
+    cells = _word_rows(words, queries, used) * queries + words.position.clamp(max=queries - 1)
+    dense = words.rarity.new_zeros(used.size + 1, queries)
+    dense.view(-1).index_fill_(0, cells, GAIN)
+    dense[-1].zero_()
+    return dense
+
+
+def _log1p(weights: Tensor) -> Tensor:
+    """In place. On a CPU this is up to three times as fast as `log1p`, and off by under 1e-7."""
+    return weights.add_(1).log_()
