@@ -15,10 +15,8 @@ def sort(keys: Tensor) -> tuple[Tensor, Tensor]:
     return packed >> bits, packed & (2**bits - 1)
 
 
-def largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(k)`, for a float32 matrix. Which of equal values are taken is arbitrary."""
-    if not values.is_cpu:
-        return values.topk(k)
-    columns = torch.from_numpy(np.argpartition(values.numpy(), -k)[:, -k:])
-    best, order = values.gather(1, columns).sort(descending=True)
-    return best, columns.gather(1, order)
+def kth_largest(values: Tensor, k: int) -> Tensor:
+    """Of each row of a float32 matrix."""
+    if values.is_cpu:
+        return torch.from_numpy(np.partition(values.numpy(), -k)[:, -k])
+    return values.topk(k).values[:, -1]

@@ -75,9 +75,14 @@ class Subset:
     def of(cls, ids: Tensor, below: int, padding: Padding) -> Self:
         """`ids` may have any shape, and hold repeats and padding."""
         is_member = ids.new_zeros(below + 1, dtype=torch.bool).index_fill_(0, ids.flatten(), True)
-        members = padding.positions(is_member[:below], bound=min(below, ids.numel()))
+        return cls.where(is_member[:below], padding, bound=ids.numel())
+
+    @classmethod
+    def where(cls, is_member: Tensor, padding: Padding, bound: int) -> Self:
+        below = len(is_member)
+        members = padding.positions(is_member, bound=min(below, bound))
         place = members.new_full((below + 1,), len(members))
-        place.scatter_(0, members, torch.arange(len(members), device=ids.device))
+        place.scatter_(0, members, torch.arange(len(members), device=members.device))
         place[below:].fill_(len(members))
         return cls(members, place)
 

@@ -15,7 +15,7 @@ from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.meetings import MeetingReader, Meetings
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.diffutkg.shortlist import SAME_RELATION, clearly_best, prospects, relevant_partners
+from trainers.diffutkg.shortlist import SAME_RELATION, is_clearly_best, prospects, relevant_partners
 from trainers.diffutkg.sparse import SparseMatrix
 from trainers.diffutkg.spreads import RecentGraph, Spreads
 
@@ -34,7 +34,8 @@ class Evidence:
     features: Tensor  # [rows, K, PAIR_FEATURES + spreads]
     last_relation: Tensor  # [rows, K]
     meetings: Meetings | None
-    is_in_window: Tensor  # [rows, length, partners]: 1 where a history token names the partner
+    token_slots: Tensor  # [rows, length]: the slot, of all rows × K, that a history token names
+    token_is_listed: Tensor  # [rows, length]: whether it names one of the row's listed partners
     activity: Tensor  # [candidates, COUNT_FEATURES]
     profiles: SparseMatrix | None  # [candidates, relations]
     spreads: Spreads
@@ -133,7 +134,7 @@ class ContextBuilder:
         spreads = graph.spreads(subjects, relations, shortlist, middle + 0.1 * long, lately)
         if prior.prospects:
             excluded = torch.cat([subjects[:, None], shortlist], dim=1)
-            further = prospects(spreads, candidates, step.busiest, excluded, prior.prospects)
+            further = prospects(spreads, candidates, step.busiest, excluded, prior.prospects, padding)
             shortlist = torch.cat([shortlist, further], dim=1)
             places = pick(candidates.place, shortlist)
 
@@ -155,14 +156,15 @@ class ContextBuilder:
             pick_or(activity, places, 0),
             spreads.at(places),
         ]
-        named = window.objects.masked_fill(~window.present, -1)
+        is_named, slots = (window.objects[:, :, None] == known.shortlist[:, None]).max(2)
         return Evidence(
             shortlist=places.clamp(max=candidates.size - 1),
             is_listed=(places < candidates.size).float(),
             features=torch.cat(features, dim=2),
             last_relation=pick_or(self.history.last_relation(askers, met), pair, 0),
             meetings=meetings,
-            is_in_window=(named[:, :, None] == known.shortlist[:, None]).float(),
+            token_slots=rows[:, None] * shortlist.shape[1] + slots,
+            token_is_listed=is_named & window.present,
             activity=activity,
             profiles=graph.profiles(for_training) if prior.profiles else None,
             spreads=spreads,
@@ -217,8 +219,7 @@ class _TimeStep:
         self._recent = history.latest(now, events, padding)
         self._freshness = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
         totals = sum_by(self._recent.objects, self._freshness[1], history.entity_count)
-        most = min(BUSIEST, history.entity_count)
-        self.busiest = Subset.of(clearly_best(totals[None], most), history.entity_count, padding)
+        self.busiest = Subset.where(is_clearly_best(totals[None], BUSIEST)[0], padding, BUSIEST)
         self._activity: Tensor | None = None
         self._graph: RecentGraph | None = None
 

@@ -48,7 +48,8 @@ class Layer(nn.Module):
         query = self.query(target).view(rows, self.heads, -1) / math.sqrt(width / self.heads)
         probe = torch.einsum("bhd,hdw->bhw", query, self.key.weight.view(self.heads, -1, width))
         to_history = (probe @ history.mT).masked_fill(~present[:, None], -torch.inf)
-        attention = torch.cat([probe @ target[:, :, None], to_history], dim=2).softmax(2)
+        to_itself = (probe * target[:, None]).sum(2, keepdim=True)
+        attention = torch.cat([to_itself, to_history], dim=2).softmax(2)
         mixed = attention[:, :, :1] * target[:, None] + attention[:, :, 1:] @ history
         values = torch.einsum("bhw,hdw->bhd", mixed, self.value.weight.view(self.heads, -1, width))
         return self._finish(target, values.flatten(1) + self.value.bias), attention[:, :, 1:]

@@ -1,6 +1,6 @@
 """The forecasting protocol: both directions, all entities, the time-aware filter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,10 +9,13 @@ from torch import Tensor
 from cluster.ranks import Ranks
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
 from data_service.history import History
+from data_service.padding import EXACT
 from trainers.ranking import KnownAnswers, Metrics, chunk_size, rank_all, rank_answers, summarize
 
 Scorer = Callable[[Tensor, Tensor, int], Tensor]
 """From the subjects and relations of one time step, and that step, to [rows, entities] scores."""
+Predict = Callable[[Tensor, Tensor, int], Sequence[Tensor]]
+"""Likewise, to several tensors with a row for each query."""
 
 
 class Queries:
@@ -31,27 +34,42 @@ class Queries:
             if all_events is None
             else np.concatenate([directed, with_inverses(all_events)])
         )
-        keys = torch.from_numpy(row_keys(true[:, [SUBJECT, RELATION, TIME]])).to(ranks.device)
-        self._questions = keys.unique(return_inverse=True)[1]
+        keys = np.unique(row_keys(true[:, [SUBJECT, RELATION, TIME]]), return_inverse=True)[1]
+        self._questions = torch.from_numpy(keys).to(ranks.device)
         answers = torch.from_numpy(true[:, OBJECT]).to(ranks.device)
         self._known = KnownAnswers(self._questions, answers, history.entity_count)
-        sizes = self.times.unique_consecutive(return_counts=True)[1].tolist()
-        steps = torch.arange(len(directed), device=ranks.device).split(sizes)
-        self._chunks = [c for step in steps for c in step.split(chunk_size(history.entity_count))]
+        # The first query of each question is scored. The others that ask it share those scores.
+        _, firsts, question = np.unique(keys[: len(directed)], return_index=True, return_inverse=True)
+        self._first_asker = torch.from_numpy(firsts[question]).to(ranks.device)
+        self._chunks = [
+            torch.from_numpy(rows).to(ranks.device)
+            for rows in _chunks(directed[:, TIME], firsts[question], chunk_size(history.entity_count))
+        ]
 
-    def asked(self, rows: Tensor) -> tuple[Tensor, Tensor, int]:
-        return self.subjects[rows], self.relations[rows], int(self.times[rows[0]])
-
-    def rank_of(self, scores: Tensor, rows: Tensor) -> Tensor:
+    def rank_of(self, rows: Tensor, scores: Tensor) -> Tensor:
         """[rows, 2]: the raw and the filtered rank of each answer."""
         return rank_answers(scores, self.answers[rows], [self._known.of(self._questions[rows])])
 
-    def measure(self, of_rows: Callable[[Tensor], Tensor], columns: int) -> Tensor:
-        """[queries, columns], from calls that each get rows of one time step."""
-        return rank_all(self._chunks, of_rows, columns, self._ranks)
+    def measure(self, predict: Predict, judge: Callable[..., Tensor], columns: int) -> Tensor:
+        """[queries, columns], from `judge(rows, *prediction)` on rows of one time step at a time."""
+
+        def measure_chunk(rows: Tensor) -> Tensor:
+            first_askers = self._first_asker[rows]
+            count = int((first_askers == rows).sum())
+            firsts = rows[:count]
+            asked = firsts[torch.arange(EXACT.rows(count), device=rows.device) % count]
+            prediction = predict(self.subjects[asked], self.relations[asked], int(self.times[rows[0]]))
+            found = [judge(firsts, *(part[:count] for part in prediction))]
+            for start in range(count, len(rows), len(asked)):
+                repeats = slice(start, start + len(asked))
+                at = torch.searchsorted(firsts, first_askers[repeats])
+                found.append(judge(rows[repeats], *(part[at] for part in prediction)))
+            return torch.cat(found)
+
+        return rank_all(self._chunks, measure_chunk, columns, self._ranks)
 
     def rank(self, scorer: Scorer) -> Tensor:
-        return self.measure(lambda rows: self.rank_of(scorer(*self.asked(rows)), rows), 2)
+        return self.measure(lambda *asked: [scorer(*asked)], self.rank_of, 2)
 
     def metrics(self, scorer: Scorer) -> Metrics:
         return self.summary(self.rank(scorer))
@@ -59,17 +77,26 @@ class Queries:
     def summary(self, ranks: Tensor) -> Metrics:
         """Filtered metrics, with the raw ones and those of each kind of query beside them."""
         raw, filtered = ranks.T
-        seen = torch.cat([self._occurred(rows, int(self.times[rows[0]])) for rows in self._chunks])
+        seen = self._occurred(before=self.times)
         kinds = {
             "seen": seen,
             "unseen": ~seen,
-            "absent_from_training": ~self._occurred(slice(None), int(self.times[0])),
+            "absent_from_training": ~self._occurred(before=self.times[0]),
             "objects": self.relations % 2 == 0,
             "subjects": self.relations % 2 == 1,
         }
         by_kind = {name: summarize(filtered[chosen]) for name, chosen in kinds.items()}
         return {**summarize(filtered), "raw": summarize(raw), **by_kind}
 
-    def _occurred(self, rows: Tensor | slice, before: int) -> Tensor:
-        facts = self.subjects[rows], self.relations[rows], self.answers[rows]
+    def _occurred(self, before: Tensor) -> Tensor:
+        facts = self.subjects, self.relations, self.answers
         return self._history.occurrences(*facts, before).count > 0
+
+
+def _chunks(times: np.ndarray, first_askers: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Positions of up to `size` questions of one time step: their first queries, then the others."""
+    for rows in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times)) + 1):
+        is_first = first_askers[rows] == rows
+        firsts, repeats = rows[is_first], rows[~is_first]
+        for part in np.array_split(firsts, -(-len(firsts) // size)) if len(rows) else ():
+            yield np.concatenate([part, repeats[np.isin(first_askers[repeats], part)]])

@@ -52,8 +52,8 @@ class Rules(nn.Module):
         self.fading = nn.Parameter(torch.full((AGES, width), 0.5))
         self.age = nn.Parameter(0.1 * torch.randn(AGES, width))
 
-    def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
-        """The two factors of the rules: [queries, shortlist, width] and [queries, 1, width]."""
-        kinds = torch.addcmul(self.age, self.body[:, None], self.fading).flatten(0, 1)
+    def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor) -> Tensor:
+        """[queries, shortlist, width]. `relations` and `gate` have a row for each query."""
+        kinds = (self.body[:, None] * self.fading + self.age).flatten(0, 1)
         bodies = pick(meetings.events @ kinds, meetings.pair)
-        return bodies, (gate + pick(self.head, relations))[:, None]
+        return bodies * (gate + pick(self.head, relations))[:, None]

@@ -72,21 +72,20 @@ class Predictor:
         """In one pass: the ranks, what a calibration learns from, and how `calibration` does."""
         widths = [2, 1, 1, 1, 1 + len(NODES), 2 + 2 * len(COVERAGES)]
 
-        def measure(rows: Tensor) -> Tensor:
-            subjects, relations, now = queries.asked(rows)
-            answers, prediction = queries.answers[rows], self(subjects, relations, now)
-            scores, blank = prediction.scores, prediction.scores.new_zeros
-            is_wanted = int(rows[-1]) >= len(queries.answers) - observe_last
+        def judge(rows: Tensor, scores: Tensor, seen_logits: Tensor, past: Tensor) -> Tensor:
+            answers, blank = queries.answers[rows], scores.new_zeros
+            facts = queries.subjects[rows], queries.relations[rows], answers
+            is_wanted = int(rows.max()) >= len(queries.answers) - observe_last
             columns = [
-                queries.rank_of(scores, rows),
-                prediction.seen_logits,
-                self.history.occurrences(subjects, relations, answers, now).count > 0,
-                prediction.past_answers,
+                queries.rank_of(rows, scores),
+                seen_logits,
+                self.history.occurrences(*facts, queries.times[rows]).count > 0,
+                past,
                 Calibration.observe(scores, answers) if is_wanted else blank(len(rows), widths[4]),
                 calibration.assess(scores, answers) if calibration else blank(len(rows), widths[5]),
             ]
             return torch.column_stack([column.double() for column in columns])
 
-        ranks, *others = queries.measure(measure, sum(widths)).split(widths, dim=1)
+        ranks, *others = queries.measure(self, judge, sum(widths)).split(widths, dim=1)
         logits, is_seen, past, observed, assessed = (part.cpu().numpy() for part in others)
         return Examination(ranks, logits[:, 0], is_seen[:, 0] > 0, past[:, 0], observed, assessed)

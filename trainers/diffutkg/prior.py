@@ -76,34 +76,32 @@ class LearnedPrior(nn.Module):
 
         hidden = self._read_shortlist(evidence, attention, standing) + shift[:, None]
         if self.rules:
-            hidden = hidden.addcmul_(*self.rules(evidence.meetings, context.relations, rule_gate))
+            hidden += self.rules(evidence.meetings, context.relations, rule_gate)
         hidden = functional.silu(hidden)
-        # What a candidate is worth depends on what else is on offer.
-        shared = self.pair_layer.bias.expand(len(hidden), 1, -1)
-        if self.read_rivals:
+        shared = self.pair_layer.bias
+        if self.read_rivals:  # What a candidate is worth depends on what else is on offer.
             rivals = evidence.is_listed[:, None] @ hidden
             shared = shared + self.read_rivals(rivals / TYPICAL_SHORTLIST)
-        deeper = functional.linear(hidden, self.pair_layer.weight) + shared
+        deeper = functional.linear(hidden, self.pair_layer.weight).add_(shared)
         bonus = (functional.silu(deeper) * pair_gate[:, None]).sum(2) * evidence.is_listed
 
         # One product gives Eq. 6 and the term of each candidate's standing.
         table = torch.cat([table, self.read_activity[2](standing)], dim=1)
         logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
-        logits = evidence.spreads.add_to(logits, spread_gate.float())
+        logits += evidence.spreads.weighted(spread_gate.float())
         return logits.scatter_add_(0, evidence.shortlist.T, bonus.float().T)
 
     def _read_shortlist(self, evidence: Evidence, attention: Tensor, standing: Tensor) -> Tensor:
         """[rows, shortlist, width]."""
         rows, slots, features = evidence.features.shape
-        attended = (attention @ evidence.is_in_window).mT.float()
-        attended = functional.pad(attended, (0, 0, 0, slots - attended.shape[1]))
-        of_features, of_attention = self.read_pair.weight.split([features, attended.shape[2]], 1)
+        of_features, of_attention = self.read_pair.weight.split([features, attention.shape[1]], 1)
         relations = self.last_relation.weight + self.read_pair.bias
         hidden = pick(relations, evidence.last_relation.flatten())
         if self.read_profile is not None:
             hidden += pick(self.read_standing(standing), evidence.shortlist.flatten())
         hidden.addmm_(evidence.features.flatten(0, 1), of_features.T)
-        hidden.addmm_(attended.flatten(0, 1), of_attention.T)
+        attended = (attention * evidence.token_is_listed[:, None]).mT.flatten(0, 1)
+        hidden.index_add_(0, evidence.token_slots.flatten(), (attended @ of_attention.T).float())
         return hidden.view(rows, slots, -1)
 
 

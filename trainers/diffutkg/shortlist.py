@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_service.history import Past
-from data_service.ordering import largest, sort
+from data_service.ordering import kth_largest, sort
 from data_service.padding import Padding, Subset
 from data_service.ragged import pick, pick_or
 from trainers.diffutkg.candidates import Candidates
@@ -52,29 +52,38 @@ def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> T
     """
     # The bits of a non-negative float32 sort as its value does, so one integer sort is enough.
     _, order = sort(((query + 1) << 31) - relevance.view(torch.int32) - 1)
-    starts = torch.searchsorted(query, torch.arange(queries + 1, device=query.device))[:, None]
-    at = starts[:-1] + torch.arange(most, device=query.device)
-    return pick_or(order, at.masked_fill_(at >= starts[1:], len(query)), len(query))
+    return _first_of_each(query, order, queries, most, none=len(query))
 
 
 def prospects(
-    spreads: Spreads, candidates: Candidates, busiest: Subset, excluded: Tensor, most: int
+    spreads: Spreads,
+    candidates: Candidates,
+    busiest: Subset,
+    excluded: Tensor,
+    most: int,
+    padding: Padding,
 ) -> Tensor:
     """[queries, most]: the busy entities that the spreads favour, but for a query's `excluded`."""
     nobody = len(busiest.place) - 1
-    places = pick(candidates.place, functional.pad(busiest.ids, (0, 1), value=nobody))
-    promise = spreads.total(places).T.contiguous()
+    entities = functional.pad(busiest.ids, (0, 1), value=nobody)
+    promise = spreads.total(pick(candidates.place, entities)).T.contiguous()
     promise.scatter_(1, pick(busiest.place, excluded), 0)
-    return pick_or(busiest.ids, clearly_best(promise[:, :-1], most), nobody)
+    is_best = is_clearly_best(promise, most).flatten()
+    cells = padding.positions(is_best, bound=len(promise) * most)
+    best = pick(entities, cells % len(entities))
+    return _first_of_each(cells // len(entities), best, len(promise), most, none=nobody)
 
 
-def clearly_best(values: Tensor, most: int) -> Tensor:
-    """[rows, most]: the columns of each row's largest positive values, less any tied at the cut.
+def is_clearly_best(values: Tensor, most: int) -> Tensor:
+    """Which are each row's `most` largest positive values, less any that are tied at the cut.
 
     Breaking such a tie would depend on the ids, and on the device.
     """
-    columns = values.shape[1]
-    if columns <= most:
-        values = functional.pad(values, (0, most + 1 - columns))
-    best, at = largest(values, most + 1)
-    return at[:, :most].masked_fill(best[:, :most] <= best[:, most:], columns)
+    return values > (kth_largest(values, most + 1)[:, None] if most < values.shape[1] else 0)
+
+
+def _first_of_each(query: Tensor, values: Tensor, queries: int, most: int, none: int) -> Tensor:
+    """[queries, most]: each query's first values, filled up with `none`. `query` is sorted."""
+    starts = torch.searchsorted(query, torch.arange(queries + 1, device=query.device))[:, None]
+    at = starts[:-1] + torch.arange(most, device=query.device)
+    return pick_or(values, at.masked_fill_(at >= starts[1:], len(query)), none)

@@ -68,7 +68,9 @@ def bag_starts(owners: Tensor, bags: int, padding: Padding) -> Tensor:
     """
     sizes = owners.new_zeros(bags + 2).index_add_(0, owners + 1, torch.ones_like(owners))
     starts = sizes[: bags + 1].cumsum(0)
-    further = torch.arange(0, len(owners) * padding.fixed, PADDING_A_BAG, device=owners.device)
+    if not padding.fixed:
+        return starts
+    further = torch.arange(0, len(owners), PADDING_A_BAG, device=owners.device)
     return torch.cat([starts, further.maximum(starts[-1])])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,19 +39,37 @@ class Spreads:
             first += rows
         return first
 
-    def add_to(self, logits: Tensor, gates: Tensor) -> Tensor:
-        """Add to [candidates, queries] logits, in place, weighted by [queries, spreads] gates."""
-        of_active = logits.new_zeros(self.active.size, logits.shape[1])
-        for index, gate in enumerate(gates.T.contiguous().unbind()):
-            total = of_active if ENDS_IN_EVENT[index] else logits
-            total.addcmul_(self.values[index][:-1], gate)
-        # Padding adds 0, so it may go anywhere.
-        return logits.index_add_(0, self.active.ids.clamp(max=logits.shape[0] - 1), of_active)
+    def weighted(self, gates: Tensor) -> Tensor:
+        """[candidates, queries]: their sum, weighted by [queries, spreads] gates."""
+        return _WeightedSum.apply(gates, self)
 
     def _rows(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         among_active = pick(self.active.place, places)
         for values, ends_in_event in zip(self.values, ENDS_IN_EVENT, strict=False):
             yield values, among_active if ends_in_event else places
+
+
+class _WeightedSum(torch.autograd.Function):
+    """Its cost is its passes over memory. Autograd would make twice as many."""
+
+    @staticmethod
+    def forward(ctx: Any, gates: Tensor, spreads: Spreads) -> Tensor:
+        ctx.spreads = spreads
+        sums: dict[bool, Tensor] = {}
+        for values, gate, kind in zip(spreads.values, gates.T.contiguous(), ENDS_IN_EVENT, strict=False):
+            sums[kind] = sums[kind].addcmul_(values, gate) if kind in sums else values * gate
+        return sums[False].index_add_(0, spreads.active.ids, sums[True][:-1])[:-1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        spreads = ctx.spreads
+        # Padding has values of 0, so it may read any row.
+        of_active = pick(gradient, spreads.active.ids.clamp(max=gradient.shape[0] - 1))
+        gates = [
+            (values[:-1] * (of_active if ends_in_event else gradient)).sum(0)
+            for values, ends_in_event in zip(spreads.values, ENDS_IN_EVENT, strict=False)
+        ]
+        return torch.stack(gates, dim=1), None
 
 
 class RecentGraph:

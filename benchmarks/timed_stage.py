@@ -1,0 +1,45 @@
+"""Prints how fast the product's own loop trains and ranks. benchmarks/against_release.py runs it.
+
+It runs under other checkouts too, so it uses only what release 0.2.0 already had.
+"""
+
+import json
+import sys
+
+import torch
+import torch.distributed as dist
+
+from cluster.ranks import Ranks
+from cluster.storage import Folder
+from data_service.store import Store
+from trainers.checkpoints import Checkpoint
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.progress import Progress
+from trainers.stage import Stage, StageSize
+
+STEPS = 80  # Of each of two short epochs. The first only warms up.
+
+
+def main(url: str, threads: str, *changes: str) -> None:
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(int(threads))
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    settings, store = DiffuTKGSettings.load("default", changes), Store.find(Folder.at(url))
+    assert store
+    learner = DiffuTKGLearner(settings, store, store.facts(), Ranks())
+    stream = learner.feeds(settings, store)[0].deal(learner.facts, 0, 1)
+    batches = [next(stream) for _ in range(2 * STEPS)]
+
+    size = StageSize(sum(len(batch.rows) for batch in batches[STEPS:]), STEPS, epochs=2)
+    stage = Stage(learner, Checkpoint(), size, Progress(lambda _: None, 0), lambda _: None)
+    stage.train(learner.build(0, {}).eval(), lambda: iter(batches))
+    first, last = stage.state.history
+    ranked = 2 * len(learner.timeline.split(learner.facts, "valid"))
+    speeds = {"training": last["queries_per_second"], "ranking": ranked / last["seconds"]["valid"]}
+    warming = first["seconds"]["train"] - last["seconds"]["train"]
+    print(json.dumps({**speeds, "warming": warming}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
