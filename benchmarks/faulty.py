@@ -33,6 +33,11 @@ class OutOfMemory(_Faulty):
         return super().inputs(stage, batch)
 
 
+class Bug(_Faulty):
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        return super().inputs(stage // (not self.is_due), batch)
+
+
 def main(fault: str, run: str, changes: list[str]) -> None:
     method = replace(METHOD, learner=f"benchmarks.faulty:{fault}")
     train_run(method, method.settings.load("default", changes), "demo", run)

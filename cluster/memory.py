@@ -17,7 +17,7 @@ CPU_ENVIRONMENT = {
     # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    # It also asks for huge pages where it can (from 2.35 on). A step's lookups jump about in memory.
+    # From version 2.35 on, it also asks for huge pages: lookups jump about in memory.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 

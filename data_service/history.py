@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +67,10 @@ class History:
         self._by_fact, self._by_pair = self._tally_facts(), self._tally_pairs()
         times = self._times.repeat_interleave(2)
         self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
+        # On the host: how many distinct partners each entity has over all time.
+        firsts = torch.arange(entities + 1, device=device) * entities
+        self._partner_counts = torch.searchsorted(self._by_pair.keys, firsts).diff().cpu().numpy()
+        self._most_partners = int(self._partner_counts.max())
 
     def events(self, positions: Tensor) -> Events:
         rows, inverse = pick(self._rows, positions >> 1).long(), positions & 1
@@ -112,7 +115,9 @@ class History:
         """Of (s, any, any)."""
         return self._by_subject.before(subjects, now)
 
-    def occurrences(self, subjects: Tensor, relations: Tensor, objects: Tensor, now: Step) -> Counts:
+    def occurrences(
+        self, subjects: Tensor, relations: Tensor, objects: Tensor, now: Step
+    ) -> Counts:
         """Of (s, r, o)."""
         keys = self._question(subjects, relations) * self.entity_count + objects
         return self._by_fact.before(keys, now)
@@ -139,11 +144,10 @@ class History:
 
         It is worked out on the host, and rounded up so far that it seldom differs between batches.
         """
-        counts, most = self._partner_counts
-        bound, needed = SMALLEST_BOUND, int(counts[subjects].sum())
+        bound, needed = SMALLEST_BOUND, int(self._partner_counts[subjects].sum())
         while bound < needed:
             bound *= 4
-        return min(bound, len(subjects) * most)
+        return min(bound, len(subjects) * self._most_partners)
 
     def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
         """The relation in which each subject last met its partner."""
@@ -158,18 +162,13 @@ class History:
         pair, places = expand(starts, stops, padding, bound=most * len(stops))
         return pair, self._seen_from(pick_or(subjects, pair, 0), pick(self._by_pair.events, places))
 
-    @cached_property
-    def _partner_counts(self) -> tuple[NDArray[np.int64], int]:
-        """Of each entity over all time, and the largest."""
-        subjects = (self._by_pair.keys // self.entity_count).cpu().numpy()
-        counts = np.bincount(subjects, minlength=self.entity_count)
-        return counts, int(counts.max())
-
     def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
         """The events, inverted where that makes these their subjects."""
-        rows = pick(self._rows, positions >> 1)
-        own = torch.where(positions & 1 == 1, rows[..., OBJECT], rows[..., SUBJECT])
-        return self.events(positions ^ (own != subjects))
+        first, relations, second, times = pick(self._rows, positions >> 1).long().unbind(-1)
+        # An event between an entity and itself is listed twice, once in each direction.
+        inverse = torch.where(first == second, positions & 1, first != subjects)
+        objects = torch.where(first == subjects, second, first)
+        return Events(subjects.expand_as(objects), 2 * relations + inverse, objects, times)
 
     def _ends(self, first: int, second: int) -> Tensor:
         return self._rows[:, [first, second]].flatten().long()
@@ -201,7 +200,9 @@ class History:
     def _question(self, subjects: Tensor, relations: Tensor) -> Tensor:
         return subjects * self.relation_count + relations
 
-    def _past(self, tally: Tally, prefixes: Tensor, now: Step, padding: Padding, bound: int) -> Past:
+    def _past(
+        self, tally: Tally, prefixes: Tensor, now: Step, padding: Padding, bound: int
+    ) -> Past:
         entities, queries = self.entity_count, len(prefixes)
         query, places = members(tally.keys, prefixes, entities, padding, bound)
         # Drop the pairs that first meet at or after `now`: even their number would leak the future.

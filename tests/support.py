@@ -116,17 +116,18 @@ class Interrupted(Exception):
     pass
 
 
-def fit_here(learner_type, settings, store, folder, stop_at=None):
+def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
     """The product's loop and engine, on the current process group, with the batches dealt here.
 
     `stop_at` is the (stage, step) at which to break off.
     """
+    import torch
     import torch.distributed as dist
 
     from cluster.ranks import Ranks
     from trainers.loop import Loop
 
-    ranks = Ranks(dist.get_rank(), dist.get_world_size())
+    ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))
     learner = learner_type(settings, store, store.facts(), ranks)
     run = Run(**vars(folder)) if isinstance(folder, RunFolder) else Run(Folder.at(folder))
     if ranks.leads and not run.update:
@@ -147,7 +148,7 @@ def fit_here(learner_type, settings, store, folder, stop_at=None):
         assert not stop_at, "the run ended before it could be interrupted"
         if ranks.leads and not run.update:
             run.show(SavedModel.find(run.model))
-    dist.barrier()
+    ranks.wait()
     return run
 
 

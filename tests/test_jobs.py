@@ -232,6 +232,16 @@ def test_a_damaged_store_is_one_message(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+def test_a_bug_on_one_rank_is_reported_as_itself_and_not_retried(tmp_path):
+    changes = as_arguments(TINY | {"train.batch_size": 512, "cluster.workers": 2})
+    done = command("benchmarks.faulty", "Bug", tmp_path, *changes, expect=1, cwd=ROOT)
+    assert re.search(
+        r"Rank 1 failed in inputs \(faulty.py:\d+\) with ZeroDivisionError", done.stderr
+    )
+    assert done.stderr.count("Starting 2 workers") == 1
+    assert "Traceback" not in done.stderr
+
+
 def test_a_full_stream_of_batches_leaves_the_interpreter_to_the_worker(tmp_path):
     # A pause bounds this rate on any machine. Without it, there are a hundred looks a second.
     assert float(command("tests.full_stream", tmp_path, cwd=ROOT).stdout) < 20

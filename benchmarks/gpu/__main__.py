@@ -34,7 +34,9 @@ class OutOfTime(BaseException):
 def main(
     device: Annotated[
         Literal["gpu", "cpu", "pretend"],
-        typer.Option(help="cpu rehearses the checks. pretend counts a step's operations and waits."),
+        typer.Option(
+            help="cpu rehearses the checks. pretend counts a step's operations and waits."
+        ),
     ] = "gpu",
     events: Annotated[str, typer.Option(help="By default ICEWS14, or demo without a GPU.")] = "",
     snapshots: Annotated[str, typer.Option(help="By default FACT, or demo without a GPU.")] = "",

@@ -23,10 +23,15 @@ Outcome = tuple[bool, str]
 Check = Callable[[], Outcome]
 SCORED_FACTS, TOLERANCE = 256, 1e-2
 AGREEING = 0.99  # Rounding may move a candidate at the very edge of a shortlist.
-TWO_EPOCHS = {"train.epochs": 2}  # The second, when all is warm, is the one that is timed.
+# The second epoch, when all is warm, is the one that is timed.
+TWO_EPOCHS: dict[str, Any] = {"train.epochs": 2}
 # The paper's model, made small. Its count of parameters stays odd.
 SMALL_PAPER = {"model": {"width": 32, "feed_forward": 64, "history_length": 8}, **TWO_EPOCHS}
-TIMED = [("diffutkg", "default", TWO_EPOCHS), ("clkge", "default", {}), ("diffutkg", "paper", TWO_EPOCHS)]
+TIMED = [
+    ("diffutkg", "default", TWO_EPOCHS),
+    ("clkge", "default", {}),
+    ("diffutkg", "paper", TWO_EPOCHS),
+]
 
 
 def checks(
@@ -61,7 +66,9 @@ def trains(learner: Learner[Any, Any], folder: Path) -> Outcome:
     run, lines = RunFolder(Folder.at(folder), blind=True), list[Any]()
     feeds = learner.feeds(learner.settings, learner.store)
     run.pin(learner.settings, "the GPU check", learner.store)
-    Loop(learner, run, lambda at: feeds[at].deal(learner.facts, 0, 1), lines.append, time.time()).fit()
+    Loop(
+        learner, run, lambda at: feeds[at].deal(learner.facts, 0, 1), lines.append, time.time()
+    ).fit()
     if refused := [line for line in lines if "not compiled" in str(line)]:
         return False, refused[0]
     return _learned(SavedModel.open(run.model, learner.settings.learner))

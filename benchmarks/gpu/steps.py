@@ -52,7 +52,9 @@ class Steps:
         self.model.to(learner.ranks.device)
         feed = feeds[self._stage]
         batches = feed.deal(learner.facts, 0, 1)
-        self.batches = [next(batches) for _ in range(feed.steps_an_epoch(feed.select(learner.facts)))]
+        self.batches = [
+            next(batches) for _ in range(feed.steps_an_epoch(feed.select(learner.facts)))
+        ]
 
     def inputs(self, batch: Batch) -> Any:
         return self.learner.inputs(self._stage, batch)

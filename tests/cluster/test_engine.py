@@ -11,9 +11,9 @@ from cluster.settings import ClusterSettings
 
 
 class Regression(nn.Module):
-    def __init__(self):
+    def __init__(self, outputs=3, inputs=5):
         super().__init__()
-        self.layer = nn.Linear(5, 3)
+        self.layer = nn.Linear(inputs, outputs)
 
     def forward(self, rows):
         output = self.layer(rows)
@@ -41,6 +41,17 @@ def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, offload,
         optimizer.zero_grad()
         torch.testing.assert_close(engine.step(rows.chunk(2), 0.05)["error"], loss.detach())
     torch.testing.assert_close(engine.weights(), dict(plain.state_dict()))
+    engine.close()
+
+
+@pytest.mark.parametrize("zero_stage", range(1, 4))
+def test_zero_takes_an_odd_count_of_parameters(alone, zero_stage):
+    model, rows = Regression(outputs=205, inputs=4), torch.randn(4, 4)  # More than a least bucket.
+    assert sum(parameter.numel() for parameter in model.parameters()) == 1025
+    settings = ClusterSettings(zero_stage=zero_stage)
+    engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+    first, second = (engine.step([rows], 0.01)["error"] for _ in range(2))
+    assert second < first
     engine.close()
 
 

@@ -2,7 +2,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from data_service.ordering import distinct, kth_largest, sort
+from data_service.ordering import kth_largest, sort
 
 keys = st.lists(st.integers(0, 3) | st.integers(0, 2**63 - 1), max_size=20)
 
@@ -13,7 +13,6 @@ keys = st.lists(st.integers(0, 3) | st.integers(0, 2**63 - 1), max_size=20)
 def test_keys_of_any_size_sort_as_in_torch(keys):
     keys = torch.tensor(keys, dtype=torch.int64)
     torch.testing.assert_close(sort(keys), tuple(keys.sort(stable=True)))
-    torch.testing.assert_close(distinct(keys), keys.unique(return_inverse=True))
 
 
 def test_the_kth_largest_counts_ties():

@@ -2,9 +2,14 @@
 
 import pytest
 import torch
+from torch.nn import functional
 
-from trainers.diffutkg.flow import Flow, sum_of_picks
-from trainers.fused import GatedSum, Surprise
+from data_service.padding import Padding, Subset
+from trainers.diffutkg.readout import read_out
+from trainers.diffutkg.sparse import PADDING_A_BAG, SparseMatrix, sum_of_rows
+from trainers.diffutkg.spreads import ENDS_IN_EVENT, Spreads
+from trainers.fused import CrossEntropy
+from trainers.optimizers import RowAdagrad
 
 
 @pytest.fixture(autouse=True)
@@ -22,37 +27,76 @@ def assert_alike(fast, plain, *shapes):
 
 
 @pytest.mark.parametrize("entries", [0, 4, 60])
-def test_a_flow_is_its_dense_matrix(entries):
-    source, target = torch.randint(5, (entries,)), torch.randint(7, (entries,)).sort().values
-    weight = torch.randn(entries)
-    dense = torch.zeros(7, 5).index_put_((target, source), weight, accumulate=True)
-    assert_alike(Flow(source, target, weight, 7), dense.matmul, (5, 3))
+@pytest.mark.parametrize("spare", [None, 0, 200])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_sparse_matrix_is_its_dense_one(entries, spare, transposed):
+    padding = Padding(fixed=spare is not None)
+    rows = functional.pad(torch.randint(7, (entries,)).sort().values, (0, spare or 0), value=7)
+    columns, weights = torch.randint(5, rows.shape), torch.randn(rows.shape)
+    dense = torch.zeros(8, 5).index_put_((rows, columns), weights * (rows < 7), accumulate=True)
+    matrix = SparseMatrix.of(rows, columns, weights, 7, padding)
+    matrix = matrix.with_transposed(rows, 5, padding) if transposed else matrix
+    assert_alike(lambda x: matrix @ x, dense.matmul, (5, 3))
+    bag_sizes = matrix.starts.diff(append=torch.tensor([len(rows)]))
+    assert bag_sizes.max() <= PADDING_A_BAG
 
 
-@pytest.mark.parametrize("shape", [(0,), (9,), (4, 6)])
-def test_a_sum_of_picks(shape):
-    first, second = torch.randint(5, shape), torch.randint(3, shape)
+def test_a_sum_of_rows():
+    first, second = torch.randint(5, (4, 6)), torch.randint(3, (4, 6))
     assert_alike(
-        lambda a, b: sum_of_picks([(a, first), (b, second)]),
-        lambda a, b: a[first] + b[second],
-        *((5, 2), (3, 2)),
+        lambda shared, a, b: sum_of_rows(shared, [(a, first), (b, second)]),
+        lambda shared, a, b: (shared[:, None] + a[first] + b[second]).flatten(0, 1),
+        *((4, 2), (5, 2), (3, 2)),
     )
 
 
-def test_a_gated_sum():
-    spreads = torch.randn(3, 5, 4)
-    assert_alike(
-        lambda start, gates: GatedSum.apply(start, gates, spreads),
-        lambda start, gates: start + torch.einsum("kcr,rk->cr", spreads, gates),
-        *((5, 4), (4, 3)),
-    )
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_spreads_are_read_and_weighted_as_whole_matrices(fixed):
+    active = Subset.of(torch.tensor([3, 1, 1]), 5, Padding(fixed))
+    whole = torch.randn(7, 6, 4)
+    whole[:, 5] = 0
+    for index in torch.tensor(ENDS_IN_EVENT).nonzero():
+        whole[index, [0, 2, 4]] = 0
+    rows = functional.pad(active.ids, (0, 1), value=5)
+    values = [one[rows] if kind else one for one, kind in zip(whole, ENDS_IN_EVENT, strict=True)]
+    spreads, places = Spreads(values, active), torch.randint(6, (4, 3))
+    assert_alike(spreads.weighted, lambda g: torch.einsum("kcr,rk->cr", whole[:, :5], g), (4, 7))
+    torch.testing.assert_close(spreads.total(places[0]), whole.sum(0)[places[0]])
+    assert torch.equal(spreads.at(places), whole.permute(2, 1, 0)[torch.arange(4)[:, None], places])
+
+
+def test_the_readout_is_a_layer_that_sees_the_rivals():
+    shares = torch.rand(4, 5)
+
+    def plain(hidden, of_rivals, weight, bias, gate):
+        first = functional.silu(hidden)
+        rivals = (shares[:, :, None] * first).sum(1, keepdim=True)
+        deeper = first @ weight.T + bias + rivals @ of_rivals.T
+        return (functional.silu(deeper) * gate[:, None]).sum(2)
+
+    shapes = (4, 5, 3), (3, 3), (3, 3), (3,), (4, 3)
+    assert_alike(lambda hidden, *rest: read_out(hidden, shares, *rest), plain, *shapes)
+
+
+def test_row_adagrad_is_torchs_adagrad():
+    start, found = (torch.randn(6, 3), torch.randn(3)), []
+    for kind, sparse in ((RowAdagrad, True), (torch.optim.Adagrad, False)):
+        table, bias = (x.clone().requires_grad_() for x in start)
+        optimizer = kind([table, bias], lr=0.3)
+        for ids in ([1, 5, 1], [0], [5, 0, 0, 2]):
+            optimizer.zero_grad()
+            rows = functional.embedding(torch.tensor(ids), table, sparse=sparse)
+            (rows + bias).cumsum(0).square().sum().backward()
+            optimizer.step()
+        found.append([table, bias, optimizer.state[table]["sum"]])
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize("shift", [0, 200, -200])
-def test_the_surprise_is_the_cross_entropy(shift):
+def test_the_cross_entropy(shift):
     answers = torch.tensor([0, 4, 4, 2])
     assert_alike(
-        lambda logits: Surprise.apply(logits + shift, answers),
+        lambda logits: CrossEntropy.apply(logits + shift, answers),
         lambda logits: -(logits + shift).log_softmax(0)[answers, range(4)],
         (5, 4),
     )

@@ -60,7 +60,9 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
 
         self._rows = self.feeds(settings, self.store)[stage].select(self.facts)
         counts = model.entities.counts.clone(), model.relations.counts.clone()
-        self._examples = ExampleMaker(settings, stage, self._rows, *counts, self.ranks, self.padding)
+        self._examples = ExampleMaker(
+            settings, stage, self._rows, *counts, self.ranks, self.padding
+        )
         for table, column in ((model.entities, 2), (model.relations, 1)):
             for sign, facts in ((1, added), (-1, removed)):
                 table.counts += sign * facts[:, column].bincount(minlength=len(table.counts))

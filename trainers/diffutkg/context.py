@@ -120,9 +120,11 @@ class ContextBuilder:
     ) -> Evidence:
         prior, padding, partners = self.settings.prior, step.padding, known.partners
         activity, graph = step.activity(candidates), step.graph(candidates)
-        in_partners = _PairTable(partners, known.own, candidates)
+        # Every answer is a partner, so these are all the columns that the three tables need.
+        columns = Subset.of(pick(candidates.place, partners.entity), candidates.size, padding)
+        in_partners = _PairTable(partners, known.own, candidates, columns)
         rows = torch.arange(len(subjects), device=subjects.device)
-        in_answers = _PairTable(known.answers, rows, candidates)
+        in_answers = _PairTable(known.answers, rows, candidates, columns)
 
         shortlist = known.shortlist
         places = pick(candidates.place, shortlist)
@@ -134,7 +136,9 @@ class ContextBuilder:
         spreads = graph.spreads(subjects, relations, shortlist, middle + 0.1 * long, lately)
         if prior.prospects:
             excluded = torch.cat([subjects[:, None], shortlist], dim=1)
-            further = prospects(spreads, candidates, step.busiest, excluded, prior.prospects, padding)
+            further = prospects(
+                spreads, candidates, step.busiest, excluded, prior.prospects, padding
+            )
             shortlist = torch.cat([shortlist, further], dim=1)
             places = pick(candidates.place, shortlist)
 
@@ -148,7 +152,7 @@ class ContextBuilder:
             events = self._read_meetings(askers, met, step.now, padding, for_training)
             meetings = Meetings(pair, events)
 
-        in_reverse = _PairTable(known.reverse, rows, candidates)
+        in_reverse = _PairTable(known.reverse, rows, candidates, columns)
         features = [
             pick_or(count_features(known.answers.counts), in_answers[places], 0),
             pick_or(count_features(known.reverse.counts), in_reverse[places], 0),
@@ -194,19 +198,22 @@ class _Acquaintances(NamedTuple):
 class _PairTable:
     """Where each (row, candidate) stands in a `Past`. Reading a table is faster than searching."""
 
-    def __init__(self, past: Past, query_of_row: Tensor, candidates: Candidates) -> None:
-        entries, width = len(past.query), candidates.size + 1
+    def __init__(
+        self, past: Past, query_of_row: Tensor, candidates: Candidates, columns: Subset
+    ) -> None:
+        entries, width = len(past.query), columns.size + 1
         # Padding and entities that are no candidates go to a last row and a last column.
         table = past.query.new_full((len(query_of_row) + 1, width), entries, dtype=torch.int32)
-        cells = past.query * width + pick(candidates.place, past.entity)
+        cells = past.query * width + pick(columns.place, pick(candidates.place, past.entity))
         positions = torch.arange(entries, dtype=torch.int32, device=table.device)
         table.view(-1).scatter_(0, cells, positions)
         table[:, -1].fill_(entries)
         self._table, self._starts = table.view(-1), query_of_row[:, None] * width
+        self._columns = columns
 
     def __getitem__(self, places: Tensor) -> Tensor:
         """Of [rows, n] places among the candidates. Pairs that have not met get padding."""
-        return pick(self._table, self._starts + places).long()
+        return pick(self._table, self._starts + pick(self._columns.place, places)).long()
 
 
 class _TimeStep:

@@ -39,11 +39,15 @@ class Queries:
         answers = torch.from_numpy(true[:, OBJECT]).to(ranks.device)
         self._known = KnownAnswers(self._questions, answers, history.entity_count)
         # The first query of each question is scored. The others that ask it share those scores.
-        _, firsts, question = np.unique(keys[: len(directed)], return_index=True, return_inverse=True)
+        _, firsts, question = np.unique(
+            keys[: len(directed)], return_index=True, return_inverse=True
+        )
         self._first_asker = torch.from_numpy(firsts[question]).to(ranks.device)
         self._chunks = [
             torch.from_numpy(rows).to(ranks.device)
-            for rows in _chunks(directed[:, TIME], firsts[question], chunk_size(history.entity_count))
+            for rows in _chunks(
+                directed[:, TIME], firsts[question], chunk_size(history.entity_count)
+            )
         ]
 
     def rank_of(self, rows: Tensor, scores: Tensor) -> Tensor:
@@ -51,14 +55,16 @@ class Queries:
         return rank_answers(scores, self.answers[rows], [self._known.of(self._questions[rows])])
 
     def measure(self, predict: Predict, judge: Callable[..., Tensor], columns: int) -> Tensor:
-        """[queries, columns], from `judge(rows, *prediction)` on rows of one time step at a time."""
+        """[queries, columns], from `judge(rows, *prediction)` on rows of one time step."""
 
         def measure_chunk(rows: Tensor) -> Tensor:
             first_askers = self._first_asker[rows]
             count = int((first_askers == rows).sum())
             firsts = rows[:count]
             asked = firsts[torch.arange(EXACT.rows(count), device=rows.device) % count]
-            prediction = predict(self.subjects[asked], self.relations[asked], int(self.times[rows[0]]))
+            prediction = predict(
+                self.subjects[asked], self.relations[asked], int(self.times[rows[0]])
+            )
             found = [judge(firsts, *(part[:count] for part in prediction))]
             for start in range(count, len(rows), len(asked)):
                 repeats = slice(start, start + len(asked))
@@ -94,7 +100,7 @@ class Queries:
 
 
 def _chunks(times: np.ndarray, first_askers: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Positions of up to `size` questions of one time step: their first queries, then the others."""
+    """Positions of up to `size` questions of one time step: first queries, then repeats."""
     for rows in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times)) + 1):
         is_first = first_askers[rows] == rows
         firsts, repeats = rows[is_first], rows[~is_first]

@@ -2,10 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from data_service.history import Past
-from data_service.ragged import pick
 from trainers.diffutkg.context import (
     COUNT_FEATURES,
     PAIR_FEATURES,
@@ -14,7 +12,9 @@ from trainers.diffutkg.context import (
     Evidence,
 )
 from trainers.diffutkg.meetings import Rules
+from trainers.diffutkg.readout import read_out
 from trainers.diffutkg.settings import PriorSettings
+from trainers.diffutkg.sparse import sum_of_rows
 from trainers.diffutkg.spreads import SHORT_TERM_SPREADS, SPREADS
 
 STANDING_WIDTH, ACTIVITY_WIDTH = 32, 8
@@ -74,31 +74,30 @@ class LearnedPrior(nn.Module):
         gates = self.gates(torch.cat([denoised, context.summary], dim=1))
         shift, pair_gate, activity_gate, spread_gate, rule_gate = gates.split(self.gate_widths, 1)
 
-        hidden = self._read_shortlist(evidence, attention, standing) + shift[:, None]
+        hidden = self._read_shortlist(evidence, attention, standing, shift)
         if self.rules:
-            hidden += self.rules(evidence.meetings, context.relations, rule_gate)
-        hidden = functional.silu(hidden)
-        shared = self.pair_layer.bias
-        if self.read_rivals:  # What a candidate is worth depends on what else is on offer.
-            rivals = evidence.is_listed[:, None] @ hidden
-            shared = shared + self.read_rivals(rivals / TYPICAL_SHORTLIST)
-        deeper = functional.linear(hidden, self.pair_layer.weight).add_(shared)
-        bonus = (functional.silu(deeper) * pair_gate[:, None]).sum(2) * evidence.is_listed
+            hidden = self.rules(evidence.meetings, context.relations, rule_gate).add_(hidden)
+        # What a candidate is worth depends on what else is on offer.
+        layer, shares = self.pair_layer, evidence.is_listed / TYPICAL_SHORTLIST
+        rivals = self.read_rivals.weight if self.read_rivals else torch.zeros_like(layer.weight)
+        bonus = read_out(hidden, shares, rivals, layer.weight, layer.bias, pair_gate)
 
         # One product gives Eq. 6 and the term of each candidate's standing.
         table = torch.cat([table, self.read_activity[2](standing)], dim=1)
         logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
         logits += evidence.spreads.weighted(spread_gate.float())
-        return logits.scatter_add_(0, evidence.shortlist.T, bonus.float().T)
+        return logits.scatter_add_(0, evidence.shortlist.T, (bonus * evidence.is_listed).T)
 
-    def _read_shortlist(self, evidence: Evidence, attention: Tensor, standing: Tensor) -> Tensor:
+    def _read_shortlist(
+        self, evidence: Evidence, attention: Tensor, standing: Tensor, shift: Tensor
+    ) -> Tensor:
         """[rows, shortlist, width]."""
         rows, slots, features = evidence.features.shape
         of_features, of_attention = self.read_pair.weight.split([features, attention.shape[1]], 1)
-        relations = self.last_relation.weight + self.read_pair.bias
-        hidden = pick(relations, evidence.last_relation.flatten())
+        terms = [(self.last_relation.weight, evidence.last_relation)]
         if self.read_profile is not None:
-            hidden += pick(self.read_standing(standing), evidence.shortlist.flatten())
+            terms.append((self.read_standing(standing), evidence.shortlist))
+        hidden = sum_of_rows(shift + self.read_pair.bias, terms)
         hidden.addmm_(evidence.features.flatten(0, 1), of_features.T)
         attended = (attention * evidence.token_is_listed[:, None]).mT.flatten(0, 1)
         hidden.index_add_(0, evidence.token_slots.flatten(), (attended @ of_attention.T).float())

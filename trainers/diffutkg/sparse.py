@@ -1,6 +1,8 @@
 """Sparse matrices, whose product gathers rows, weighs them and adds them up in a single pass."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Self
 
 import torch
@@ -72,6 +74,37 @@ def bag_starts(owners: Tensor, bags: int, padding: Padding) -> Tensor:
         return starts
     further = torch.arange(0, len(owners), PADDING_A_BAG, device=owners.device)
     return torch.cat([starts, further.maximum(starts[-1])])
+
+
+def sum_of_rows(shared: Tensor, terms: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """[n × k, width] in float32: Σ table[positions] + shared, in one pass.
+
+    `shared` is [n, width], and each term is a table with [n, k] positions.
+    """
+    tables, positions = zip(*terms, strict=True)
+    own = torch.arange(shared.shape[0], device=shared.device)[:, None].expand_as(positions[0])
+    offsets = accumulate(table.shape[0] for table in (shared, *tables))
+    moved = [at + offset for at, offset in zip(positions, offsets, strict=False)]
+    table = torch.cat([part.float() for part in (shared, *tables)])
+    return _SumOfRows.apply(table, torch.stack([own, *moved], dim=2))
+
+
+class _SumOfRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, positions: Tensor) -> Tensor:
+        ctx.save_for_backward(positions)
+        ctx.height = table.shape[0]
+        return functional.embedding_bag(positions.flatten(0, 1), table.detach(), mode="sum")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (positions,) = ctx.saved_tensors
+        rows, each, terms = positions.shape
+        total = gradient.new_zeros(ctx.height, gradient.shape[1])
+        total[:rows] = gradient.unflatten(0, (rows, each)).sum(1)
+        for term in range(1, terms):
+            total.index_add_(0, positions[:, :, term].flatten(), gradient)
+        return total, None
 
 
 class _Product(torch.autograd.Function):

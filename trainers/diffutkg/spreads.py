@@ -56,7 +56,9 @@ class _WeightedSum(torch.autograd.Function):
     def forward(ctx: Any, gates: Tensor, spreads: Spreads) -> Tensor:
         ctx.spreads = spreads
         sums: dict[bool, Tensor] = {}
-        for values, gate, kind in zip(spreads.values, gates.T.contiguous(), ENDS_IN_EVENT, strict=False):
+        for values, gate, kind in zip(
+            spreads.values, gates.T.contiguous(), ENDS_IN_EVENT, strict=False
+        ):
             sums[kind] = sums[kind].addcmul_(values, gate) if kind in sums else values * gate
         return sums[False].index_add_(0, spreads.active.ids, sums[True][:-1])[:-1]
 
@@ -95,9 +97,8 @@ class RecentGraph:
         targets = pick(active.place, objects)
 
         # Actors meet the same few others again and again, in the same few ways.
-        short, middle = freshness
         self._kind_targets, self._kinds, entry = self._edges(targets, recent.relations, relations)
-        self._kind_weights = sum_by(entry, middle, len(self._kinds))
+        self._kind_weights = sum_by(entry, freshness[1], len(self._kinds))
         targets, self._sources, entry = self._edges(targets, recent.subjects, self._entities)
         self._short, middle = (sum_by(entry, weights, len(targets)) for weights in freshness)
         self._events = SparseMatrix.of(targets, self._sources, middle, active.size, padding)

@@ -25,7 +25,7 @@ def register() -> list[torch.library.Library]:
 
 
 def _listed_operations() -> Iterator[tuple[str, Any]]:
-    """Torch's C++ header has a macro for each policy, which lists `_(name)` or `_(name, overload)`."""
+    """Torch's C++ header has a macro for each policy, of `_(name)` or `_(name, overload)`."""
     header = Path(torch.__file__).with_name("include") / "ATen/autocast_mode.h"
     macros = dict(re.findall(r"#define AT_FORALL_(\w+)\(_\)((?:.*\\\n)+.*)", header.read_text()))
     for policy in POLICIES:
@@ -47,6 +47,8 @@ def _run(policy: str, op: Any, *args: Any, **kwargs: Any) -> Any:
     def cast(tensor: Tensor) -> Tensor:
         return tensor.to(dtype) if dtype and tensor.dtype in CAST and not tensor.is_cpu else tensor
 
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))):
+    with torch._C._ExcludeDispatchKeyGuard(
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))
+    ):
         args, kwargs = tree_map_only(Tensor, cast, (args, kwargs))
         return op(*args, **kwargs)

@@ -111,7 +111,7 @@ class PretendGpu(TorchDispatchMode):
         from deepspeed import get_accelerator
 
         def device_name(_: Any, index: int | None = None) -> str:
-            return DEVICE.type if index is None else f"{DEVICE.type}:{index}"
+            return str(DEVICE) if index is None else f"{DEVICE.type}:{index}"
 
         return patch.multiple(
             type(get_accelerator()),

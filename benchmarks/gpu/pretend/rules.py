@@ -101,7 +101,9 @@ class Call:
             return True
         if self.name in INDEXING:  # Indices are copied over, and a single value is passed along.
             values = self.args[2:3]
-            return _is_on_device(self.args[0]) and all(_is_on_device(v) or not v.dim() for v in values)
+            return _is_on_device(self.args[0]) and all(
+                _is_on_device(v) or not v.dim() for v in values
+            )
         # Element-wise kernels take a CPU tensor of no dimensions as a number, but cannot write it.
         is_elementwise = torch.Tag.pointwise in self.op.tags or self.name.startswith("_foreach")
         writes_host = self.op._schema.is_mutable and any(self.args[0] is t for t in on_host)

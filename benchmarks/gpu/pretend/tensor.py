@@ -32,7 +32,7 @@ class DeviceTensor(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> Any:
+    def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
         if func is torch.ops.prim.device.default:
             return DEVICE
         raise RuntimeError(f"{func} ran on the pretend GPU outside of `with PretendGpu()`.")
@@ -65,5 +65,5 @@ class DeviceTensor(Tensor):
             vars(memo[id(self)]).update(vars(self))  # A parameter is marked by an attribute.
         return memo[id(self)]
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"{self.detach().cpu()} on {DEVICE}"

@@ -251,10 +251,10 @@ def test_the_energy_learns_where_the_previous_rows_lie_and_pulls_the_current_one
     optimizer = torch.optim.Adam(retention.parameters(), lr=0.01)
     for _ in range(100):
         optimizer.zero_grad()
-        retention(rows, previous, keys)[1].backward()
+        retention(rows, previous, keys, keys >= 0)[1].backward()
         optimizer.step()
     assert retention.energy(previous).max() < 0 < retention.energy(rows).min()
-    (slope,) = torch.autograd.grad(retention(rows, previous, keys)[0], rows)
+    (slope,) = torch.autograd.grad(retention(rows, previous, keys, keys >= 0)[0], rows)
     assert ((slope * (rows - previous)).sum(1) > 0).all()
 
 

@@ -1,0 +1,52 @@
+"""Which of a worker's errors end the run, and which only follow from a lost process."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from ray.exceptions import ActorDiedError, RayTaskError
+
+from cluster.errors import InputError
+from cluster.supervision import lasting_failure
+
+
+def raised(action):
+    with pytest.raises(Exception) as caught:
+        action()
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("action", "kind"),
+    [(lambda: {}["key"], "KeyError"), (lambda: torch.ones(2) + torch.ones(3), "RuntimeError")],
+)
+def test_a_bug_is_named_with_its_place(action, kind):
+    error = raised(action)
+    for met in (error, RayTaskError("deal_batches", "", error).as_instanceof_cause()):
+        message = str(lasting_failure(2, met))
+        assert message.startswith("Rank 2 failed in <lambda> (test_supervision.py:")
+        assert f"{kind}: {error}" in message
+
+
+def test_our_own_errors_and_a_lack_of_memory_keep_their_messages():
+    assert lasting_failure(0, error := InputError("No.")) is error
+    assert "train.accumulation" in str(lasting_failure(0, raised(lambda: torch.zeros(2**55))))
+
+
+def test_what_follows_from_a_lost_process_is_left_to_be_retried(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = dist.HashStore()
+    with ThreadPoolExecutor(2) as pool:
+        groups = list(
+            pool.map(
+                lambda rank: dist.ProcessGroupGloo(store, rank, 2, timedelta(seconds=20)), (0, 1)
+            )
+        )
+    groups.pop()  # The peer is gone.
+    of_gloo = raised(lambda: groups[0].allreduce([torch.ones(1)]).wait())
+    wrapped = RuntimeError("A read failed.")
+    wrapped.__cause__ = ActorDiedError()
+    for error in (of_gloo, dist.DistBackendError("NCCL error"), ActorDiedError(), wrapped):
+        assert lasting_failure(0, error) is None

@@ -1,0 +1,125 @@
+"""A GPU's padded step, run on the CPU: it equals the exact step, and it compiles."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from cluster.ranks import Ranks
+from data_service.padding import Padding
+from tests.support import NO_DROPOUT, ROOT, TINY, fit_here, losses_of, small_events, store_of
+from tests.trainers import clkge
+from trainers.clkge.learner import CLKGELearner
+from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.run_folder import digest_of
+
+SAMPLING = {"loss.negatives": 5, "prior.prospects": 3, "prior.recent_events": 151}
+
+
+def forecaster(config, changes=()):
+    settings = DiffuTKGSettings.load(config, TINY | NO_DROPOUT | dict(changes))
+    return DiffuTKGLearner, settings, small_events(entities=200, a_day=60)
+
+
+def embeddings(config, changes=()):
+    return (
+        CLKGELearner,
+        clkge.small(dict(changes), config=config),
+        clkge.graph_of(clkge.snapshots()),
+    )
+
+
+CASES = {
+    "diffutkg default": forecaster("default", SAMPLING),
+    "diffutkg large": forecaster("large", SAMPLING | {"model.name_words": False}),
+    "diffutkg wide": forecaster("wide"),
+    "diffutkg paper": forecaster("paper"),
+    "clkge default": embeddings("default"),
+    "clkge paper": embeddings("paper"),
+}
+
+
+def last_stage(name, folder, fixed):
+    """Its model, and the inputs of some of its steps, from the earliest time step to the latest."""
+    kind, settings, graph = CASES[name]
+    learner = kind(settings, store_of(graph, folder), graph.facts, Ranks())
+    learner.padding, feeds, weights = Padding(fixed), kind.feeds(settings, learner.store), {}
+    torch.manual_seed(0)
+    for stage in range(len(feeds)):
+        model = learner.build(stage, weights)
+        for parameter in model.parameters():
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        weights = model.state_dict()
+    batches = sorted(feeds[-1].deal(graph.facts, 0, 1), key=lambda batch: batch.rows[0, 3])
+    return model, [learner.inputs(stage, batch) for batch in batches[:: len(batches) // 4]]
+
+
+def losses_and_gradients(model, inputs):
+    model.zero_grad()
+    losses = model(inputs)
+    sum(losses.values()).backward()
+    return losses, {name: p.grad.to_dense() for name, p in model.named_parameters()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_padding_changes_no_loss_and_no_gradient(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainers.diffutkg.context.BUSIEST", 20)
+    model, exact = last_stage(name, tmp_path / "exact", fixed=False)
+    _, padded = last_stage(name, tmp_path / "padded", fixed=True)
+    for steps in zip(exact, padded, strict=True):
+        assert len(steps[0].weights) < len(steps[1].weights)
+        torch.testing.assert_close(*(losses_and_gradients(model, inputs) for inputs in steps))
+
+
+@pytest.mark.parametrize("name", ["diffutkg default", "clkge default"])
+def test_one_graph_serves_all_steps_of_a_bucket(name, tmp_path):
+    model, steps = last_stage(name, tmp_path, fixed=True)
+    torch.compiler.reset()
+    traced = torch.compile(model, fullgraph=True, dynamic=False, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for inputs in steps:
+            found, expected = (losses_and_gradients(one, inputs)[1] for one in (traced, model))
+            found = {key.removeprefix("_orig_mod."): value for key, value in found.items()}
+            torch.testing.assert_close(found, expected)
+
+
+def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
+    store = store_of(clkge.graph_of(clkge.snapshots()[:1]), tmp_path / "store")
+    torch._dynamo.utils.counters.clear()
+    plain, compiled = (
+        fit_here(CLKGELearner, clkge.small({"cluster.compile": on}), store, tmp_path / str(on))
+        for on in ("auto", True)
+    )
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2  # The probe, and the step.
+    assert losses_of(compiled) == pytest.approx(losses_of(plain), rel=1e-3)
+
+
+def test_a_machine_without_a_compiler_still_trains(tmp_path):
+    script = (
+        "import pathlib, sys, torch\n"
+        "from benchmarks.bare import stored\n"
+        "from benchmarks.gpu import host, steps\n"
+        "steps.join_group_of_one('gloo')\n"
+        "changes = {'cluster.compile': True, 'model.width': 8, 'train.epochs': 2}\n"
+        "store = stored('demo', 'snapshots', sys.argv[1])\n"
+        "learner = steps.learner_on(torch.device('cpu'), 'clkge', 'default', store, changes)\n"
+        "print(host.trains(learner, pathlib.Path(sys.argv[1], 'run')))"
+    )
+    bare = {"CXX": "absent", "PATH": "", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, tmp_path], env=os.environ | bare, cwd=ROOT, text=True
+    )
+    assert "The step is not compiled: " in printed
+    assert "No working C++ compiler" in printed
+    assert (tmp_path / "run/model").is_dir()
+
+
+def test_compiling_is_no_part_of_a_runs_name():
+    graph = small_events()
+    settings = (
+        DiffuTKGSettings.load("default", [f"cluster.compile={on}"]) for on in ("auto", "true")
+    )
+    assert len({digest_of(one, graph) for one in settings}) == 1
