@@ -60,7 +60,11 @@ def test_the_spreads_are_read_and_weighted_as_whole_matrices(fixed):
     rows = functional.pad(active.ids, (0, 1), value=5)
     values = [one[rows] if kind else one for one, kind in zip(whole, ENDS_IN_EVENT, strict=True)]
     spreads, places = Spreads(values, active), torch.randint(6, (4, 3))
-    assert_alike(spreads.weighted, lambda g: torch.einsum("kcr,rk->cr", whole[:, :5], g), (4, 7))
+    assert_alike(
+        spreads.added_to,
+        lambda logits, gates: logits + torch.einsum("kcr,rk->cr", whole[:, :5], gates),
+        *((5, 4), (4, 7)),
+    )
     torch.testing.assert_close(spreads.total(places[0]), whole.sum(0)[places[0]])
     assert torch.equal(spreads.at(places), whole.permute(2, 1, 0)[torch.arange(4)[:, None], places])
 

@@ -85,7 +85,7 @@ class LearnedPrior(nn.Module):
         # One product gives Eq. 6 and the term of each candidate's standing.
         table = torch.cat([table, self.read_activity[2](standing)], dim=1)
         logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
-        logits += evidence.spreads.weighted(spread_gate.float())
+        logits = evidence.spreads.added_to(logits, spread_gate.float())
         return logits.scatter_add_(0, evidence.shortlist.T, (bonus * evidence.is_listed).T)
 
     def _read_shortlist(

@@ -39,9 +39,9 @@ class Spreads:
             first += rows
         return first
 
-    def weighted(self, gates: Tensor) -> Tensor:
-        """[candidates, queries]: their sum, weighted by [queries, spreads] gates."""
-        return _WeightedSum.apply(gates, self)
+    def added_to(self, logits: Tensor, gates: Tensor) -> Tensor:
+        """[candidates, queries] logits, plus the spreads weighted by [queries, spreads] gates."""
+        return _WeightedSum.apply(logits, gates, self)
 
     def _rows(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         among_active = pick(self.active.place, places)
@@ -53,25 +53,28 @@ class _WeightedSum(torch.autograd.Function):
     """Its cost is its passes over memory. Autograd would make twice as many."""
 
     @staticmethod
-    def forward(ctx: Any, gates: Tensor, spreads: Spreads) -> Tensor:
-        ctx.spreads = spreads
-        sums: dict[bool, Tensor] = {}
-        for values, gate, kind in zip(
-            spreads.values, gates.T.contiguous(), ENDS_IN_EVENT, strict=False
-        ):
-            sums[kind] = sums[kind].addcmul_(values, gate) if kind in sums else values * gate
-        return sums[False].index_add_(0, spreads.active.ids, sums[True][:-1])[:-1]
+    def forward(ctx: Any, logits: Tensor, gates: Tensor, spreads: Spreads) -> Tensor:
+        # Padding has values of 0, so it may stand for any candidate.
+        ctx.spreads, ctx.active = spreads, spreads.active.ids.clamp(max=logits.shape[0] - 1)
+        by_event, by_word = [], []
+        for index, gate in enumerate(gates.T.contiguous().unbind()):
+            (by_event if ENDS_IN_EVENT[index] else by_word).append(
+                (spreads.values[index][:-1], gate)
+            )
+        of_active, of_all = torch.mul(*by_event[0]), torch.addcmul(logits, *by_word[0])
+        for total, terms in ((of_active, by_event), (of_all, by_word)):
+            for values, gate in terms[1:]:
+                total.addcmul_(values, gate)
+        return of_all.index_add_(0, ctx.active, of_active)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        spreads = ctx.spreads
-        # Padding has values of 0, so it may read any row.
-        of_active = pick(gradient, spreads.active.ids.clamp(max=gradient.shape[0] - 1))
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        spreads, of_active = ctx.spreads, pick(gradient, ctx.active)
         gates = [
             (values[:-1] * (of_active if ends_in_event else gradient)).sum(0)
             for values, ends_in_event in zip(spreads.values, ENDS_IN_EVENT, strict=False)
         ]
-        return torch.stack(gates, dim=1), None
+        return gradient, torch.stack(gates, dim=1), None
 
 
 class RecentGraph:

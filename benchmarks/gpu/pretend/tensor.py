@@ -65,5 +65,5 @@ class DeviceTensor(Tensor):
             vars(memo[id(self)]).update(vars(self))  # A parameter is marked by an attribute.
         return memo[id(self)]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"{self.detach().cpu()} on {DEVICE}"
