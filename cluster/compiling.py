@@ -1,8 +1,9 @@
 """What `cluster.compile` does: it compiles the model, and on a GPU it replays CUDA graphs."""
 
+import gc
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,38 +40,42 @@ def compile_model(model: Any, device: torch.device, micro_batches: int) -> None:
     model.losses = torch.compile(model.losses, dynamic=device.type == "cpu", mode=mode)
 
 
-def replayed(
-    lookups: Callable[..., Result], settings: ClusterSettings, device: torch.device
-) -> Callable[..., Result]:
-    """`lookups`, as CUDA graphs where they are wanted. A result is valid until the next call."""
-    return _CudaGraphs(lookups) if is_wanted(settings) and device.type == "cuda" else lookups
+class LookupGraphs:
+    """Runs a step's lookups, as CUDA graphs where those are wanted.
 
-
-class _CudaGraphs(Generic[Result]):
-    """One graph for each combination of the tensors' shapes and the other arguments' values.
-
+    There is one graph for each combination of the tensors' shapes and the other arguments' values.
     Lookups are a thousand small kernels. Capturing them takes no time, unlike compiling them.
     """
 
-    def __init__(self, function: Callable[..., Result]) -> None:
-        self._function = function
-        self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Result]] = {}
+    def __init__(self, settings: ClusterSettings, device: torch.device) -> None:
+        self._is_on = is_wanted(settings) and device.type == "cuda"
+        self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
+        self._pool = torch.cuda.graph_pool_handle() if self._is_on else None
 
-    def __call__(self, *arguments: Any) -> Result:
+    def __call__(self, lookups: Callable[..., Result], *arguments: Any) -> Result:
+        """`lookups(*arguments)`, always of the same function. The next call overwrites it."""
+        if not self._is_on:
+            return lookups(*arguments)
         key = tuple(value.shape if isinstance(value, Tensor) else value for value in arguments)
         if key not in self._graphs:
-            graph = torch.cuda.CUDAGraph()
-            held = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
-            self._function(*held)  # Kernels are loaded on first use, which a capture forbids.
-            # NCCL's watchdog is another thread, and goes on calling CUDA meanwhile.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self._graphs[key] = graph, held, self._function(*held)
+            self._graphs[key] = self._capture(lookups, arguments)
         graph, held, result = self._graphs[key]
         for old, new in zip(held, arguments, strict=True):
             if isinstance(new, Tensor):
                 old.copy_(new)
         graph.replay()
         return result
+
+    def _capture(
+        self, lookups: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> tuple[torch.cuda.CUDAGraph, list[Any], Any]:
+        graph = torch.cuda.CUDAGraph()
+        held = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
+        lookups(*held)  # Kernels are loaded on first use, which a capture forbids.
+        gc.collect()  # So does it forbid freeing an earlier stage's graph.
+        # NCCL's watchdog is another thread, and goes on calling CUDA meanwhile.
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
+            return graph, held, lookups(*held)
 
 
 @cache

@@ -12,6 +12,7 @@ from cluster.shell import say
 from cluster.storage import STORAGE_VARIABLE, Folder
 
 NOTICE_SECONDS = 10
+CPUS_OF_A_GPU = 4  # For its worker, the task that deals its batches, and the compiler.
 TRIAL_BYTES = 2.5e9  # A small trial, with its driver and its Ray Data task.
 
 
@@ -36,7 +37,7 @@ class Workers:
         return {"CPU": self.cpus, "GPU": self.gpu} if self.gpu else {"CPU": self.cpus}
 
     def __str__(self) -> str:
-        each = f"{self.gpu:g} GPU" if self.gpu else f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
+        each = f"{self.gpu:g} GPU and " * bool(self.gpu) + f"{self.cpus} CPU{'s' * (self.cpus > 1)}"
         return (
             f"{self.count} worker{'s' * (self.count > 1)} with {each}{' each' * (self.count > 1)}"
         )
@@ -94,10 +95,13 @@ def size_workers(settings: ClusterSettings, nodes: list[Node]) -> Workers:
             f"cluster has {capacity} and does not autoscale. {advice}"
         )
     if gpu:
-        # A GPU's part of its node's cores, for offloaded optimizer steps and the compiler.
+        # An offloaded optimizer can use all of a GPU's part of its node's cores.
         part = min((node.cpus // node.gpus for node in nodes if node.gpus), default=1)
-        cpus = max(1, int(part * settings.gpu_share)) if settings.cpus == "auto" else settings.cpus
-        return Workers(count, cpus, settings.gpu_share)
+        part = max(1, int(part * settings.gpu_share))
+        cpus = part if settings.offload else min(part, CPUS_OF_A_GPU)
+        return Workers(
+            count, cpus if settings.cpus == "auto" else settings.cpus, settings.gpu_share
+        )
     # The widest equal workers that fit, so that all cores work.
     widest = max(node.cpus for node in nodes) if settings.cpus == "auto" else settings.cpus
     widths = range(1, widest + 1)
@@ -163,7 +167,7 @@ def find_room(settings: ClusterSettings, lost: Workers | None = None) -> Workers
                 if waited >= most:
                     raise RunError(
                         f"The cluster had no room for {workers} within {most:.0f} s. "
-                        "Lower cluster.workers, or raise cluster.wait_seconds."
+                        "Lower cluster.workers or cluster.cpus, or raise cluster.wait_seconds."
                     )
         finally:
             remove_placement_group(request)

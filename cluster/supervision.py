@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import ray.train
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError, UserCodeException
 from torch.distributed import DistError
 
 from cluster.errors import RunError, TidegraphError
@@ -25,7 +25,10 @@ RESUME = "The same command resumes from the last checkpoint."
 OUT_OF_MEMORY = re.compile(
     r"out ?of ?memory|MemoryError|can(no|')t allocate memory|bad_alloc", re.I
 )
-GLOO_TRANSPORT = re.compile(r"gloo/transport|by peer")
+# Neither gloo's lost peers nor a failing GPU have an error type of their own.
+LOST_PEER_OR_GPU = re.compile(
+    r"gloo/transport|by peer|uncorrectable (ECC|NVLink)|busy or unavailable|fallen off the bus"
+)
 LESS_MEMORY = (
     "Raise train.accumulation, which a run may change as it resumes; or start a smaller one, "
     "with a higher data.min_count or a lower model.width."
@@ -140,9 +143,10 @@ def _follows_from_loss(error: BaseException | None) -> bool:
         return False
     if isinstance(error, RayTaskError):
         return _follows_from_loss(error.cause)
-    # gloo has no error type of its own.
-    is_gloo = isinstance(error, RuntimeError) and GLOO_TRANSPORT.search(str(error))
-    if is_gloo or isinstance(error, RayError | DistError):
+    if isinstance(error, RuntimeError) and LOST_PEER_OR_GPU.search(str(error)):
+        return True
+    is_rays = isinstance(error, RayError) and not isinstance(error, UserCodeException)
+    if is_rays or isinstance(error, DistError | ConnectionError):
         return True
     return _follows_from_loss(error.__cause__)
 

@@ -56,7 +56,8 @@ def _pool(size: int, threads_each: int, left: int) -> Iterator[ThreadPoolExecuto
     try:
         yield pool
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Work that is blocked must not hold back the caller's own error.
+        pool.shutdown(wait=False, cancel_futures=True)
         torch.set_num_threads(before)
 
 

@@ -3,6 +3,7 @@
 python -m benchmarks.gpu [--device gpu|cpu|pretend] [--events DATA] [--snapshots DATA] [--json]
 """
 
+import faulthandler
 import os
 import signal
 import sys
@@ -93,6 +94,8 @@ def check_host(
 
     signal.signal(signal.SIGALRM, _stop)
     signal.alarm(seconds)
+    # No handler runs while CUDA or NCCL hangs. This ends the process then, and shows where.
+    faulthandler.dump_traceback_later(seconds + 30, exit=True)
     try:
         for title, check in checks.items():
             try:
@@ -104,6 +107,7 @@ def check_host(
     except OutOfTime:
         for title in [title for title in checks if title not in found]:
             note(title, "NOT RUN", f"the {seconds} s are over; --seconds allows more")
+    faulthandler.cancel_dump_traceback_later()
     passed = all(one["status"] == "ok" for one in found.values())
     return {"device": name, "checks": found, "passed": passed}
 

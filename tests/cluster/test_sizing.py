@@ -13,7 +13,8 @@ from cluster.sizing import Node, Workers, share_cluster, size_workers
         ({"workers": 3}, [Node(8)], Workers(3, 2, False)),
         ({}, [Node(0), Node(16), Node(16)], Workers(2, 16, False)),
         ({}, [Node(4), Node(16, 4)], Workers(4, 4, True)),
-        ({}, [Node(32, 2), Node(8, 1)], Workers(3, 8, True)),
+        ({}, [Node(32, 2)], Workers(2, 4, True)),
+        ({"zero_stage": 2, "offload": True}, [Node(32, 2), Node(8, 1)], Workers(3, 8, True)),
         ({"gpu_share": 0.25}, [Node(16, 2)], Workers(1, 2, 0.25)),
         ({"cpus": 3}, [Node(16, 1)], Workers(1, 3, True)),
         ({"device": "cpu"}, [Node(16, 4)], Workers(1, 16, False)),
@@ -46,7 +47,7 @@ def test_a_fixed_cluster_that_is_too_small_is_refused(asked, nodes, message):
         ({}, [Node(8, memory=5e9)], None, None, (2, 4)),
         ({"workers": 2}, [Node(3), Node(2)], 9, None, (2, 1)),
         ({}, [Node(2, autoscaled=True)], 9, None, (9, 1)),
-        ({}, [Node(16, gpus=2)], None, None, (2, 8)),
+        ({}, [Node(16, gpus=2)], None, None, (2, 4)),
         ({"gpu_share": 0.25}, [Node(16, gpus=2)], None, None, (8, 2)),
     ],
 )

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from ray.exceptions import ActorDiedError, RayTaskError
+from ray.exceptions import ActorDiedError, RayTaskError, UserCodeException
 
 from cluster.errors import InputError
 from cluster.supervision import lasting_failure
@@ -48,5 +48,9 @@ def test_what_follows_from_a_lost_process_is_left_to_be_retried(monkeypatch):
     of_gloo = raised(lambda: groups[0].allreduce([torch.ones(1)]).wait())
     wrapped = RuntimeError("A read failed.")
     wrapped.__cause__ = ActorDiedError()
-    for error in (of_gloo, dist.DistBackendError("NCCL error"), ActorDiedError(), wrapped):
+    of_gpu = RuntimeError("CUDA error: uncorrectable ECC error encountered")
+    of_peers = of_gloo, dist.DistBackendError("NCCL error"), ConnectionResetError()
+    for error in (*of_peers, of_gpu, ActorDiedError(), wrapped):
         assert lasting_failure(0, error) is None
+    for error in (RuntimeError("CUDA error: device-side assert triggered"), UserCodeException()):
+        assert lasting_failure(0, error)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import is_dataclass
 
 import pytest
 import torch
@@ -34,8 +35,8 @@ def embeddings(config, changes=()):
 
 CASES = {
     "diffutkg default": forecaster("default", SAMPLING),
-    "diffutkg large": forecaster("large", SAMPLING | {"model.name_words": False}),
-    "diffutkg wide": forecaster("wide"),
+    "diffutkg large": forecaster("large", SAMPLING),
+    "diffutkg wide": forecaster("wide", {"model.name_words": False}),
     "diffutkg paper": forecaster("paper"),
     "clkge default": embeddings("default"),
     "clkge paper": embeddings("paper"),
@@ -57,9 +58,10 @@ def last_stage(name, folder, fixed):
     return model, [learner.inputs(stage, batch) for batch in batches[:: len(batches) // 4]]
 
 
-def losses_and_gradients(model, inputs):
+def losses_and_gradients(model, inputs, bf16=False):
     model.zero_grad()
-    losses = model(inputs)
+    with torch.autocast("cpu", enabled=bf16):
+        losses = model(inputs)
     sum(losses.values()).backward()
     return losses, {name: p.grad.to_dense() for name, p in model.named_parameters()}
 
@@ -74,16 +76,35 @@ def test_padding_changes_no_loss_and_no_gradient(name, tmp_path, monkeypatch):
         torch.testing.assert_close(*(losses_and_gradients(model, inputs) for inputs in steps))
 
 
-@pytest.mark.parametrize("name", ["diffutkg default", "clkge default"])
-def test_one_graph_serves_all_steps_of_a_bucket(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "bf16"),
+    [("diffutkg default", False), ("diffutkg default", True), ("clkge default", True)],
+)
+def test_one_graph_serves_all_steps_of_a_bucket(name, bf16, tmp_path):
     model, steps = last_stage(name, tmp_path, fixed=True)
+    expected = [losses_and_gradients(model, inputs, bf16) for inputs in steps]
     torch.compiler.reset()
-    traced = torch.compile(model, fullgraph=True, dynamic=False, backend="aot_eager")
+    model.compile(fullgraph=True, dynamic=False, backend="aot_eager")
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for inputs in steps:
-            found, expected = (losses_and_gradients(one, inputs)[1] for one in (traced, model))
-            found = {key.removeprefix("_orig_mod."): value for key, value in found.items()}
-            torch.testing.assert_close(found, expected)
+        found = [losses_and_gradients(model, inputs, bf16) for inputs in steps]
+    torch.testing.assert_close(found, expected, **{"rtol": 0.02, "atol": 0.002} if bf16 else {})
+
+
+@pytest.mark.parametrize("name", ["diffutkg large", "clkge default"])
+def test_a_gradient_outlives_the_inputs_that_a_cuda_graph_overwrites(name, tmp_path):
+    def overwrite(value):
+        if isinstance(value, torch.Tensor):
+            value.zero_()
+        elif is_dataclass(value) or isinstance(value, tuple | list):
+            for part in vars(value).values() if is_dataclass(value) else value:
+                overwrite(part)
+
+    model, (*_, inputs) = last_stage(name, tmp_path, fixed=True)
+    _, expected = losses_and_gradients(model, inputs)
+    assert any(parameter.grad.is_sparse for parameter in model.parameters())
+    overwrite(inputs)
+    found = {name: parameter.grad.to_dense() for name, parameter in model.named_parameters()}
+    torch.testing.assert_close(found, expected)
 
 
 def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):

@@ -47,6 +47,7 @@ class Judge:
         for column, protocol in enumerate(protocols):
             by_size.setdefault(self._sizes["entities"][protocol.known_up_to], []).append(column)
         widest = max(by_size)
+        known = [self._known_under(protocol) for protocol in protocols] if len(facts) else []
 
         def rank_chunk(rows: Tensor) -> Tensor:
             # A question with many answers is scored once.
@@ -56,7 +57,7 @@ class Judge:
             table = table.index_select(0, row)
             found = table.new_empty(len(rows), len(protocols), dtype=torch.float64)
             for size, columns in by_size.items():
-                filters = [self._known_under(protocols[c]).of(questions[rows]) for c in columns]
+                filters = [known[column].of(questions[rows]) for column in columns]
                 found[:, columns] = rank_answers(table[:, :size], answers[rows], filters)[:, 1:]
             return found
 

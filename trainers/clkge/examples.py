@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.compiling import replayed
+from cluster.compiling import LookupGraphs
 from cluster.ranks import Ranks
 from data_service.batches import Batch
 from data_service.graph import OBJECT, RELATION, Facts, with_inverses
@@ -78,7 +78,7 @@ class ExampleMaker:
     ) -> None:
         self._settings, self._stage, self._ranks = settings, stage, ranks
         self._padding = padding
-        self._lookups = replayed(self._examples, settings.cluster, ranks.device)
+        self._graphs = LookupGraphs(settings.cluster, ranks.device)
         facts, retention = self._directed(rows), settings.retention
         entity_uses = facts[:, OBJECT].bincount(minlength=len(entity_counts)).float()
         relation_uses = facts[:, RELATION].bincount(minlength=len(relation_counts)).float()
@@ -131,7 +131,7 @@ class ExampleMaker:
             shares,
             randomness.key_of(settings.seed, self._stage, batch.step),
         )
-        return self._lookups(*map(self._ranks.upload, given))
+        return self._graphs(self._examples, *map(self._ranks.upload, given))
 
     def _examples(
         self,

@@ -41,7 +41,8 @@ class Table(nn.Module):
             )
 
     def forward(self, ids: Tensor) -> Tensor:
-        return functional.embedding(ids, self.rows, sparse=self.sparse)
+        # A sparse gradient keeps its ids, and the next lookups may overwrite these.
+        return functional.embedding(ids.clone(), self.rows, sparse=self.sparse)
 
     def previous_rows(self, touched: Touched, rows: Tensor) -> Tensor:
         """As the last snapshot left them. Those that were not there get arbitrary values."""

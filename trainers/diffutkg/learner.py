@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.compiling import replayed
+from cluster.compiling import LookupGraphs
 from cluster.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import SUBJECT, TIME, Facts, row_keys
@@ -39,7 +39,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         names = store.entities(), len(store.relations())
         self.world = World(settings, *names, facts, self.timeline, ranks.device)
         self.history = self.world.history
-        self._lookups = replayed(self._examples, settings.cluster, ranks.device)
+        self._graphs = LookupGraphs(settings.cluster, ranks.device)
 
     @property
     def lookup_threads(self) -> int:
@@ -64,7 +64,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         bound = self.history.partner_bound(columns[SUBJECT]) if self.padding.fixed else 0
         noise_keys = key_of(seed, batch.step, torch.from_numpy(batch.positions))
         given = columns, batch.weights, key_of(seed, batch.step), noise_keys
-        return self._lookups(*map(self.ranks.upload, given), bound)
+        return self._graphs(self._examples, *map(self.ranks.upload, given), bound)
 
     def _examples(
         self, columns: Tensor, weights: Tensor, key: Tensor, noise_keys: Tensor, partner_bound: int

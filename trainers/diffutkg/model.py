@@ -180,7 +180,8 @@ class DiffuTKG(nn.Module):
         if candidates:
             ids = candidates.ids.clamp(max=table.shape[0] - 1)  # Padding reads the last row.
             table = functional.embedding(ids, table, sparse=sparse)
-            word, starts = candidates.words.word, candidates.word_starts
+            # A sparse gradient keeps its ids, and the next lookups may overwrite these.
+            word, starts = candidates.words.word.clone(), candidates.word_starts
         else:
             word, starts = self.name_word, bag_starts(self.name_entity, len(table), EXACT)
         if self.training and (share := self.settings.model.entity_dropout):

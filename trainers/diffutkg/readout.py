@@ -45,13 +45,16 @@ class _Readout(torch.autograd.Function):
         """`d_x` is the gradient of x."""
         hidden, first, rivals, deeper, second, shares, of_rivals, weight, gate = ctx.saved_tensors
         gradient = gradient.contiguous()
-        d_gate = (gradient[:, None] @ second)[:, 0]
-        d_deeper = _through_silu(gradient[:, :, None] * gate[:, None], deeper)
-        d_shared = d_deeper.sum(1)
-        d_weight = d_deeper.flatten(0, 1).T @ first.flatten(0, 1)
-        d_first = (d_deeper @ weight).addcmul_(shares[:, :, None], (d_shared @ of_rivals)[:, None])
-        d_hidden = _through_silu(d_first, hidden)
-        return d_hidden, None, d_shared.T @ rivals, d_weight, d_shared.sum(0), d_gate
+        # The compiler traces this under the autocast of the forward pass.
+        with torch.autocast(gradient.device.type, enabled=False):
+            d_gate = (gradient[:, None] @ second)[:, 0]
+            d_deeper = _through_silu(gradient[:, :, None] * gate[:, None], deeper)
+            d_shared = d_deeper.sum(1)
+            d_weight = d_deeper.flatten(0, 1).T @ first.flatten(0, 1)
+            d_rivals = d_shared @ of_rivals
+            d_first = (d_deeper @ weight).addcmul_(shares[:, :, None], d_rivals[:, None])
+            d_hidden = _through_silu(d_first, hidden)
+            return d_hidden, None, d_shared.T @ rivals, d_weight, d_shared.sum(0), d_gate
 
 
 def _through_silu(gradient: Tensor, argument: Tensor) -> Tensor:
