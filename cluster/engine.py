@@ -62,6 +62,9 @@ class Engine:
                 "stage": settings.zero_stage,
                 "reduce_bucket_size": bucket,
                 "allgather_bucket_size": bucket,
+                # Or ZeRO 3 replaces torch's `linear` in the whole process, for good, with one that
+                # breaks compiled graphs. It would save little: the tables are what is large.
+                "memory_efficient_linear": False,
                 **({"offload_optimizer": {"device": "cpu"}} if settings.offload else {}),
             },
         }

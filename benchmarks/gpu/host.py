@@ -56,7 +56,7 @@ def checks(
         yield title, partial(trains_odd_model, device, demo, changes, folder / title)
     yield "through Ray", partial(trains_on_ray, device, stores["diffutkg"], folder / "ray")
 
-    for name, recipe, changes in TIMED:
+    for name, recipe, changes in TIMED[:2]:  # `paper` is large products, which gain little.
         compiled = changes | {"cluster.compile": True}
         yield training(f"{name} {recipe}, compiled", name, recipe, stores[name], compiled)
 

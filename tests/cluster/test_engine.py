@@ -52,6 +52,7 @@ def test_zero_takes_an_odd_count_of_parameters(alone, zero_stage):
     engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
     first, second = (engine.step([rows], 0.01)["error"] for _ in range(2))
     assert second < first
+    assert nn.functional.linear is torch._C._nn.linear
     engine.close()
 
 

@@ -17,7 +17,7 @@ Array = NDArray[np.float64]
 MEMORY = 20_000  # Queries. Older ones fade as newer ones come.
 LOG_SHARPNESS = np.log([0.4, 2.0])  # The range of log(1 / temperature).
 # log Σ exp is smooth in the sharpness, so its values here give all others.
-NODES = Chebyshev.basis(8, LOG_SHARPNESS).roots()
+NODES = Chebyshev.basis(8, LOG_SHARPNESS).roots().real  # NumPy 2.5 makes them complex.
 SURPRISES = np.linspace(0, 25, 251)  # Bin edges of -log p(answer).
 NOVELTIES = np.linspace(-10, 10, 81)  # Bin centres of the confidence head's logit.
 COVERAGES = (0.5, 0.8, 0.9)
