@@ -68,7 +68,7 @@ def losses_and_gradients(model, inputs, bf16=False):
 
 @pytest.mark.parametrize("name", CASES)
 def test_padding_changes_no_loss_and_no_gradient(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainers.diffutkg.context.BUSIEST", 20)
+    monkeypatch.setattr("trainers.diffutkg.time_step.BUSIEST", 20)
     model, exact = last_stage(name, tmp_path / "exact", fixed=False)
     _, padded = last_stage(name, tmp_path / "padded", fixed=True)
     for steps in zip(exact, padded, strict=True):

@@ -10,19 +10,20 @@ from torch import Tensor
 from data_service.history import History, Past, Window
 from data_service.padding import EXACT, Padding, Subset
 from data_service.ragged import pick, pick_or, sum_by
-from data_service.tally import Counts, Step
+from data_service.tally import Step
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.meetings import MeetingReader, Meetings
 from trainers.diffutkg.names import NameWords
+from trainers.diffutkg.pair_table import PairTable
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.diffutkg.shortlist import SAME_RELATION, is_clearly_best, prospects, relevant_partners
+from trainers.diffutkg.shortlist import SAME_RELATION, prospects, relevant_partners
 from trainers.diffutkg.sparse import SparseMatrix
-from trainers.diffutkg.spreads import RecentGraph, Spreads
+from trainers.diffutkg.spreads import Spreads
+from trainers.diffutkg.time_step import TimeStep, count_features
 
 COUNT_FEATURES = 5  # The count, three decayed counts and the recency.
 SUMMARY_FEATURES = 2 * COUNT_FEATURES + 2
 PAIR_FEATURES = 4 * COUNT_FEATURES
-BUSIEST = 1024  # Prospects come from so many entities, which are then always candidates.
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ class ContextBuilder:
             best = relevant_partners(partners, own, answers, entities, prior.partners, padding)
             reverse = history.answers(subjects, relations ^ 1, now, padding, bound)
             shortlist = pick_or(partners.entity, best, entities)
-            known = _Acquaintances(asking, own, partners, answers, reverse, shortlist)
+            known = _PastContacts(asking, own, partners, answers, reverse, shortlist)
             certain += [shortlist, *([step.busiest.ids] if prior.prospects else [])]
         if training and (draws := self.settings.loss.negatives):
             certain.append(training.answers)
@@ -113,18 +114,18 @@ class ContextBuilder:
         subjects: Tensor,
         relations: Tensor,
         window: Window,
-        known: "_Acquaintances",
+        known: "_PastContacts",
         candidates: Candidates,
-        step: "_TimeStep",
+        step: TimeStep,
         for_training: bool,
     ) -> Evidence:
         prior, padding, partners = self.settings.prior, step.padding, known.partners
         activity, graph = step.activity(candidates), step.graph(candidates)
         # Every answer is a partner, so these are all the columns that the three tables need.
         columns = Subset.of(pick(candidates.place, partners.entity), candidates.size, padding)
-        in_partners = _PairTable(partners, known.own, candidates, columns)
+        in_partners = PairTable(partners, known.own, candidates, columns)
         rows = torch.arange(len(subjects), device=subjects.device)
-        in_answers = _PairTable(known.answers, rows, candidates, columns)
+        in_answers = PairTable(known.answers, rows, candidates, columns)
 
         shortlist = known.shortlist
         places = pick(candidates.place, shortlist)
@@ -152,7 +153,7 @@ class ContextBuilder:
             events = self._read_meetings(askers, met, step.now, padding, for_training)
             meetings = Meetings(pair, events)
 
-        in_reverse = _PairTable(known.reverse, rows, candidates, columns)
+        in_reverse = PairTable(known.reverse, rows, candidates, columns)
         features = [
             pick_or(count_features(known.answers.counts), in_answers[places], 0),
             pick_or(count_features(known.reverse.counts), in_reverse[places], 0),
@@ -174,17 +175,17 @@ class ContextBuilder:
             spreads=spreads,
         )
 
-    def _step(self, now: Step, padding: Padding, keep: bool) -> "_TimeStep":
+    def _step(self, now: Step, padding: Padding, keep: bool) -> TimeStep:
         """Ranking asks about one time step in several chunks, so each thread keeps its last."""
         if keep and (kept := getattr(self._kept, "step", None)) and kept.now == now:
             return kept
         recent = self.settings.prior.recent_events
-        step = _TimeStep(self.history, self._words, now, recent, padding)
+        step = TimeStep(self.history, self._words, now, recent, padding)
         self._kept.step = step if keep else None
         return step
 
 
-class _Acquaintances(NamedTuple):
+class _PastContacts(NamedTuple):
     """Whom the queries' subjects have met."""
 
     asking: Tensor  # The distinct subjects.
@@ -193,59 +194,6 @@ class _Acquaintances(NamedTuple):
     answers: Past  # (s, r, ?)
     reverse: Past  # (s, r⁻¹, ?)
     shortlist: Tensor  # [rows, prior.partners] entities
-
-
-class _PairTable:
-    """Where each (row, candidate) stands in a `Past`. Reading a table is faster than searching."""
-
-    def __init__(
-        self, past: Past, query_of_row: Tensor, candidates: Candidates, columns: Subset
-    ) -> None:
-        entries, width = len(past.query), columns.size + 1
-        # Padding and entities that are no candidates go to a last row and a last column.
-        table = past.query.new_full((len(query_of_row) + 1, width), entries, dtype=torch.int32)
-        cells = past.query * width + pick(columns.place, pick(candidates.place, past.entity))
-        positions = torch.arange(entries, dtype=torch.int32, device=table.device)
-        table.view(-1).scatter_(0, cells, positions)
-        table[:, -1].fill_(entries)
-        self._table, self._starts = table.view(-1), query_of_row[:, None] * width
-        self._columns = columns
-
-    def __getitem__(self, places: Tensor) -> Tensor:
-        """Of [rows, n] places among the candidates. Pairs that have not met get padding."""
-        return pick(self._table, self._starts + pick(self._columns.place, places)).long()
-
-
-class _TimeStep:
-    """What all queries of one time step share. Each part is made when it is first asked for."""
-
-    def __init__(
-        self, history: History, words: NameWords, now: Step, events: int, padding: Padding
-    ) -> None:
-        self.now, self.padding, self._history, self._words = now, padding, history, words
-        self._recent = history.latest(now, events, padding)
-        self._freshness = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
-        totals = sum_by(self._recent.objects, self._freshness[1], history.entity_count)
-        self.busiest = Subset.where(is_clearly_best(totals[None], BUSIEST)[0], padding, BUSIEST)
-        self._activity: Tensor | None = None
-        self._graph: RecentGraph | None = None
-
-    def activity(self, candidates: Candidates) -> Tensor:
-        """One time step is only ever asked about one set of candidates."""
-        if self._activity is None:
-            self._activity = count_features(self._history.activity(candidates.ids, self.now))
-        return self._activity
-
-    def graph(self, candidates: Candidates) -> RecentGraph:
-        if self._graph is None:
-            events = self._recent, self._freshness, self._history.relation_count
-            self._graph = RecentGraph(*events, candidates, self._words, self.padding)
-        return self._graph
-
-
-def count_features(counts: Counts) -> Tensor:
-    """[n, COUNT_FEATURES], all 0 for something that never happened."""
-    return torch.column_stack([counts.count.log1p(), counts.decayed.log1p(), counts.gap.rsqrt()])
 
 
 def _summarize(answers: Past, rows: int) -> Tensor:

@@ -56,7 +56,8 @@ class _WeightedSum(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, gates: Tensor, spreads: Spreads) -> Tensor:
         # Padding has values of 0, so it may stand for any candidate.
         ctx.spreads, ctx.active = spreads, spreads.active.ids.clamp(max=logits.shape[0] - 1)
-        by_event, by_word = [], []
+        by_event: list[tuple[Tensor, Tensor]] = []
+        by_word: list[tuple[Tensor, Tensor]] = []
         for index, gate in enumerate(gates.T.contiguous().unbind()):
             (by_event if ENDS_IN_EVENT[index] else by_word).append(
                 (spreads.values[index][:-1], gate)

@@ -11,7 +11,7 @@ from data_service.graph import with_inverses
 from data_service.history import History
 from data_service.padding import EXACT
 from tests.support import NO_DROPOUT, TINY, small_events
-from trainers.diffutkg import context as context_module
+from trainers.diffutkg import time_step
 from trainers.diffutkg.baseline import HALF_LIVES
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.context import ContextBuilder, Training
@@ -87,7 +87,7 @@ def test_a_slots_features_are_the_historys_counts():
     s, r, o = SUBJECTS[rows], RELATIONS[rows], found.shortlist[rows, slots]
     met = HISTORY._by_pair.before(s * SIZE + o, NOW)
     counts = [*(HISTORY.occurrences(s, way, o, NOW) for way in (r, r ^ 1)), met]
-    expected = [*map(context_module.count_features, [*counts, HISTORY.activity(o, NOW)])]
+    expected = [*map(time_step.count_features, [*counts, HISTORY.activity(o, NOW)])]
     assert torch.equal(found.features[rows, slots, :20], torch.cat(expected, dim=1))
     last = HISTORY.last_relation(s, met) * (met.count > 0)
     assert torch.equal(found.last_relation[rows, slots], last)
@@ -157,7 +157,7 @@ def test_the_sampled_softmax_has_the_whole_denominator_on_average():
 @pytest.fixture
 def sampled(monkeypatch):
     """Two queries, against all entities and against a sample."""
-    monkeypatch.setattr(context_module, "BUSIEST", 10)
+    monkeypatch.setattr(time_step, "BUSIEST", 10)
     changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
     settings = settings_with(**changes, **{"inference.embedding_weight": 1})
     build, queries = ContextBuilder(HISTORY, WORDS, settings), (SUBJECTS[4:6], RELATIONS[4:6], NOW)

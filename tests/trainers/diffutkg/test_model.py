@@ -31,7 +31,7 @@ RECIPES = {
 @pytest.fixture(autouse=True)
 def few_are_busiest(monkeypatch):
     """So that this cut, like the others, falls among the few entities here."""
-    monkeypatch.setattr("trainers.diffutkg.context.BUSIEST", 9)
+    monkeypatch.setattr("trainers.diffutkg.time_step.BUSIEST", 9)
 
 
 def scorer(recipe, facts, **changes):
