@@ -346,13 +346,20 @@ def test_the_real_feeds_are_accounted_for(real_data, tmp_path):
     assert result["dropped"] == {"no actor": 30_804 - 19_339, "repeat": 19_339 - len(plain)}
     assert result["time"]["gaps"] == [{"from": "2024-10-23", "to": "2025-01-02", "steps": 72}]
 
-    everything = ingest(real_data / "raw", store)
+    # Named one by one, so that further samples beside them change nothing here.
+    names = "cameo", "gdelt-csv", "gdelt1", "gdelt2", "gdelt2-other", "gdelt2-zip", "icews"
+    samples = [real_data / "raw" / name for name in names]
+    everything = ingest(samples, store)
     assert (everything["rows_read"], everything["malformed"]) == (60_592, 0)
     assert len(everything.pop("ingested")["skipped"]) == 2
     assert everything == describe(store)
-    by_country = ingest(real_data / "raw", tmp_path / "countries", actors="country")
+    by_country = ingest(samples, tmp_path / "countries", actors="country")
     feeds = by_country["entities_by_feed"]
     assert feeds["shared"] > 0.9 * feeds["icews"]
+
+    table = ingest(real_data / "raw/tables/icews-2022.tsv.gz", tmp_path / "table")
+    sizes = [table[key] for key in ("rows_read", "malformed", "entities", "relations")]
+    assert sizes == [342_888, 0, 999, 93]
 
 
 @pytest.mark.parametrize(
