@@ -17,6 +17,7 @@ CPU_ENVIRONMENT = {
     # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_ARENA_MAX": "4",  # Each arena keeps its own, and a new thread would get the next one.
     # From version 2.35 on, it also asks for huge pages: lookups jump about in memory.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }

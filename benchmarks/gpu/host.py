@@ -22,6 +22,7 @@ from trainers.saved_model import SavedModel
 Outcome = tuple[bool, str]
 Check = Callable[[], Outcome]
 SCORED_FACTS, TOLERANCE = 256, 1e-2
+LOSS_TOLERANCE = 0.05  # Compiled dropout draws other numbers.
 AGREEING = 0.99  # Rounding may move a candidate at the very edge of a shortlist.
 # The second epoch, when all is warm, is the one that is timed.
 TWO_EPOCHS: dict[str, Any] = {"train.epochs": 2}
@@ -57,8 +58,10 @@ def checks(
     yield "through Ray", partial(trains_on_ray, device, stores["diffutkg"], folder / "ray")
 
     for name, recipe, changes in TIMED[:2]:  # `paper` is large products, which gain little.
-        compiled = changes | {"cluster.compile": True}
-        yield training(f"{name} {recipe}, compiled", name, recipe, stores[name], compiled)
+        title, compiled = f"{name} {recipe}", changes | {"cluster.compile": True}
+        yield training(f"{title}, compiled", name, recipe, stores[name], compiled)
+        runs = folder / title, folder / f"{title}, compiled"
+        yield f"{title}, compiled against plain", partial(learn_alike, name, *runs)
 
 
 def trains(learner: Learner[Any, Any], folder: Path) -> Outcome:
@@ -87,6 +90,13 @@ def trains_on_ray(device: torch.device, store: Store, folder: Path) -> Outcome:
     with ray_cluster():
         diffutkg.train(data=store.folder.url, run=folder, overrides=TWO_EPOCHS | place)
     return _learned(SavedModel.open(RunFolder(Folder.at(folder)).model, "diffutkg"))
+
+
+def learn_alike(name: str, *runs: Path) -> Outcome:
+    """A wrongly compiled gradient may still lower the loss, but not as far."""
+    models = (SavedModel.open(RunFolder(Folder.at(run)).model, name) for run in runs)
+    plain, compiled = (saved.manifest["history"][-1]["loss"] for saved in models)
+    return abs(compiled / plain - 1) < LOSS_TOLERANCE, f"last loss {compiled:.3f} and {plain:.3f}"
 
 
 def agrees(name: str, run: Path, device: torch.device) -> Outcome:

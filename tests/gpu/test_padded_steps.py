@@ -108,13 +108,13 @@ def test_a_gradient_outlives_the_inputs_that_a_cuda_graph_overwrites(name, tmp_p
 
 
 def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
-    store = store_of(clkge.graph_of(clkge.snapshots()[:1]), tmp_path / "store")
+    store = store_of(clkge.graph_of(clkge.snapshots()[:2]), tmp_path / "store")
     torch._dynamo.utils.counters.clear()
     plain, compiled = (
         fit_here(CLKGELearner, clkge.small({"cluster.compile": on}), store, tmp_path / str(on))
         for on in ("auto", True)
     )
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2  # The probe, and the step.
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 3  # The probe, two snapshots.
     assert losses_of(compiled) == pytest.approx(losses_of(plain), rel=1e-3)
 
 

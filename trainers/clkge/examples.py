@@ -60,7 +60,7 @@ class Examples:
     sampling_offsets: Tensor
     """[entities]: less the log of the chance of being a candidate. Padding has -inf."""
     rebalance_offsets: Tensor
-    old_rival_offset: float
+    old_rival_offset: Tensor
 
 
 class ExampleMaker:
@@ -108,7 +108,7 @@ class ExampleMaker:
         shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
         self._sampling = -self._entities.chances.log()
         self._rebalance = shares.log() * retention.rebalance
-        self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log().item()
+        self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log()
 
         self._tail_chance = torch.full_like(relation_counts, 0.5)
         if settings.loss.sampling == "bernoulli":

@@ -122,7 +122,7 @@ class CLKGE(nn.Module):
         old = examples.entities.old
         asks_old = old[heads] & examples.relations.old[examples.relation]
         logits += sampling + examples.rebalance_offsets
-        logits.addcmul_(asks_old.float()[:, None], old.float(), value=examples.old_rival_offset)
+        logits.addcmul_(asks_old[:, None] * examples.old_rival_offset, old.float())
         # A query's own head and answer are candidates for certain.
         bias = self._self_bias(examples.relations.ids[examples.relation])
         changes = [bias - sampling[heads], -sampling[tails] * (tails != heads)]
