@@ -72,7 +72,7 @@ class LookupGraphs:
         graph = torch.cuda.CUDAGraph()
         held = [value.clone() if isinstance(value, Tensor) else value for value in arguments]
         lookups(*held)  # Kernels are loaded on first use, which a capture forbids.
-        gc.collect()  # So does it forbid freeing an earlier stage's graph.
+        gc.collect()  # A capture also fails if an earlier stage's graph is freed during it.
         # NCCL's watchdog is another thread, and goes on calling CUDA meanwhile.
         with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
             return graph, held, lookups(*held)

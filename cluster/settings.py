@@ -36,7 +36,7 @@ class ClusterSettings(Settings):
     workers: PositiveInt | Literal["auto"] = "auto"
     """`auto` is one for each GPU or, on CPUs, one for each node."""
     cpus: PositiveInt | Literal["auto"] = "auto"
-    """Of each worker. `auto` divides all cores between the workers, or between the GPUs."""
+    """Of each worker. `auto` divides all cores between CPU workers; see sizing.py for GPUs."""
     gpu_share: float = Field(default=1, gt=0, le=1)
     """Of a GPU, for a run with one worker: 0.25 lets four runs share one."""
     device: Literal["auto", "gpu", "cpu"] = "auto"

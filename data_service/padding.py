@@ -35,7 +35,7 @@ class Padding:
             return count + -count % CPU_ROW_MULTIPLE
         power = max(FEWEST_ROWS, 1 << (count - 1).bit_length())
         between = 3 * power // 4
-        return between if count <= between > FEWEST_ROWS else power
+        return between if count <= between and power > FEWEST_ROWS else power
 
     def size(self, needed: Tensor, bound: int) -> int:
         """The size of a list with `needed` entries, which cannot be more than `bound`."""

@@ -210,8 +210,8 @@ class _TableStatistics:
         ids = padded.clamp(max=size - 1)
         uses = self.uses_a_query * sum_by(places[: len(used)], shares, len(ids))
         counts = pick(self.counts, ids) * (padded < size)
-        retention = torch.where(counts > 0, self.retention * counts / pick(self.chances, ids), 0)
         old = counts > 0
+        retention = torch.where(old, self.retention * counts / pick(self.chances, ids), 0)
         drills = self.facts.sample(key)
         return padded, Touched(ids, uses, retention, old, padding.positions(old), key, drills)
 
