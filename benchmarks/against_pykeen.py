@@ -25,7 +25,7 @@ from pykeen.training.callbacks import TrainingCallback
 from pykeen.triples import CoreTriplesFactory
 
 from benchmarks.bare import BareLoop, alone, stored
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.graph import with_inverses
 from data_service.growth import ROLE, SNAPSHOT, TRAIN, VALID
 from data_service.store import Store

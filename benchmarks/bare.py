@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from benchmarks.measuring import seconds
-from cluster.memory import CPU_ENVIRONMENT, peak_bytes
-from cluster.ranks import Ranks, Tensors
-from cluster.storage import Folder
+from cluster.common.memory import CPU_ENVIRONMENT, peak_bytes
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks, Tensors
 from data_service.batches import Batch
 from data_service.graph import Kind
 from data_service.sources import open_data

@@ -18,7 +18,7 @@ import requests
 import yaml
 
 from benchmarks.two_nodes import HEAD, METRICS_PORT, WORKER, Job, TwoNodes, wait_until
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from trainers.saved_model import SavedModel
 
 DEPLOY = Path(__file__).parent.parent / "cluster/deploy"

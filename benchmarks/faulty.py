@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from cluster.shell import new_app, run_app
+from cluster.common.shell import new_app, run_app
 from data_service.batches import Batch
 from trainers.diffutkg.api import METHOD
 from trainers.diffutkg.learner import DiffuTKGLearner

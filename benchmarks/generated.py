@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from data_service.store import Store
 from data_service.timeline import event_graph
 

@@ -14,11 +14,11 @@ import pyarrow.csv
 
 from benchmarks.generated import write_gdelt
 from benchmarks.measuring import peak_gigabytes, seconds
-from cluster.connection import ray_cluster
-from cluster.head import usable_cores
-from cluster.storage import Folder
-from cluster.tasks import Spread
-from cluster.versions import Versions
+from cluster.runtime.connection import ray_cluster
+from cluster.runtime.head import usable_cores
+from cluster.runtime.tasks import Spread
+from cluster.storage.folder import Folder
+from cluster.storage.versions import Versions
 from data_service import ingest
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.appending import parse

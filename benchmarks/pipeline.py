@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks.bare import ROUNDS, BareLoop, alone, stored
-from cluster.connection import ray_cluster
-from cluster.storage import Folder
+from cluster.runtime.connection import ray_cluster
+from cluster.storage.folder import Folder
 from data_service.graph import TIME
 from data_service.store import Store
 from trainers import diffutkg

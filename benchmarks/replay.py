@@ -20,8 +20,8 @@ import pyarrow.parquet as pq
 import torch
 
 from benchmarks.measuring import seconds
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service import ingest
 from data_service.graph import COLUMNS, OBJECT, SUBJECT, TIME
 from data_service.store import Store

@@ -9,8 +9,8 @@ import sys
 import torch
 import torch.distributed as dist
 
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service.store import Store
 from trainers.checkpoints import Checkpoint
 from trainers.diffutkg.learner import DiffuTKGLearner

@@ -18,8 +18,8 @@ from pathlib import Path
 import psutil
 import s3fs
 
-from cluster.environment import LOCAL_RAY, LOCAL_RAY_DEFAULTS
-from cluster.head import is_listening
+from cluster.runtime.environment import LOCAL_RAY, LOCAL_RAY_DEFAULTS
+from cluster.runtime.head import is_listening
 
 S3, HEAD, WORKER = "10.99.0.1", "10.99.0.2", "10.99.0.3"
 DASHBOARD, METRICS_PORT = f"http://{HEAD}:8265", 8080

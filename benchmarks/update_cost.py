@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster.connection import ray_cluster
+from cluster.runtime.connection import ray_cluster
 from trainers import clkge
 
 ENTITIES, RELATIONS, NEW_FACTS = 10_000, 100, 20_000

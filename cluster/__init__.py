@@ -1,6 +1,6 @@
 """The ground that Tidegraph stands on: Ray, DeepSpeed, storage and the command shell."""
 
-from cluster.errors import InputError, RunError, TidegraphError
-from cluster.head import down, status, up
+from cluster.common.errors import InputError, RunError, TidegraphError
+from cluster.runtime.head import down, status, up
 
 __all__ = ["InputError", "RunError", "TidegraphError", "down", "status", "up"]

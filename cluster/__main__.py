@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from cluster import head
-from cluster.shell import JsonFlag, new_app, print_fields, run_app
+from cluster.common.shell import JsonFlag, new_app, print_fields, run_app
+from cluster.runtime import head
 
 app = new_app("A local Ray head node with its dashboard: on loopback, with a token, no telemetry.")
 

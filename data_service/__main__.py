@@ -6,7 +6,7 @@ import typer
 import yaml
 
 import data_service
-from cluster.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
 from data_service.description import print_description
 
 app = new_app("Fill, inspect and export the stores that the trainers read.")

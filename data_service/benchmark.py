@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service.graph import COLUMNS, OBJECT, RELATION, SPLITS, SUBJECT, TIME, Facts, Graph
 from data_service.tables import Table, find_file, read_table
 from data_service.timeline import event_graph

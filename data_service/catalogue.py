@@ -12,8 +12,8 @@ from pathlib import Path
 import requests
 import yaml
 
-from cluster.errors import InputError
-from cluster.shell import say
+from cluster.common.errors import InputError
+from cluster.common.shell import say
 from data_service.graph import Kind
 
 MIRROR_VARIABLE = "TIDEGRAPH_MIRROR"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 
 Times = NDArray[np.int64]
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cluster.shell import print_fields
-from cluster.storage import Url
+from cluster.common.shell import print_fields
+from cluster.storage.folder import Url
 from data_service.clock import label
 from data_service.ingestion.ledger import counts_of
 from data_service.readers.codebooks import relation_name

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from cluster.errors import InputError
-from cluster.storage import Folder, Url
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, Url
 from data_service.clock import label
 from data_service.graph import SPLITS, TIME, Facts, Graph
 from data_service.growth import REMOVED, ROLE, SNAPSHOT

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.clock import Clock, Times
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, mixed, row_keys
 from data_service.growth import ROLE, SNAPSHOT, TEST, TRAIN, VALID

@@ -15,9 +15,9 @@ import ray.data
 import ray.train
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
-from cluster.memory import release_freed_memory
-from cluster.storage import StorageError
-from cluster.tasks import configure_ray_data
+from cluster.common.memory import release_freed_memory
+from cluster.runtime.tasks import configure_ray_data
+from cluster.storage.folder import StorageError
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from data_service.store import Store, read_parquet, to_facts

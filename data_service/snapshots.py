@@ -2,9 +2,9 @@
 
 import unicodedata
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder
 from data_service.graph import Graph
 from data_service.growth import ANY, Growth, Snapshot, Triple
 from data_service.tables import find_file, read_table

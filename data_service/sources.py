@@ -3,8 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cluster.errors import InputError, did_you_mean
-from cluster.storage import Folder, Url, default_storage
+from cluster.common.errors import InputError, did_you_mean
+from cluster.storage.folder import Folder, Url, default_storage
 from data_service.benchmark import FILES, read_benchmark
 from data_service.catalogue import Entry, catalogue, download
 from data_service.demo_events import demo_events

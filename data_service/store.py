@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.errors import InputError
-from cluster.storage import Folder, StorageError, Url
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, StorageError, Url
+from cluster.storage.versions import Versions
 from data_service.graph import COLUMNS, TIME, Facts, Graph, Kind, time_keys
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from cluster.errors import InputError
-from cluster.settings import Settings
+from cluster.common.errors import InputError
+from cluster.common.settings import Settings
 from data_service.clock import Clock, Times, label, time_of
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, Kind
 from data_service.store import Store

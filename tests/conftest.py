@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from tests.support import command, free_port, unavailable, wait_until
 
 settings.register_profile(
@@ -81,7 +81,7 @@ def s3(private_home, tmp_path_factory):
         patch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-secret")
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         try:
-            from cluster.head import is_listening
+            from cluster.runtime.head import is_listening
 
             wait_until(lambda: is_listening(f"127.0.0.1:{port}"), 90)
             filesystem = s3fs.S3FileSystem(use_listings_cache=False)

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
-from cluster.connection import ray_cluster
+from cluster.runtime.connection import ray_cluster
 from data_service import shards
 from data_service.batches import Feed
 from tests.support import small_events, store_of

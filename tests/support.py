@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from data_service.store import Store
 from data_service.timeline import event_graph
 from trainers.run_folder import RunFolder
@@ -124,7 +124,7 @@ def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
     import torch
     import torch.distributed as dist
 
-    from cluster.ranks import Ranks
+    from cluster.training.ranks import Ranks
     from trainers.loop import Loop
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))

@@ -17,7 +17,7 @@ import requests
 import torch
 import yaml
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from data_service import describe, ingest
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import (

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 import yaml
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service import describe, ingest
 from data_service.demo_events import demo_events
 from data_service.store import Store

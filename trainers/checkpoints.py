@@ -7,9 +7,9 @@ from typing import Any
 import safetensors
 import safetensors.torch
 
-from cluster.ranks import Tensors
-from cluster.storage import Folder
-from cluster.versions import numbered, numbers_in, require_format
+from cluster.storage.folder import Folder
+from cluster.storage.versions import numbered, numbers_in, require_format
+from cluster.training.ranks import Tensors
 
 FORMAT = 1
 SUFFIX = ".safetensors"

@@ -10,14 +10,14 @@ import ray.train
 import ray.train.torch
 import torch
 
-from cluster.errors import RunError
-from cluster.head import usable_cores
-from cluster.mailbox import Mailbox
-from cluster.memory import CPU_ENVIRONMENT
-from cluster.ranks import Ranks
-from cluster.shell import say
-from cluster.sizing import Reservation, Workers, find_room, require_shared
-from cluster.supervision import RESUME, Supervisor, WorkerLostError, supervised
+from cluster.common.errors import RunError
+from cluster.common.memory import CPU_ENVIRONMENT
+from cluster.common.shell import say
+from cluster.runtime.head import usable_cores
+from cluster.runtime.sizing import Reservation, Workers, find_room, require_shared
+from cluster.training.mailbox import Mailbox
+from cluster.training.ranks import Ranks
+from cluster.training.supervision import RESUME, Supervisor, WorkerLostError, supervised
 from data_service.shards import PlannedShards, read_store, worker_batches, worker_facts
 from data_service.store import Store
 from trainers.gauges import gauges

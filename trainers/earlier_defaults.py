@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from trainers.settings import RunSettings, flatten, read_recipe
 
 Kind = type[RunSettings]

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from data_service.store import parquet_bytes
 
 

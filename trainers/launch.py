@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
-from cluster.connection import ray_cluster
-from cluster.errors import InputError
-from cluster.lease import sole_writer
-from cluster.shell import say
-from cluster.storage import Folder, Url
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.runtime.connection import ray_cluster
+from cluster.storage.folder import Folder, Url
+from cluster.storage.lease import sole_writer
 from data_service.graph import Kind
 from data_service.sources import Data, open_data, select
 from data_service.store import Store

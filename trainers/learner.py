@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import nn
 
-from cluster.ranks import Ranks, Tensors
+from cluster.training.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from data_service.padding import Padding

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from cluster.engine import uses_bf16
-from cluster.errors import DivergedError
-from cluster.memory import peak_bytes, release_freed_memory
-from cluster.ranks import Tensors
+from cluster.common.errors import DivergedError
+from cluster.common.memory import peak_bytes, release_freed_memory
+from cluster.training.engine import uses_bf16
+from cluster.training.ranks import Tensors
 from data_service.batches import Batch
 from trainers.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainers.learner import Learner

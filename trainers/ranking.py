@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cluster.errors import DivergedError
-from cluster.ranks import Ranks
-from cluster.threads import side_by_side
+from cluster.common.errors import DivergedError
+from cluster.training.ranks import Ranks
+from cluster.training.threads import side_by_side
 from data_service.ragged import members
 
 Metrics = dict[str, Any]

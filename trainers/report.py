@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
-from cluster.errors import redacted
-from cluster.shell import print_json
+from cluster.common.errors import redacted
+from cluster.common.shell import print_json
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED

@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from cluster.errors import InputError, redacted
-from cluster.storage import Folder, MissingFileError, default_storage, json_bytes
-from cluster.versions import require_format
+from cluster.common.errors import InputError, redacted
+from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
+from cluster.storage.versions import require_format
 from data_service.clock import label
 from data_service.graph import Graph
 from data_service.sources import Data

@@ -7,13 +7,13 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from cluster.errors import InputError
-from cluster.storage import Folder
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
+from cluster.storage.versions import Versions
 from data_service.store import Store
 
 if TYPE_CHECKING:
-    from cluster.ranks import Tensors
+    from cluster.training.ranks import Tensors
 
 FORMAT = 1
 

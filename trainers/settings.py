@@ -15,9 +15,9 @@ from pydantic import (
     ValidationError,
 )
 
-from cluster.errors import InputError, did_you_mean
-from cluster.settings import ClusterSettings, Settings
-from cluster.storage import Folder
+from cluster.common.errors import InputError, did_you_mean
+from cluster.common.settings import ClusterSettings, Settings
+from cluster.storage.folder import Folder
 from data_service.views import ViewSettings
 
 Overrides = Iterable[str] | Mapping[str, Any]

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from cluster.compiling import compile_model, is_wanted, obstacle
-from cluster.engine import Engine
-from cluster.errors import DivergedError
-from cluster.ranks import Tensors
-from cluster.threads import ahead
+from cluster.common.errors import DivergedError
+from cluster.training.compiling import compile_model, is_wanted, obstacle
+from cluster.training.engine import Engine
+from cluster.training.ranks import Tensors
+from cluster.training.threads import ahead
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts
 from trainers.checkpoints import Checkpoint

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from trainers.settings import flatten
 
 

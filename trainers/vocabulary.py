@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import cached_property
 
-from cluster.errors import InputError, did_you_mean
+from cluster.common.errors import InputError, did_you_mean
 from data_service.readers.codebooks import code_of_text
 
 MOST_LISTED = 12

@@ -19,8 +19,8 @@ import typer
 
 from benchmarks.bare import stored
 from benchmarks.gpu import host, steps
-from cluster.errors import InputError
-from cluster.shell import JsonFlag, new_app, print_json, run_app
+from cluster.common.errors import InputError
+from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from data_service.store import Store
 
 MOST_SHAPES = 8

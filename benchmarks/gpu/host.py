@@ -10,8 +10,8 @@ import torch
 
 from benchmarks.bare import stored
 from benchmarks.gpu.steps import Steps, learner_on, waits_on_cuda
-from cluster.connection import ray_cluster
-from cluster.storage import Folder
+from cluster.runtime.connection import ray_cluster
+from cluster.storage.folder import Folder
 from data_service.store import Store
 from trainers import diffutkg
 from trainers.learner import Learner

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from cluster.engine import Engine
-from cluster.ranks import Ranks
+from cluster.training.engine import Engine
+from cluster.training.ranks import Ranks
 from data_service.batches import Batch
 from data_service.graph import Kind
 from data_service.padding import Padding

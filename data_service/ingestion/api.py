@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder, Url
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder, Url
 from data_service.description import description
 from data_service.ingestion.appending import Request, append
 from data_service.ingestion.benchmarks import as_folder, is_benchmark

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.sizing import require_shared
-from cluster.storage import Folder
-from cluster.tasks import Spread, workers_for
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.runtime.sizing import require_shared
+from cluster.runtime.tasks import Spread, workers_for
+from cluster.storage.folder import Folder
+from cluster.storage.versions import Versions
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.events import EventAppend

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder
 from data_service.readers.blocks import BLOCK_BYTES
 from data_service.readers.files import File, unpacked
 

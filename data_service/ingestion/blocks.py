@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cluster.tasks import Output
+from cluster.runtime.tasks import Output
 from data_service.clock import Times
 from data_service.readers.layout import Feed
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cluster.tasks import Spread
-from cluster.versions import Versions
+from cluster.runtime.tasks import Spread
+from cluster.storage.versions import Versions
 from data_service.graph import checksum
 from data_service.ingestion.blocks import Block, Rows, touches, without_rows
 from data_service.ingestion.ledger import Fates, fates_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cluster.versions import Versions
+from cluster.storage.versions import Versions
 from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.spans import add_rows
 from data_service.store import Store, read_parquet

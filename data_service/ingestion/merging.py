@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cluster.versions import Versions
+from cluster.storage.versions import Versions
 from data_service.graph import RELATION, TIME, checksum, time_keys
 from data_service.ingestion.blocks import Block, rows_between, touches
 from data_service.ingestion.spans import Histogram, Span

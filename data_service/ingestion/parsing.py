@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from cluster.errors import InputError
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.storage.versions import Versions
 from data_service.clock import Clock
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import BlockSummary, Piece, make_block

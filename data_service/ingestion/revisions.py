@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cluster.versions import Versions
+from cluster.storage.versions import Versions
 from data_service.graph import mixed, name_hashes, row_keys
 from data_service.ingestion.blocks import Block, Rows, rows_between, touches
 from data_service.ingestion.spans import Span

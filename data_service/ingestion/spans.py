@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cluster.versions import Versions
+from cluster.storage.versions import Versions
 from data_service.clock import Times
 from data_service.store import parquet_bytes, read_parquet
 

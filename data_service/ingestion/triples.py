@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from cluster.versions import Versions
+from cluster.storage.versions import Versions
 from data_service.growth import Growth, Snapshot, Triple
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.ledger import Fates, fates_of

@@ -6,7 +6,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 
 BLOCK_BYTES = 16 * 2**20
 LONGEST_LINE = 2**20

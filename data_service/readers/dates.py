@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.clock import DAY, HOUR, MINUTE, Times
 
 DateOrder = Literal["dmy", "mdy", "ymd"]

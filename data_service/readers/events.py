@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.clock import Times
 from data_service.readers.codebooks import country_name
 from data_service.readers.columns import Cells, Column

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from glob import has_magic
 from typing import IO, Any
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 
 SMALL_FILE = 16 * 2**20  # Fetched in one request.
 LARGEST_UNPACKED = 64 * 2**30

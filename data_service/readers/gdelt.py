@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.clock import DAY, MINUTE, Times
 from data_service.readers import codebooks
 from data_service.readers.columns import Cells, Column

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service.readers.blocks import BLANK
 from data_service.readers.events import plain_name, widths_under
 from data_service.readers.files import NotEventsError, list_files, unpacked

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from cluster.settings import Settings
+from cluster.common.settings import Settings
 from data_service.clock import Clock
 from data_service.readers.codebooks import Level
 from data_service.readers.dates import DateOrder

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.errors import InputError, did_you_mean
-from cluster.shell import say
+from cluster.common.errors import InputError, did_you_mean
+from cluster.common.shell import say
 from data_service.clock import DAY, Clock
 from data_service.graph import COLUMNS
 from data_service.readers.columns import Cells, tidy

@@ -6,7 +6,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.readers import gdelt, icews, plain
 from data_service.readers.blocks import BLOCK_BYTES, is_binary, text_blocks
 from data_service.readers.columns import Cells

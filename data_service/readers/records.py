@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.readers.layout import SAMPLE_ROWS, Chunk, Layout, Malformed, Sample
 
 ROWS_AT_ONCE = 2**17

@@ -3,7 +3,7 @@
 import csv
 import io
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from data_service.clock import label
 from data_service.store import Store
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.errors import InputError
-from cluster.storage import Folder
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
+from cluster.storage.versions import Versions
 from data_service import describe, export, ingest
 from data_service.graph import row_keys
 from data_service.growth import ROLE, SNAPSHOT

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service import describe, ingest
 from data_service.benchmark import read_benchmark
 from data_service.store import Store

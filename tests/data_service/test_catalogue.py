@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service.catalogue import catalogue
 from data_service.demo_events import demo_events
 from data_service.sources import open_data

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service.growth import ANY, TRAIN, Growth, Lifetimes, Snapshot
 from data_service.snapshots import read_snapshots
 from data_service.sources import open_data

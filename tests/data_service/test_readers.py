@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 from data_service import describe, ingest
 from data_service.readers import blocks, codebooks, files
 from tests.data_service.feeds import (

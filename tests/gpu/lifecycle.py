@@ -9,8 +9,8 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service.sources import open_data, select
 from data_service.store import Store
 from tests.support import NO_DROPOUT, TINY, Interrupted, Run, fit_here, store_of, write_snapshots

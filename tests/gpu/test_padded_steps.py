@@ -8,7 +8,7 @@ from dataclasses import is_dataclass
 import pytest
 import torch
 
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.padding import Padding
 from tests.support import NO_DROPOUT, ROOT, TINY, fit_here, losses_of, small_events, store_of
 from tests.trainers import clkge

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
 from tests.gpu.lifecycle import Case
 from tests.support import ROOT, command, wait_until
 from trainers.saved_model import SavedModel

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.errors import RunError
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.common.errors import RunError
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service.timeline import event_graph
 from tests.support import (
     NO_DROPOUT,

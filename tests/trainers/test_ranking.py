@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.errors import RunError
-from cluster.ranks import Ranks
+from cluster.common.errors import RunError
+from cluster.training.ranks import Ranks
 from trainers import randomness
 from trainers.ranking import KnownAnswers, rank_all, rank_answers, summarize
 

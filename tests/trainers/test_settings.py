@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from tests.support import command, small_events, store_of, write_benchmark
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.run_folder import RunFolder

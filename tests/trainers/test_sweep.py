@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from tests.support import ROOT, small_events, store_of
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.shell import JsonFlag, new_app, print_json, run_app
+from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from trainers.clkge import api
 from trainers.clkge.results import sections
 from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from cluster.storage import Folder, Url
+from cluster.storage.folder import Folder, Url
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.updates import LEARNER, update_run

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from cluster.errors import InputError
-from cluster.storage import Folder, Url
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, Url
 from data_service.graph import OBJECT, RELATION, SUBJECT
 from data_service.growth import Lifetimes, in_use
 from trainers.clkge.model import CLKGE

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.graph import Facts, with_inverses
 from data_service.growth import ROLE, SNAPSHOT, VALID, Lifetimes, in_use
 from trainers.ranking import KnownAnswers, chunk_size, rank_all, rank_answers

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.compiling import LookupGraphs
-from cluster.ranks import Ranks
+from cluster.training.compiling import LookupGraphs
+from cluster.training.ranks import Ranks
 from data_service.batches import Batch
 from data_service.graph import OBJECT, RELATION, Facts, with_inverses
 from data_service.growth import REMOVED, ROLE, TRAIN

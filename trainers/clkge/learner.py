@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.ranks import Tensors
+from cluster.training.ranks import Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import Facts, with_inverses
 from data_service.growth import ROLE, TEST, TRAIN, VALID

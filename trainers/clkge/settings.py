@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from cluster.settings import Settings
+from cluster.common.settings import Settings
 from trainers.settings import RunSettings
 
 

@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from cluster.errors import InputError
-from cluster.lease import sole_writer
-from cluster.shell import say
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder
+from cluster.storage.lease import sole_writer
 from data_service.growth import Growth
 from data_service.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
 from data_service.store import Store

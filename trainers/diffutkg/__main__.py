@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from cluster.errors import InputError
-from cluster.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from cluster.common.errors import InputError
+from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
 from trainers.diffutkg import api
 from trainers.diffutkg.results import online_sections, print_forecast, sections
 from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run

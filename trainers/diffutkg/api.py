@@ -3,8 +3,8 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from cluster.errors import InputError
-from cluster.storage import Folder, Url
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, Url
 from trainers.diffutkg.following import history_of, known_names
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings

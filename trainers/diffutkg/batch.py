@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.storage import Folder
-from cluster.tasks import workers_for
+from cluster.runtime.tasks import workers_for
+from cluster.storage.folder import Folder
 from trainers.diffutkg.forecaster import Forecaster
 from trainers.diffutkg.questions import Asked
 from trainers.tables import format_of, table_bytes

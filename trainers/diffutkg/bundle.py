@@ -2,8 +2,8 @@
 
 from tempfile import TemporaryDirectory
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service.store import Store
 from trainers.diffutkg.forecaster import Forecaster
 from trainers.embedding_files import write_embeddings

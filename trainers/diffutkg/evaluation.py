@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
 from data_service.history import History
 from data_service.padding import EXACT

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cluster.errors import InputError
-from cluster.storage import Url
+from cluster.common.errors import InputError
+from cluster.storage.folder import Url
 from data_service.clock import time_of
 from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, row_keys, time_keys
 from data_service.store import Store, names_digest, open_store

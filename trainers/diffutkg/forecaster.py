@@ -10,9 +10,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from cluster.errors import InputError
-from cluster.ranks import Ranks
-from cluster.shell import say
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.training.ranks import Ranks
 from data_service.clock import label
 from data_service.graph import TIME
 from data_service.timeline import Timeline

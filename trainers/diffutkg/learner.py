@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.compiling import LookupGraphs
-from cluster.ranks import Ranks, Tensors
+from cluster.training.compiling import LookupGraphs
+from cluster.training.ranks import Ranks, Tensors
 from data_service.batches import Batch, Feed
 from data_service.graph import SUBJECT, TIME, Facts, row_keys
 from data_service.store import Store

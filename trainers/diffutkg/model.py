@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cluster.ranks import Tensors
+from cluster.training.ranks import Tensors
 from data_service.padding import EXACT
 from data_service.ragged import pick
 from trainers import randomness

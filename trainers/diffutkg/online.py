@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cluster.errors import DivergedError
+from cluster.common.errors import DivergedError
 from data_service.batches import Batch, Feed
 from data_service.clock import label
 from data_service.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses

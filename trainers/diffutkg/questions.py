@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder
 from data_service.clock import time_of
 from data_service.readers.columns import Column
 from data_service.readers.dates import NO_TIME, DateReader

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cluster.shell import say
+from cluster.common.shell import say
 from trainers.report import Part, Plot, Section, metrics_section, plain_axes
 
 if TYPE_CHECKING:

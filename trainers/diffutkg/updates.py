@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cluster.errors import InputError
-from cluster.lease import sole_writer
-from cluster.shell import say
-from cluster.storage import Url
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Url
+from cluster.storage.lease import sole_writer
+from cluster.storage.versions import Versions
 from data_service.graph import TIME
 from data_service.store import FORMAT, Store, facts_table, parquet_bytes
 from data_service.timeline import Timeline

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from cluster.ranks import Tensors
+from cluster.training.ranks import Tensors
 from data_service.graph import Facts
 from data_service.history import History
 from data_service.timeline import Timeline

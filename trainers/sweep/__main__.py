@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.shell import JsonFlag, new_app, print_json, run_app
+from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from trainers.options import Changes
 from trainers.report import print_sections
 from trainers.sweep import api

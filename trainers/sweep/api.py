@@ -6,10 +6,10 @@ import time
 from pathlib import PurePath
 from typing import Any
 
-from cluster.connection import ray_cluster
-from cluster.lease import sole_writer
-from cluster.shell import say
-from cluster.storage import Folder, Url
+from cluster.common.shell import say
+from cluster.runtime.connection import ray_cluster
+from cluster.storage.folder import Folder, Url
+from cluster.storage.lease import sole_writer
 from trainers.settings import Overrides, parse_overrides
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from cluster.errors import InputError, redacted
-from cluster.storage import Folder, MissingFileError, default_storage, json_bytes
-from cluster.versions import numbered, numbers_in, require_format
+from cluster.common.errors import InputError, redacted
+from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
+from cluster.storage.versions import numbered, numbers_in, require_format
 from data_service.graph import Graph
 from data_service.store import Store
 from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cluster.errors import InputError
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
 from data_service.graph import SUBJECT, TIME, Graph, mixed, name_hashes
 from data_service.growth import ROLE, VALID
 from data_service.sources import Data, open_data, select

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
-from cluster.errors import InputError, did_you_mean
-from cluster.settings import ClusterSettings, Settings
+from cluster.common.errors import InputError, did_you_mean
+from cluster.common.settings import ClusterSettings, Settings
 from trainers import clkge, diffutkg
 from trainers.earlier_defaults import earlier_values
 from trainers.launch import Method

@@ -15,11 +15,11 @@ import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
-from cluster.connection import environment
-from cluster.errors import DivergedError, InputError, TidegraphError
-from cluster.lease import LEASE_FOLDER
-from cluster.shell import say
-from cluster.sizing import Reservation, live_nodes, require_shared, share_cluster
+from cluster.common.errors import DivergedError, InputError, TidegraphError
+from cluster.common.shell import say
+from cluster.runtime.connection import environment
+from cluster.runtime.sizing import Reservation, live_nodes, require_shared, share_cluster
+from cluster.storage.lease import LEASE_FOLDER
 from data_service.views import ViewSettings
 from trainers.launch import Request, finish
 from trainers.progress import Milestone

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
-from cluster.errors import RunError
-from cluster.lease import sole_writer
-from cluster.shell import say
+from cluster.common.errors import RunError
+from cluster.common.shell import say
+from cluster.storage.lease import sole_writer
 from data_service.views import ViewSettings
 from trainers.launch import present
 from trainers.saved_model import SavedModel

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from cluster.errors import InputError
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service.demo_graph import demo_snapshots
 from data_service.graph import with_inverses
 from data_service.growth import Lifetimes, Snapshot

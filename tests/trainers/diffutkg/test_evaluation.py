@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.ranks import Ranks
-from cluster.storage import Folder
+from cluster.storage.folder import Folder
+from cluster.training.ranks import Ranks
 from data_service.benchmark import read_benchmark
 from data_service.history import History
 from data_service.timeline import Timeline

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from cluster.errors import InputError, RunError
-from cluster.lease import sole_writer
-from cluster.storage import Folder
+from cluster.common.errors import InputError, RunError
+from cluster.storage.folder import Folder
+from cluster.storage.lease import sole_writer
 from data_service import ingest
 from data_service.sources import open_data, select
 from data_service.store import Store

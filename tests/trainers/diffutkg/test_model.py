@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from cluster.ranks import Ranks
+from cluster.training.ranks import Ranks
 from data_service.history import History
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
 from trainers.diffutkg.baseline import HALF_LIVES, baseline_scores

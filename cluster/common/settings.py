@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from cluster.errors import InputError
+from cluster.common.errors import InputError
 
 
 class Settings(BaseModel):
@@ -46,7 +46,7 @@ class ClusterSettings(Settings):
     offload: bool = False
     """Keep the optimizer's state, and take its steps, on the host instead of the GPU."""
     compile: bool | Literal["auto"] = "auto"
-    """Compile the step, with CUDA graphs on a GPU. See cluster/compiling.py for `auto`."""
+    """Compile the step, with CUDA graphs on a GPU. See cluster/training/compiling.py for `auto`."""
     wait_seconds: NonNegativeFloat = 600
     """How long to wait for a busy or autoscaling cluster to make room."""
     retries: NonNegativeInt = 2

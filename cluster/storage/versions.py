@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from cluster.errors import InputError
-from cluster.storage import Folder, json_bytes
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, json_bytes
 
 
 def numbers_in(folder: Folder, suffix: str) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cluster.errors import TidegraphError, redacted
+from cluster.common.errors import TidegraphError, redacted
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from cluster.threads import ahead, side_by_side
+from cluster.training.threads import ahead, side_by_side
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from typing import Any
 import psutil
 import requests
 
-from cluster.environment import node_environment, state_folder, token_file
-from cluster.errors import InputError, RunError
+from cluster.common.errors import InputError, RunError
+from cluster.runtime.environment import node_environment, state_folder, token_file
 
 START_SECONDS = 120
 STOP_SECONDS = 10

@@ -1,7 +1,7 @@
 import threading
 
-from cluster import heartbeat
-from cluster.heartbeat import Beat, Pulse, beating
+from cluster.training import heartbeat
+from cluster.training.heartbeat import Beat, Pulse, beating
 
 
 def test_a_beat_tells_a_call_that_hangs_from_calls_that_return(monkeypatch):

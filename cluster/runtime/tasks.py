@@ -10,11 +10,11 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from cluster.connection import is_connected, ray_cluster
-from cluster.errors import TidegraphError
-from cluster.memory import reuse_freed_memory
-from cluster.settings import ClusterSettings
-from cluster.sizing import find_room, live_nodes
+from cluster.common.errors import TidegraphError
+from cluster.common.memory import reuse_freed_memory
+from cluster.common.settings import ClusterSettings
+from cluster.runtime.connection import is_connected, ray_cluster
+from cluster.runtime.sizing import find_room, live_nodes
 
 Task = TypeVar("Task")
 Summary = TypeVar("Summary")

@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from cluster.errors import InputError
-from cluster.shell import say
-from cluster.storage import Folder, MissingFileError, StorageError, json_bytes
-from cluster.versions import numbered, numbers_in
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.storage.folder import Folder, MissingFileError, StorageError, json_bytes
+from cluster.storage.versions import numbered, numbers_in
 
 LEASE_FOLDER = ".lease"
 

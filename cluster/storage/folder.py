@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from cluster.errors import InputError, redacted
+from cluster.common.errors import InputError, redacted
 
 STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
 OUTAGE_SECONDS = 75

@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from ray.exceptions import ActorDiedError, RayTaskError, UserCodeException
 
-from cluster.errors import InputError
-from cluster.supervision import lasting_failure
+from cluster.common.errors import InputError
+from cluster.training.supervision import lasting_failure
 
 
 def raised(action):

@@ -1,8 +1,8 @@
 import pytest
 
-from cluster.errors import InputError
-from cluster.settings import ClusterSettings
-from cluster.sizing import Node, Workers, share_cluster, size_workers
+from cluster.common.errors import InputError
+from cluster.common.settings import ClusterSettings
+from cluster.runtime.sizing import Node, Workers, share_cluster, size_workers
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from cluster.storage import STORAGE_VARIABLE, default_storage
+from cluster.storage.folder import STORAGE_VARIABLE, default_storage
 
 # Ray reads these when it is imported.
 LOCAL_RAY = {

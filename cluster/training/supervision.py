@@ -15,10 +15,10 @@ import ray.train
 from ray.exceptions import RayError, RayTaskError, UserCodeException
 from torch.distributed import DistError
 
-from cluster.errors import RunError, TidegraphError
-from cluster.heartbeat import BEAT_SECONDS, Beat, Pulse, beating
-from cluster.mailbox import Mailbox
-from cluster.shell import say
+from cluster.common.errors import RunError, TidegraphError
+from cluster.common.shell import say
+from cluster.training.heartbeat import BEAT_SECONDS, Beat, Pulse, beating
+from cluster.training.mailbox import Mailbox
 
 NOTICE_SECONDS = 45
 RESUME = "The same command resumes from the last checkpoint."

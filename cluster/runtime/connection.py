@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cluster.environment import LOCAL_RAY, node_environment
-from cluster.errors import InputError
-from cluster.head import is_listening, usable_cores
-from cluster.shell import say
+from cluster.common.errors import InputError
+from cluster.common.shell import say
+from cluster.runtime.environment import LOCAL_RAY, node_environment
+from cluster.runtime.head import is_listening, usable_cores
 
 # Workers' output stays in the dashboard's logs: standard output is for results alone.
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -17,9 +17,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start as ray_start
 from typer.main import get_command
 
-from cluster.settings import ClusterSettings
-from cluster.sizing import Node, Workers, size_workers
-from cluster.storage import STORAGE_VARIABLE
+from cluster.common.settings import ClusterSettings
+from cluster.runtime.sizing import Node, Workers, size_workers
+from cluster.storage.folder import STORAGE_VARIABLE
 from tests.support import ROOT, unavailable
 from trainers.diffutkg.__main__ import app
 from trainers.diffutkg.settings import DiffuTKGSettings

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from cluster.engine import Engine
-from cluster.ranks import Ranks
-from cluster.settings import ClusterSettings
+from cluster.common.settings import ClusterSettings
+from cluster.training.engine import Engine
+from cluster.training.ranks import Ranks
 
 
 class Regression(nn.Module):

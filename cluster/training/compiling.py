@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from cluster.settings import ClusterSettings
+from cluster.common.settings import ClusterSettings
 
 Result = TypeVar("Result")
 MOST_SHAPES = 16

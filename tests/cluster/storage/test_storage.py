@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster.errors import InputError
-from cluster.lease import sole_writer
-from cluster.storage import Folder, MissingFileError, StorageError, json_bytes
-from cluster.versions import Versions
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder, MissingFileError, StorageError, json_bytes
+from cluster.storage.lease import sole_writer
+from cluster.storage.versions import Versions
 from tests.support import command
 
 
@@ -92,7 +92,7 @@ def test_the_lease_of_a_writer_on_another_machine_expires(tmp_path):
 
 def test_the_lease_of_a_writer_that_died_here_is_taken_at_once(tmp_path):
     die = (
-        "import os, sys; from cluster.lease import *\n"
+        "import os, sys; from cluster.storage.lease import *\n"
         "with sole_writer(Folder.at(sys.argv[1])): os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", die, tmp_path], check=True)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cluster.ranks import Ranks, Tensors
-from cluster.settings import ClusterSettings
+from cluster.common.settings import ClusterSettings
+from cluster.training.ranks import Ranks, Tensors
 
 # The element-wise state of the optimizers that the engine can save.
 MOMENTS = {

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.errors import InputError, RunError
-from cluster.settings import ClusterSettings
-from cluster.shell import say
-from cluster.storage import STORAGE_VARIABLE, Folder
+from cluster.common.errors import InputError, RunError
+from cluster.common.settings import ClusterSettings
+from cluster.common.shell import say
+from cluster.storage.folder import STORAGE_VARIABLE, Folder
 
 NOTICE_SECONDS = 10
 CPUS_OF_A_GPU = 4  # For its worker, the task that deals its batches, and the compiler.

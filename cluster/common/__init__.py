@@ -1,0 +1,1 @@
+"""Errors, settings classes, the command shell and memory: what every package uses."""
