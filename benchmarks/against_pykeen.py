@@ -26,9 +26,9 @@ from pykeen.triples import CoreTriplesFactory
 
 from benchmarks.bare import BareLoop, alone, stored
 from cluster.training.ranks import Ranks
-from data_service.graph import with_inverses
-from data_service.growth import ROLE, SNAPSHOT, TRAIN, VALID
-from data_service.store import Store
+from data_service.core.graph import with_inverses
+from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
+from data_service.store.store import Store
 from trainers.clkge.evaluation import Judge, Protocol, Scores
 from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings

@@ -15,10 +15,10 @@ from benchmarks.measuring import seconds
 from cluster.common.memory import CPU_ENVIRONMENT, peak_bytes
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks, Tensors
-from data_service.batches import Batch
-from data_service.graph import Kind
-from data_service.sources import open_data
-from data_service.store import Store
+from data_service.batching.batches import Batch
+from data_service.core.graph import Kind
+from data_service.datasets.sources import open_data
+from data_service.store.store import Store
 from trainers.learner import Learner
 from trainers.optimizers import make_optimizer
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from cluster.common.shell import new_app, run_app
-from data_service.batches import Batch
+from data_service.batching.batches import Batch
 from trainers.diffutkg.api import METHOD
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.model import DiffuTKG, Examples

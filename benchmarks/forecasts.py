@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.measuring import seconds
-from data_service.graph import OBJECT, SUBJECT
+from data_service.core.graph import OBJECT, SUBJECT
 from trainers import diffutkg
 from trainers.diffutkg.forecaster import Forecaster
 from trainers.diffutkg.settings import DiffuTKGSettings

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cluster.storage.folder import Folder
-from data_service.store import Store
-from data_service.timeline import event_graph
+from data_service.core.timeline import event_graph
+from data_service.store.store import Store
 
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
 ROWS_A_DAY = 96 * 2000

@@ -23,8 +23,8 @@ from data_service import ingest
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.appending import parse
 from data_service.ingestion.parsing import Parser
-from data_service.readers.files import list_files
-from data_service.readers.options import Choices, Reading
+from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.syntax.files import list_files
 
 ROWS, ROUNDS = 10_000_000, 3
 SETS = {"1M": (ROWS // 10, 10), "10M": (ROWS, 100), "small": (ROWS, 5000), "next": (2000, 1)}

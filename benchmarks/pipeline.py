@@ -15,8 +15,8 @@ from typing import NamedTuple
 from benchmarks.bare import ROUNDS, BareLoop, alone, stored
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
-from data_service.graph import TIME
-from data_service.store import Store
+from data_service.core.graph import TIME
+from data_service.store.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings

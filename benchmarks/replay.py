@@ -23,8 +23,8 @@ from benchmarks.measuring import seconds
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service import ingest
-from data_service.graph import COLUMNS, OBJECT, SUBJECT, TIME
-from data_service.store import Store
+from data_service.core.graph import COLUMNS, OBJECT, SUBJECT, TIME
+from data_service.store.store import Store
 from trainers.diffutkg.evaluation import Queries
 from trainers.diffutkg.forecaster import calibration_of
 from trainers.diffutkg.learner import DiffuTKGLearner

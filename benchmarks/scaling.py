@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
-from data_service.store import Store
+from data_service.store.store import Store
 from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
 from trainers.diffutkg.learner import DiffuTKGLearner

@@ -15,8 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.bare import ROUNDS, BareLoop, alone, rate, rows_in, stored
 from benchmarks.generated import event_store
 from benchmarks.measuring import seconds
-from data_service.batches import Batch
-from data_service.store import Store
+from data_service.batching.batches import Batch
+from data_service.store.store import Store
 from tests.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.store import Store
+from data_service.store.store import Store
 from trainers.checkpoints import Checkpoint
 from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings

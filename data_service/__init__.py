@@ -1,7 +1,7 @@
 """Files in, shards out: the readers, the store and the history index."""
 
-from data_service.description import describe
-from data_service.exporting import export
-from data_service.ingestion.api import ingest
+from data_service.commands.description import describe
+from data_service.commands.exporting import export
+from data_service.commands.ingesting import ingest
 
 __all__ = ["describe", "export", "ingest"]

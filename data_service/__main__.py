@@ -7,7 +7,7 @@ import yaml
 
 import data_service
 from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
-from data_service.description import print_description
+from data_service.commands.description import print_description
 
 app = new_app("Fill, inspect and export the stores that the trainers read.")
 

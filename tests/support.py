@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from cluster.storage.folder import Folder
-from data_service.store import Store
-from data_service.timeline import event_graph
+from data_service.core.timeline import event_graph
+from data_service.store.store import Store
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import flatten

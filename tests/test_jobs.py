@@ -244,7 +244,7 @@ def test_a_bug_on_one_rank_is_reported_as_itself_and_not_retried(tmp_path):
 
 def test_a_full_stream_of_batches_leaves_the_interpreter_to_the_worker(tmp_path):
     # A pause bounds this rate on any machine. Without it, there are a hundred looks a second.
-    assert float(command("tests.full_stream", tmp_path, cwd=ROOT).stdout) < 20
+    assert float(command("tests.data_service.batching.full_stream", tmp_path, cwd=ROOT).stdout) < 20
 
 
 def test_a_request_beyond_the_cluster_is_refused(tmp_path):

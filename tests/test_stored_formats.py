@@ -9,8 +9,8 @@ import yaml
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from data_service import describe, ingest
-from data_service.demo_events import demo_events
-from data_service.store import Store
+from data_service.datasets.demo_events import demo_events
+from data_service.store.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import ROOT, TINY, Run, fit_here, small_events, store_of
 from trainers import clkge, diffutkg

@@ -18,8 +18,8 @@ from cluster.runtime.sizing import Reservation, Workers, find_room, require_shar
 from cluster.training.mailbox import Mailbox
 from cluster.training.ranks import Ranks
 from cluster.training.supervision import RESUME, Supervisor, WorkerLostError, supervised
-from data_service.shards import PlannedShards, read_store, worker_batches, worker_facts
-from data_service.store import Store
+from data_service.batching.shards import PlannedShards, read_store, worker_batches, worker_facts
+from data_service.store.store import Store
 from trainers.gauges import gauges
 from trainers.learner import Learner
 from trainers.loop import Loop

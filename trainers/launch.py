@@ -12,9 +12,9 @@ from cluster.common.shell import say
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder, Url
 from cluster.storage.lease import sole_writer
-from data_service.graph import Kind
-from data_service.sources import Data, open_data, select
-from data_service.store import Store
+from data_service.core.graph import Kind
+from data_service.datasets.sources import Data, open_data, select
+from data_service.store.store import Store
 from trainers.report import Part, write_report
 from trainers.run_folder import RunFolder, default_folder
 from trainers.saved_model import SavedModel

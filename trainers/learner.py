@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import nn
 
 from cluster.training.ranks import Ranks, Tensors
-from data_service.batches import Batch, Feed
-from data_service.graph import Facts
-from data_service.padding import Padding
-from data_service.store import Store
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts
+from data_service.store.store import Store
+from data_service.tensors.padding import Padding
 from trainers.ranking import Metrics
 from trainers.saved_model import SavedModel
 from trainers.settings import RunSettings, TrainSettings

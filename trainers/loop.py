@@ -12,7 +12,7 @@ from cluster.common.errors import DivergedError
 from cluster.common.memory import peak_bytes, release_freed_memory
 from cluster.training.engine import uses_bf16
 from cluster.training.ranks import Tensors
-from data_service.batches import Batch
+from data_service.batching.batches import Batch
 from trainers.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainers.learner import Learner
 from trainers.progress import Milestone, Progress, Status

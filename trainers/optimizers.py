@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from data_service.padding import Padding
-from data_service.ragged import pick
+from data_service.tensors.padding import Padding
+from data_service.tensors.ragged import pick
 from trainers.settings import TrainSettings
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cluster.common.errors import DivergedError
 from cluster.training.ranks import Ranks
 from cluster.training.threads import side_by_side
-from data_service.ragged import members
+from data_service.tensors.ragged import members
 
 Metrics = dict[str, Any]
 Pairs = tuple[Tensor, Tensor]

@@ -12,10 +12,10 @@ import yaml
 from cluster.common.errors import InputError, redacted
 from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
 from cluster.storage.versions import require_format
-from data_service.clock import label
-from data_service.graph import Graph
-from data_service.sources import Data
-from data_service.store import Store
+from data_service.core.clock import label
+from data_service.core.graph import Graph
+from data_service.datasets.sources import Data
+from data_service.store.store import Store
 from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, RunSettings, flatten, parse_yaml

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
-from data_service.store import Store
+from data_service.store.store import Store
 
 if TYPE_CHECKING:
     from cluster.training.ranks import Tensors

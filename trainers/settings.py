@@ -18,7 +18,7 @@ from pydantic import (
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.settings import ClusterSettings, Settings
 from cluster.storage.folder import Folder
-from data_service.views import ViewSettings
+from data_service.store.views import ViewSettings
 
 Overrides = Iterable[str] | Mapping[str, Any]
 """Either `["train.epochs=3"]` or `{"train.epochs": 3}`."""

@@ -16,8 +16,8 @@ from cluster.training.compiling import compile_model, is_wanted, obstacle
 from cluster.training.engine import Engine
 from cluster.training.ranks import Tensors
 from cluster.training.threads import ahead
-from data_service.batches import Batch, Feed
-from data_service.graph import Facts
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts
 from trainers.checkpoints import Checkpoint
 from trainers.learner import Learner
 from trainers.optimizers import make_optimizer

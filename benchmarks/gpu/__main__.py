@@ -21,7 +21,7 @@ from benchmarks.bare import stored
 from benchmarks.gpu import host, steps
 from cluster.common.errors import InputError
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
-from data_service.store import Store
+from data_service.store.store import Store
 
 MOST_SHAPES = 8
 LIMIT_SECONDS = 540  # With the start and the end, that is under ten minutes.

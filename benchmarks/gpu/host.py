@@ -12,7 +12,7 @@ from benchmarks.bare import stored
 from benchmarks.gpu.steps import Steps, learner_on, waits_on_cuda
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
-from data_service.store import Store
+from data_service.store.store import Store
 from trainers import diffutkg
 from trainers.learner import Learner
 from trainers.loop import Loop

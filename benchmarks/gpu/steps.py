@@ -12,10 +12,10 @@ from torch import nn
 
 from cluster.training.engine import Engine
 from cluster.training.ranks import Ranks
-from data_service.batches import Batch
-from data_service.graph import Kind
-from data_service.padding import Padding
-from data_service.store import Store
+from data_service.batching.batches import Batch
+from data_service.core.graph import Kind
+from data_service.store.store import Store
+from data_service.tensors.padding import Padding
 from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
 from trainers.diffutkg.learner import DiffuTKGLearner

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.store import Store
-from data_service.tables import read_table
+from data_service.readers.syntax.headers import read_table
+from data_service.store.store import Store
 
 
 @dataclass(frozen=True)

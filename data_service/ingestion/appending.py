@@ -19,9 +19,9 @@ from data_service.ingestion.events import EventAppend
 from data_service.ingestion.ledger import Ledger, counts_of, fates_of
 from data_service.ingestion.parsing import Parser, Report, too_many_malformed
 from data_service.ingestion.triples import append_snapshots
-from data_service.readers.files import File
-from data_service.readers.options import Choices, Reading
-from data_service.store import FORMAT, Store, require_room
+from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.syntax.files import File
+from data_service.store.store import FORMAT, Store, require_room
 
 ALONE_BYTES = 32 * 2**20  # Read in this process sooner than a cluster starts.
 TASK_BYTES = 512 * 2**20

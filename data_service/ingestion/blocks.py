@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.runtime.tasks import Output
-from data_service.clock import Times
-from data_service.readers.layout import Feed
+from data_service.core.clock import Times
+from data_service.readers.syntax.layout import Feed
 
 Rows = NDArray[np.int64]
 

@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from cluster.runtime.tasks import Spread
 from cluster.storage.versions import Versions
-from data_service.graph import checksum
+from data_service.core.graph import checksum
+from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block, Rows, touches, without_rows
 from data_service.ingestion.ledger import Fates, fates_of
 from data_service.ingestion.merging import FACTS, Merged, Numbering, merge
 from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.revisions import ISSUES, Revisions, find_revisions
 from data_service.ingestion.spans import Span, add_rows, add_up, plan_spans
-from data_service.readers.codebooks import root_of
-from data_service.snapshots import warn_of_lookalikes
-from data_service.store import Store, parquet_bytes, read_parquet, vocabulary_table
+from data_service.readers.feeds.codebooks import root_of
+from data_service.store.store import Store, parquet_bytes, read_parquet, vocabulary_table
 
 
 @dataclass(frozen=True)

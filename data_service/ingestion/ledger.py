@@ -9,7 +9,7 @@ import pyarrow as pa
 from cluster.storage.versions import Versions
 from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.spans import add_rows
-from data_service.store import Store, read_parquet
+from data_service.store.store import Store, read_parquet
 
 SCHEMA = pa.schema(
     {"source": "str", "digest": "str", "stamp": "str", "feed": "str"}

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.graph import RELATION, TIME, checksum, time_keys
+from data_service.core.graph import RELATION, TIME, checksum, time_keys
 from data_service.ingestion.blocks import Block, rows_between, touches
 from data_service.ingestion.spans import Histogram, Span
-from data_service.store import facts_table, to_facts
+from data_service.store.store import facts_table, to_facts
 
 FACTS = "facts"
 

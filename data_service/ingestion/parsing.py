@@ -13,18 +13,18 @@ import xxhash
 
 from cluster.common.errors import InputError
 from cluster.storage.versions import Versions
-from data_service.clock import Clock
+from data_service.core.clock import Clock
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import BlockSummary, Piece, make_block
-from data_service.readers.blocks import BLANK
-from data_service.readers.codebooks import root_of
-from data_service.readers.columns import Cells, Mask, holds
-from data_service.readers.dates import NO_TIME
-from data_service.readers.events import Events
-from data_service.readers.files import File, NotEventsError, unpacked
-from data_service.readers.layout import Chunk, Feed, Layout, Malformed
-from data_service.readers.options import Choices, Reading
+from data_service.readers.feeds.codebooks import root_of
+from data_service.readers.feeds.dates import NO_TIME
+from data_service.readers.feeds.events import Events
+from data_service.readers.feeds.options import Choices, Reading
 from data_service.readers.recognition import READERS, layout_of, syntax_of
+from data_service.readers.syntax.blocks import BLANK
+from data_service.readers.syntax.columns import Cells, Mask, holds
+from data_service.readers.syntax.files import File, NotEventsError, unpacked
+from data_service.readers.syntax.layout import Chunk, Feed, Layout, Malformed
 
 BLOCK_ROWS = 2**19
 HOPELESS = 100_000  # Malformed rows of one file, after which its share is judged at once.

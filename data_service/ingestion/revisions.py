@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.graph import mixed, name_hashes, row_keys
+from data_service.core.graph import mixed, name_hashes, row_keys
 from data_service.ingestion.blocks import Block, Rows, rows_between, touches
 from data_service.ingestion.spans import Span
-from data_service.readers.codebooks import root_of
+from data_service.readers.feeds.codebooks import root_of
 
 ISSUES = "issues"
 COLUMNS = ("key", "version", "time")

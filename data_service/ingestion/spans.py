@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.clock import Times
-from data_service.store import parquet_bytes, read_parquet
+from data_service.core.clock import Times
+from data_service.store.store import parquet_bytes, read_parquet
 
 PART_FACTS = 2**19
 EARLIEST, LATEST = -(2**62), 2**62

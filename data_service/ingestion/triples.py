@@ -4,12 +4,12 @@ from collections import Counter
 from typing import Any
 
 from cluster.storage.versions import Versions
-from data_service.growth import Growth, Snapshot, Triple
+from data_service.core.growth import Growth, Snapshot, Triple
+from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.ledger import Fates, fates_of
 from data_service.ingestion.parsing import KEPT, Report
-from data_service.snapshots import warn_of_lookalikes
-from data_service.store import Store, write_files
+from data_service.store.store import Store, write_files
 
 
 def append_snapshots(

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.readers.blocks import BLANK
-from data_service.readers.events import plain_name, widths_under
-from data_service.readers.files import NotEventsError, list_files, unpacked
-from data_service.readers.layout import Layout, Syntax
-from data_service.readers.options import Reading
+from data_service.readers.feeds.events import plain_name, widths_under
+from data_service.readers.feeds.options import Reading
 from data_service.readers.recognition import syntax_of
-from data_service.tables import positions_in
+from data_service.readers.syntax.blocks import BLANK
+from data_service.readers.syntax.files import NotEventsError, list_files, unpacked
+from data_service.readers.syntax.headers import positions_in
+from data_service.readers.syntax.layout import Layout, Syntax
 
 SPELLED_OUT = dict.fromkeys(("t", "at", "asof"), "time")
 

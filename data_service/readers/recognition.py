@@ -7,15 +7,15 @@ from typing import IO
 import pyarrow as pa
 
 from cluster.common.errors import InputError
-from data_service.readers import gdelt, icews, plain
-from data_service.readers.blocks import BLOCK_BYTES, is_binary, text_blocks
-from data_service.readers.columns import Cells
-from data_service.readers.delimited import Delimited
-from data_service.readers.events import Events
-from data_service.readers.files import File, NotEventsError, starts_with
-from data_service.readers.layout import Chunk, Feed, Layout, Sample, Syntax
-from data_service.readers.options import Choices, Reading
-from data_service.readers.records import JsonLines, Parquet
+from data_service.readers.feeds import gdelt, icews, plain
+from data_service.readers.feeds.events import Events
+from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.syntax.blocks import BLOCK_BYTES, is_binary, text_blocks
+from data_service.readers.syntax.columns import Cells
+from data_service.readers.syntax.delimited import Delimited
+from data_service.readers.syntax.files import File, NotEventsError, starts_with
+from data_service.readers.syntax.layout import Chunk, Feed, Layout, Sample, Syntax
+from data_service.readers.syntax.records import JsonLines, Parquet
 
 FEEDS = {"gdelt": gdelt.recognise, "icews": icews.recognise}
 READERS: dict[Feed, Callable[[str, Layout, Choices, Reading], Callable[[Cells, Chunk], Events]]] = {

@@ -4,8 +4,8 @@ import csv
 import io
 
 from cluster.storage.folder import Folder
-from data_service.clock import label
-from data_service.store import Store
+from data_service.core.clock import label
+from data_service.store.store import Store
 
 ACTOR = ["Code", "Name", "CountryCode", *(f"Extra{n}" for n in range(7))]
 GDELT_HEADER = [

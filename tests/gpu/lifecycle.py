@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.sources import open_data, select
-from data_service.store import Store
+from data_service.datasets.sources import open_data, select
+from data_service.store.store import Store
 from tests.support import NO_DROPOUT, TINY, Interrupted, Run, fit_here, store_of, write_snapshots
 from tests.trainers import clkge
 from tests.trainers.diffutkg.test_forecasts import NAMES, add, events

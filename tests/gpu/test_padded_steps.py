@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cluster.training.ranks import Ranks
-from data_service.padding import Padding
+from data_service.tensors.padding import Padding
 from tests.support import NO_DROPOUT, ROOT, TINY, fit_here, losses_of, small_events, store_of
 from tests.trainers import clkge
 from trainers.clkge.learner import CLKGELearner

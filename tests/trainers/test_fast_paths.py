@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from data_service.padding import Padding, Subset
+from data_service.tensors.padding import Padding, Subset
 from trainers.diffutkg.readout import read_out
 from trainers.diffutkg.sparse import PADDING_A_BAG, SparseMatrix, sum_of_rows
 from trainers.diffutkg.spreads import ENDS_IN_EVENT, Spreads

@@ -10,7 +10,7 @@ import torch
 from cluster.common.errors import RunError
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.timeline import event_graph
+from data_service.core.timeline import event_graph
 from tests.support import (
     NO_DROPOUT,
     TINY,

@@ -7,13 +7,13 @@ import torch
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from data_service.graph import OBJECT, RELATION, SUBJECT
-from data_service.growth import Lifetimes, in_use
+from data_service.core.graph import OBJECT, RELATION, SUBJECT
+from data_service.core.growth import Lifetimes, in_use
+from data_service.readers.vocabulary import Vocabulary
 from trainers.clkge.model import CLKGE
 from trainers.clkge.settings import CLKGESettings
 from trainers.embedding_files import write_embeddings
 from trainers.saved_model import SavedModel
-from trainers.vocabulary import Vocabulary
 
 
 class Embeddings:

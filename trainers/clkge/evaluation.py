@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Ranks
-from data_service.graph import Facts, with_inverses
-from data_service.growth import ROLE, SNAPSHOT, VALID, Lifetimes, in_use
+from data_service.core.graph import Facts, with_inverses
+from data_service.core.growth import ROLE, SNAPSHOT, VALID, Lifetimes, in_use
 from trainers.ranking import KnownAnswers, chunk_size, rank_all, rank_answers
 
 Scores = Callable[[Tensor, Tensor, int], Tensor]

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks
-from data_service.batches import Batch
-from data_service.graph import OBJECT, RELATION, Facts, with_inverses
-from data_service.growth import REMOVED, ROLE, TRAIN
-from data_service.padding import Padding
-from data_service.ragged import pick, sum_by
+from data_service.batching.batches import Batch
+from data_service.core.graph import OBJECT, RELATION, Facts, with_inverses
+from data_service.core.growth import REMOVED, ROLE, TRAIN
+from data_service.tensors.padding import Padding
+from data_service.tensors.ragged import pick, sum_by
 from trainers import randomness
 from trainers.clkge.settings import CLKGESettings
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Tensors
-from data_service.batches import Batch, Feed
-from data_service.graph import Facts, with_inverses
-from data_service.growth import ROLE, TEST, TRAIN, VALID
-from data_service.store import Store
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts, with_inverses
+from data_service.core.growth import ROLE, TEST, TRAIN, VALID
+from data_service.store.store import Store
 from trainers.clkge.evaluation import Judge, Protocol
 from trainers.clkge.examples import ExampleMaker, Examples
 from trainers.clkge.model import CLKGE

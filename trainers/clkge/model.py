@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from data_service.ragged import pick
+from data_service.tensors.ragged import pick
 from trainers.clkge.examples import Examples, Touched
 from trainers.clkge.scorers import make_scorer
 from trainers.clkge.settings import CLKGESettings

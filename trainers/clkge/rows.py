@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from data_service.graph import Facts
-from data_service.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, Lifetimes
+from data_service.core.graph import Facts
+from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, Lifetimes
 
 
 def new_rows(facts: Facts, snapshot: int) -> Facts:

@@ -8,9 +8,9 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from cluster.storage.lease import sole_writer
-from data_service.growth import Growth
-from data_service.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
-from data_service.store import Store
+from data_service.core.growth import Growth
+from data_service.datasets.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
+from data_service.store.store import Store
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
 from trainers.launch import fit, present

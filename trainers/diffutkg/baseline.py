@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from data_service.history import History
-from data_service.ragged import find
+from data_service.history.index import History
+from data_service.tensors.ragged import find
 
 HALF_LIVES = (2.0, 14.0, 100.0)
 RECENT_EVENTS = 2**16

@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.store import Store
+from data_service.store.store import Store
 from trainers.diffutkg.forecaster import Forecaster
 from trainers.embedding_files import write_embeddings
 from trainers.run_folder import RunFolder

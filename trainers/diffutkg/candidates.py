@@ -8,8 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from data_service.padding import EXACT, Padding, Subset
-from data_service.ragged import pick
+from data_service.tensors.padding import EXACT, Padding, Subset
+from data_service.tensors.ragged import pick
 from trainers import randomness
 from trainers.diffutkg.names import NameWords, WordList
 from trainers.diffutkg.sparse import bag_starts

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from data_service.history import History, Past, Window
-from data_service.padding import EXACT, Padding, Subset
-from data_service.ragged import pick, pick_or, sum_by
-from data_service.tally import Step
+from data_service.history.counts import Step
+from data_service.history.index import History, Past, Window
+from data_service.tensors.padding import EXACT, Padding, Subset
+from data_service.tensors.ragged import pick, pick_or, sum_by
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.meetings import MeetingReader, Meetings
 from trainers.diffutkg.names import NameWords

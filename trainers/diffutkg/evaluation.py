@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Ranks
-from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
-from data_service.history import History
-from data_service.padding import EXACT
+from data_service.core.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
+from data_service.history.index import History
+from data_service.tensors.padding import EXACT
 from trainers.ranking import KnownAnswers, Metrics, chunk_size, rank_all, rank_answers, summarize
 
 Scorer = Callable[[Tensor, Tensor, int], Tensor]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from data_service.history import History, Window
+from data_service.history.index import History, Window
 from trainers.diffutkg.shortlist import SAME_RELATION
 
 LOOKED_AT = 64

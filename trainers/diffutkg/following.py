@@ -7,10 +7,19 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Url
-from data_service.clock import time_of
-from data_service.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, row_keys, time_keys
-from data_service.store import Store, names_digest, open_store
-from data_service.views import ViewSettings, is_whole
+from data_service.core.clock import time_of
+from data_service.core.graph import (
+    OBJECT,
+    RELATION,
+    SUBJECT,
+    TIME,
+    Facts,
+    Graph,
+    row_keys,
+    time_keys,
+)
+from data_service.store.store import Store, names_digest, open_store
+from data_service.store.views import ViewSettings, is_whole
 from trainers.run_folder import RunFolder
 from trainers.saved_model import SavedModel
 from trainers.settings import PINNED, section

@@ -13,9 +13,10 @@ from torch import Tensor
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.training.ranks import Ranks
-from data_service.clock import label
-from data_service.graph import TIME
-from data_service.timeline import Timeline
+from data_service.core.clock import label
+from data_service.core.graph import TIME
+from data_service.core.timeline import Timeline
+from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.calibration import Calibration
 from trainers.diffutkg.evidence import supporting_events
 from trainers.diffutkg.following import News
@@ -25,7 +26,6 @@ from trainers.diffutkg.questions import Asked, Questions, step_of
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.world import World
 from trainers.saved_model import SavedModel
-from trainers.vocabulary import Vocabulary
 
 ENOUGH_STEPS, LONGEST_REACH = 30, 7
 # The prior's spreads then stay under 32 MB. glibc maps larger tensors anew for each chunk.

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks, Tensors
-from data_service.batches import Batch, Feed
-from data_service.graph import SUBJECT, TIME, Facts, row_keys
-from data_service.store import Store
-from data_service.timeline import Timeline
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import SUBJECT, TIME, Facts, row_keys
+from data_service.core.timeline import Timeline
+from data_service.store.store import Store
 from trainers.diffutkg import baseline
 from trainers.diffutkg.calibration import MEMORY, Calibration
 from trainers.diffutkg.context import Training

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from data_service.history import History
-from data_service.padding import Padding
-from data_service.ragged import pick, pick_or
-from data_service.tally import Counts, Step
+from data_service.history.counts import Counts, Step
+from data_service.history.index import History
+from data_service.tensors.padding import Padding
+from data_service.tensors.ragged import pick, pick_or
 from trainers.diffutkg.sparse import SparseMatrix
 
 AGES = 8  # 1, 2, up to 4, 8, 16, 48 and 160 steps, and more.

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cluster.training.ranks import Tensors
-from data_service.padding import EXACT
-from data_service.ragged import pick
+from data_service.tensors.padding import EXACT
+from data_service.tensors.ragged import pick
 from trainers import randomness
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.context import SUMMARY_FEATURES, Context

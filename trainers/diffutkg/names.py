@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from data_service.padding import Padding
-from data_service.ragged import expand, pick
+from data_service.tensors.padding import Padding
+from data_service.tensors.ragged import expand, pick
 
 WORD = re.compile(r"[^\W_]+")
 

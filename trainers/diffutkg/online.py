@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from cluster.common.errors import DivergedError
-from data_service.batches import Batch, Feed
-from data_service.clock import label
-from data_service.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
-from data_service.store import Store, read_parquet, to_facts
-from data_service.timeline import Timeline
+from data_service.batching.batches import Batch, Feed
+from data_service.core.clock import label
+from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
+from data_service.core.timeline import Timeline
+from data_service.store.store import Store, read_parquet, to_facts
 from trainers.diffutkg.calibration import Calibration
 from trainers.diffutkg.evaluation import Queries
 from trainers.diffutkg.learner import DiffuTKGLearner

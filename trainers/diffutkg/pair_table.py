@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from data_service.history import Past
-from data_service.padding import Subset
-from data_service.ragged import pick
+from data_service.history.index import Past
+from data_service.tensors.padding import Subset
+from data_service.tensors.ragged import pick
 from trainers.diffutkg.candidates import Candidates
 
 

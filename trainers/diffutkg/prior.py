@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from data_service.history import Past
+from data_service.history.index import Past
 from trainers.diffutkg.context import (
     COUNT_FEATURES,
     PAIR_FEATURES,

@@ -11,12 +11,12 @@ import pyarrow as pa
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
-from data_service.clock import time_of
-from data_service.readers.columns import Column
-from data_service.readers.dates import NO_TIME, DateReader
+from data_service.core.clock import time_of
+from data_service.core.timeline import Timeline
+from data_service.readers.feeds.dates import NO_TIME, DateReader
 from data_service.readers.named import read_columns, roles_in
-from data_service.timeline import Timeline
-from trainers.vocabulary import Vocabulary
+from data_service.readers.syntax.columns import Column
+from data_service.readers.vocabulary import Vocabulary
 
 ROLES = ("subject", "relation", "object", "time")
 ASKED_FOR = ("", "?", "NULL")

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.history import Past
-from data_service.ordering import kth_largest, sort
-from data_service.padding import Padding, Subset
-from data_service.ragged import pick, pick_or
+from data_service.history.index import Past
+from data_service.tensors.ordering import kth_largest, sort
+from data_service.tensors.padding import Padding, Subset
+from data_service.tensors.ragged import pick, pick_or
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.spreads import Spreads
 

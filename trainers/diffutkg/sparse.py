@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.ordering import sort
-from data_service.padding import Padding
-from data_service.ragged import pick
+from data_service.tensors.ordering import sort
+from data_service.tensors.padding import Padding
+from data_service.tensors.ragged import pick
 
 PADDING_A_BAG = 64
 

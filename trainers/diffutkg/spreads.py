@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from data_service.history import Events
-from data_service.padding import Padding, Subset
-from data_service.ragged import pick, pick_or, sum_by
+from data_service.history.index import Events
+from data_service.tensors.padding import Padding, Subset
+from data_service.tensors.ragged import pick, pick_or, sum_by
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.names import NameWords, WordList
 from trainers.diffutkg.sparse import SparseMatrix

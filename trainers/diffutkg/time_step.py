@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from data_service.history import History
-from data_service.padding import Padding, Subset
-from data_service.ragged import sum_by
-from data_service.tally import Counts, Step
+from data_service.history.counts import Counts, Step
+from data_service.history.index import History
+from data_service.tensors.padding import Padding, Subset
+from data_service.tensors.ragged import sum_by
 from trainers.diffutkg.candidates import Candidates
 from trainers.diffutkg.names import NameWords
 from trainers.diffutkg.shortlist import is_clearly_best

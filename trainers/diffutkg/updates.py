@@ -12,9 +12,9 @@ from cluster.common.shell import say
 from cluster.storage.folder import Url
 from cluster.storage.lease import sole_writer
 from cluster.storage.versions import Versions
-from data_service.graph import TIME
-from data_service.store import FORMAT, Store, facts_table, parquet_bytes
-from data_service.timeline import Timeline
+from data_service.core.graph import TIME
+from data_service.core.timeline import Timeline
+from data_service.store.store import FORMAT, Store, facts_table, parquet_bytes
 from trainers.diffutkg.following import News, news_of, store_of
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings

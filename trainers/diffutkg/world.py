@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from cluster.training.ranks import Tensors
-from data_service.graph import Facts
-from data_service.history import History
-from data_service.timeline import Timeline
+from data_service.core.graph import Facts
+from data_service.core.timeline import Timeline
+from data_service.history.index import History
 from trainers.diffutkg.context import ContextBuilder
 from trainers.diffutkg.model import DiffuTKG
 from trainers.diffutkg.names import NameWords

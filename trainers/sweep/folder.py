@@ -10,8 +10,8 @@ import yaml
 from cluster.common.errors import InputError, redacted
 from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
 from cluster.storage.versions import numbered, numbers_in, require_format
-from data_service.graph import Graph
-from data_service.store import Store
+from data_service.core.graph import Graph
+from data_service.store.store import Store
 from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of
 from trainers.run_folder import PLACEMENT, RunFolder
 from trainers.settings import PINNED, flatten, parse_yaml

@@ -7,12 +7,12 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.graph import SUBJECT, TIME, Graph, mixed, name_hashes
-from data_service.growth import ROLE, VALID
-from data_service.sources import Data, open_data, select
-from data_service.store import Store
-from data_service.timeline import Timeline
-from data_service.views import ViewSettings
+from data_service.core.graph import SUBJECT, TIME, Graph, mixed, name_hashes
+from data_service.core.growth import ROLE, VALID
+from data_service.core.timeline import Timeline
+from data_service.datasets.sources import Data, open_data, select
+from data_service.store.store import Store
+from data_service.store.views import ViewSettings
 from trainers.settings import section
 from trainers.sweep.settings import Sweep
 

@@ -20,7 +20,7 @@ from cluster.common.shell import say
 from cluster.runtime.connection import environment
 from cluster.runtime.sizing import Reservation, live_nodes, require_shared, share_cluster
 from cluster.storage.lease import LEASE_FOLDER
-from data_service.views import ViewSettings
+from data_service.store.views import ViewSettings
 from trainers.launch import Request, finish
 from trainers.progress import Milestone
 from trainers.sweep.folder import SweepFolder

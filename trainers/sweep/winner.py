@@ -8,7 +8,7 @@ import yaml
 from cluster.common.errors import RunError
 from cluster.common.shell import say
 from cluster.storage.lease import sole_writer
-from data_service.views import ViewSettings
+from data_service.store.views import ViewSettings
 from trainers.launch import present
 from trainers.saved_model import SavedModel
 from trainers.sweep.folder import SweepFolder

@@ -194,7 +194,9 @@ def test_the_jobs_entrypoint_parses_and_asks_for_gpus_that_its_group_can_give():
     python, flag, module, *arguments = shlex.split(load("rayjob.yaml")["spec"]["entrypoint"])
     assert (python, flag, module) == ("python", "-m", "trainers.diffutkg")
     given = get_command(app).commands["train"].make_context("train", arguments).params
-    assert given["data"] in yaml.safe_load((ROOT / "data_service/catalogue.yaml").read_text())
+    assert given["data"] in yaml.safe_load(
+        (ROOT / "data_service/datasets/catalogue.yaml").read_text()
+    )
     settings = DiffuTKGSettings.load(given["config"], given["changes"])
 
     workers = fit_to_head_alone("rayjob.yaml", settings.cluster)

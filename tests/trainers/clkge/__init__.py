@@ -2,7 +2,7 @@
 
 import random
 
-from data_service.growth import Growth, Snapshot
+from data_service.core.growth import Growth, Snapshot
 from trainers.clkge.settings import CLKGESettings
 
 SMALL = {"model.width": 16, "loss.negatives": 8, "train.batch_size": 8, "train.epochs": 2}

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from cluster.training.ranks import Ranks
-from data_service.growth import REMOVED, Snapshot
+from data_service.core.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers import randomness

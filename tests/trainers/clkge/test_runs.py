@@ -13,9 +13,9 @@ import torch
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.demo_graph import demo_snapshots
-from data_service.graph import with_inverses
-from data_service.growth import Lifetimes, Snapshot
+from data_service.core.graph import with_inverses
+from data_service.core.growth import Lifetimes, Snapshot
+from data_service.datasets.demo_graph import demo_snapshots
 from tests.support import (
     Run,
     command,

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from data_service.history import Past
-from data_service.tally import Counts
+from data_service.history.counts import Counts
+from data_service.history.index import Past
 from tests.plain_denoiser import PlainDenoiser, plain_layer
 from trainers.diffutkg.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.diffusion import Schedule

@@ -6,9 +6,9 @@ import torch
 
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.benchmark import read_benchmark
-from data_service.history import History
-from data_service.timeline import Timeline
+from data_service.core.timeline import Timeline
+from data_service.datasets.benchmark import read_benchmark
+from data_service.history.index import History
 from tests.support import TINY, small_events, store_of
 from trainers.diffutkg.baseline import HALF_LIVES, baseline_scores
 from trainers.diffutkg.evaluation import Queries

@@ -7,9 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.graph import with_inverses
-from data_service.history import History
-from data_service.padding import EXACT
+from data_service.core.graph import with_inverses
+from data_service.history.index import History
+from data_service.tensors.padding import EXACT
 from tests.support import NO_DROPOUT, TINY, small_events
 from trainers.diffutkg import time_step
 from trainers.diffutkg.baseline import HALF_LIVES

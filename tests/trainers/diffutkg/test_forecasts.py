@@ -14,8 +14,8 @@ from cluster.common.errors import InputError, RunError
 from cluster.storage.folder import Folder
 from cluster.storage.lease import sole_writer
 from data_service import ingest
-from data_service.sources import open_data, select
-from data_service.store import Store
+from data_service.datasets.sources import open_data, select
+from data_service.store.store import Store
 from tests.data_service.feeds import write
 from tests.support import NO_DROPOUT, ROOT, TINY, Interrupted, Run, command, final_weights, fit_here
 from trainers import diffutkg

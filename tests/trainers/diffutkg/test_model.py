@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cluster.training.ranks import Ranks
-from data_service.history import History
+from data_service.history.index import History
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
 from trainers.diffutkg.baseline import HALF_LIVES, baseline_scores
 from trainers.diffutkg.context import ContextBuilder

@@ -1,0 +1,1 @@
+"""How facts become batches, and how Ray Data streams those to the workers."""

@@ -1,0 +1,145 @@
+"""The Ray Data side of training: the store's Parquet in, one stream of batches for each rank out.
+
+Ray Train's own equal split drops the remainder and differs from run to run. Here each rank's
+shard is its part of the planned batches, cut by a Ray Data task that runs ahead of the worker.
+"""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+import ray.train
+from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+from cluster.common.memory import release_freed_memory
+from cluster.runtime.tasks import configure_ray_data
+from cluster.storage.folder import StorageError
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts
+from data_service.store.store import Store, read_parquet, to_facts
+
+FACTS = "facts"
+BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
+BLOCKS_AHEAD = 8
+STEPS_A_TABLE = 64
+SCHEDULER_PAUSE_SECONDS = 0.1
+ARRAYS = ("rows", "positions", "weights", "whole", "sizes")
+
+
+def read_store(store: Store) -> ray.data.Dataset:
+    """Read the store's facts, in their order, into the cluster's memory, once for the whole run."""
+    configure_ray_data()
+    folder = store.folder
+
+    def read_facts(files: pa.Table) -> pa.Table:
+        folder.expect_answers()
+        return read_parquet(folder, files["file"][0].as_py())
+
+    try:
+        # Ray's own Parquet reader takes many seconds to start, and does not wait out an outage.
+        files = ray.data.from_arrow([pa.table({"file": [file]}) for file in store.fact_files])
+        facts = files.map_batches(
+            read_facts,
+            batch_size=None,
+            batch_format="pyarrow",
+            num_cpus=0,  # Or it would wait, unseen, for another job to end.
+        )
+        facts.set_name("store")
+        return facts.materialize()
+    except Exception as error:  # Ray, Arrow and each file system have their own.
+        cause = str(error).strip().splitlines()[-1]
+        raise StorageError(
+            f"The cluster cannot read the store {store.folder}: {cause}\n"
+            "Its tasks have the credentials that the cluster was started with."
+        ) from error
+
+
+class PlannedShards(ray.train.DataConfig):
+    """Gives every rank all facts, for history and filters, and its own batches of each stage."""
+
+    def __init__(self, store: Store, feeds: list[Feed]) -> None:
+        super().__init__(datasets_to_split=[])
+        self._fact_count = store.manifest["counts"]["facts"]
+        first = store.manifest.get("update", {}).get("stage", 0)
+        self._feeds = {_stage_name(at): feed for at, feed in enumerate(feeds) if at >= first}
+
+    def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
+        return dict.fromkeys([FACTS, *self._feeds], facts)
+
+    def configure(
+        self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
+    ) -> list[dict[str, ray.data.DataIterator]]:
+        return [
+            {name: self._shard(name, facts, rank, world_size) for name, facts in datasets.items()}
+            for rank in range(world_size)
+        ]
+
+    def _shard(
+        self, name: str, facts: ray.data.Dataset, rank: int, ranks: int
+    ) -> ray.data.DataIterator:
+        if name == FACTS:
+            return facts.iterator()
+        shard = facts.map_batches(
+            deal_batches,
+            fn_args=(self._feeds[name], rank, ranks),
+            batch_size=self._fact_count,  # A plan needs all rows, however many blocks hold them.
+            batch_format="pyarrow",
+            num_cpus=0,  # The workers hold every CPU. A task that asked for one would never run.
+        )
+        shard.context.target_max_block_size = BLOCK_BYTES
+        # Or the task would fill the object store with the batches of hours to come.
+        ahead = ray.data.ExecutionResources.for_limits(
+            object_store_memory=BLOCKS_AHEAD * BLOCK_BYTES
+        )
+        shard.context.execution_options.resource_limits = ahead
+        shard.context.custom_execution_callback_classes = [_Pause]
+        shard.set_name(f"{name}-rank-{rank}")
+        return shard.iterator()
+
+
+class _Pause(ExecutionCallback):
+    """Ray Data's scheduler is a thread of the worker, and spins while a task is held back.
+
+    It would take half of the interpreter's time from the training steps.
+    """
+
+    def on_execution_step(self, executor: Any) -> None:
+        time.sleep(SCHEDULER_PAUSE_SECONDS)
+
+
+def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator[pa.Table]:
+    """One rank's batches, as tables with a row for each step."""
+    batches = feed.deal(to_facts(facts, narrowly=feed.by_time), rank, ranks)
+    while group := list(islice(batches, STEPS_A_TABLE)):
+        if not group[0].step:
+            release_freed_memory()
+        arrays = {name: [getattr(batch, name).ravel() for batch in group] for name in ARRAYS}
+        yield pa.table({"step": [batch.step for batch in group], **arrays})
+
+
+def worker_facts(store: Store) -> Facts:
+    """Inside a Ray Train worker: all facts of the store."""
+    return to_facts(pa.concat_tables(_tables(FACTS)), narrowly=store.kind == "events")
+
+
+def worker_batches(stage: int) -> Iterator[Batch]:
+    """Inside a Ray Train worker: this rank's batches of a stage, from its first step."""
+    for table in _tables(_stage_name(stage)):
+        for index, step in enumerate(table["step"].to_pylist()):
+            arrays = {name: np.array(table[name][index].values) for name in ARRAYS}
+            width = len(arrays["rows"]) // len(arrays["positions"])
+            facts = {name: arrays[name].reshape(-1, width) for name in ("rows", "whole")}
+            yield Batch(step, **arrays | facts)
+
+
+def _tables(name: str) -> Iterator[pa.Table]:
+    shard = ray.train.get_dataset_shard(name)
+    return iter(shard.iter_batches(batch_size=None, batch_format="pyarrow"))
+
+
+def _stage_name(stage: int) -> str:
+    return f"stage-{stage}"

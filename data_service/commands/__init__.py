@@ -1,0 +1,1 @@
+"""The functions behind `python -m data_service`."""

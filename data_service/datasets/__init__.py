@@ -1,0 +1,1 @@
+"""What `--data` can name besides a store: benchmark folders, the catalogue and the demos."""

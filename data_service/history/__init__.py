@@ -1,0 +1,1 @@
+"""The index that answers what had happened before any time step."""

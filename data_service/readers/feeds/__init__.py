@@ -1,0 +1,1 @@
+"""From columns of text to events: GDELT, ICEWS and plain tables."""

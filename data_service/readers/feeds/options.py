@@ -1,0 +1,46 @@
+"""How files are to be read."""
+
+import codecs
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from cluster.common.settings import Settings
+from data_service.core.clock import Clock
+from data_service.readers.feeds.codebooks import Level
+from data_service.readers.feeds.dates import DateOrder
+
+Format = Literal["gdelt", "icews", "tgb", "table", "csv", "tsv", "jsonl", "parquet", "benchmark"]
+
+
+class Choices(Settings):
+    """What a fact means. A store keeps the choices that it was created with."""
+
+    step: str = "day"
+    date: Literal["known", "event"] = "known"
+    actors: Literal["name", "name-country", "code", "country"] = "name"
+    cameo: Level = "full"
+
+    @field_validator("step")
+    @classmethod
+    def _one_spelling(cls, step: str) -> str:
+        return str(Clock.of(step))
+
+
+class Reading(Settings):
+    """What these particular files need."""
+
+    format: Format | None = None
+    columns: str | None = None
+    date_order: DateOrder | None = None
+    encoding: str = "utf-8"
+    max_malformed: float = Field(default=0.05, ge=0, le=1)
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            b" ".decode(encoding, "ignore")
+        except LookupError:
+            raise ValueError("there is no such text encoding") from None
+        return codecs.lookup(encoding).name.removesuffix("-sig")

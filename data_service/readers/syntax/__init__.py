@@ -1,0 +1,1 @@
+"""From a file's bytes to columns of text: archives, CSV, JSON Lines and Parquet."""

@@ -1,0 +1,1 @@
+"""Where facts are stored: Parquet under numbered manifests, and a run's view of them."""

@@ -1,0 +1,1 @@
+"""Tensor operations on lists of varying length: selecting, padding and sorting."""

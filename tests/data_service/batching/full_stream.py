@@ -1,0 +1,28 @@
+"""Leaves a worker's stream of batches full, and prints how often a second Ray Data looks at it."""
+
+import sys
+import time
+from unittest.mock import patch
+
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
+
+from cluster.runtime.connection import ray_cluster
+from data_service.batching import shards
+from data_service.batching.batches import Feed
+from tests.support import small_events, store_of
+
+if __name__ == "__main__":
+    store, step = store_of(small_events(), sys.argv[1]), StreamingExecutor._scheduling_loop_step
+    planned = shards.PlannedShards(store, [Feed(lambda facts: facts, (0,), 10**6, 64)])
+    with (
+        ray_cluster(),
+        patch.object(shards, "BLOCK_BYTES", 2**16),
+        patch.object(StreamingExecutor, step.__name__, autospec=True, side_effect=step) as looks,
+    ):
+        (own,) = planned.configure(planned.datasets(shards.read_store(store)), 1)
+        stream = iter(own["stage-0"].iter_batches(batch_size=None, batch_format="pyarrow"))
+        next(stream)
+        before, started = looks.call_count, time.monotonic()
+        time.sleep(4)
+        print((looks.call_count - before) / (time.monotonic() - started))
+        stream.close()

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_service.batching.batches import Feed
+from data_service.core.graph import with_inverses
+from tests.support import small_events
+
+
+def rows_at(times):
+    return np.column_stack([np.arange(len(times)), *np.zeros((2, len(times)), int), times])
+
+
+@given(
+    times=st.lists(st.integers(0, 4), min_size=1, max_size=40),
+    batch_size=st.integers(1, 12),
+    ranks=st.integers(1, 4),
+    accumulation=st.integers(1, 3),
+    by_time=st.booleans(),
+)
+def test_any_number_of_ranks_shares_the_same_batches(
+    times, batch_size, ranks, accumulation, by_time
+):
+    rows = rows_at(times)
+    feed = Feed(lambda facts: facts, (7,), 2, batch_size, accumulation, by_time)
+    plans = [feed.plan(rows, epoch) for epoch in range(2)]
+    for plan in plans:
+        assert sorted(np.concatenate(plan)) == list(range(len(rows)))
+    assert len(plans[0]) == len(plans[1])
+
+    dealt = [feed.deal(rows, rank, ranks) for rank in range(ranks)]
+    for step, (planned, *parts) in enumerate(zip([*plans[0], *plans[1]], *dealt, strict=True)):
+        micro_batches = [micro for part in parts for micro in part.split(accumulation)]
+        assert {(micro.step, len(micro.rows)) for micro in micro_batches} == {
+            (step, -(-len(planned) // (ranks * accumulation)))
+        }
+        found = np.concatenate([micro.rows for micro in micro_batches])
+        weights = np.concatenate([micro.weights for micro in micro_batches])
+        assert found[weights > 0].tolist() == rows[planned].tolist()
+        assert weights.sum() == pytest.approx(1)
+        assert len(planned) <= batch_size
+        assert not by_time or len(set(found[:, 3])) == 1
+
+
+@given(
+    times=st.lists(st.integers(0, 9), min_size=1, max_size=80),
+    batch_size=st.integers(1, 6),
+    joined=st.integers(2, 4),
+    ranks=st.integers(1, 6),
+    accumulation=st.integers(1, 2),
+)
+def test_joined_batches_are_shared_out_and_never_mixed(
+    times, batch_size, joined, ranks, accumulation
+):
+    rows = rows_at(times)
+    feed = Feed(np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined)
+    alone, trained = list(feed.deal(rows, 0, 1)), []
+    assert len(alone) == feed.steps_an_epoch(rows)
+    dealt = (feed.deal(rows, rank, ranks) for rank in range(ranks))
+    for whole, *parts in zip(alone, *dealt, strict=True):
+        micro_batches = [micro for part in parts for micro in part.split(accumulation)]
+        assert len(micro_batches) == np.lcm(joined, ranks) * accumulation
+        assert len({len(part.sizes) for part in parts}) == 1
+        assert all(len(set(micro.rows[:, 3])) == 1 for micro in micro_batches)
+        real = [row for micro in micro_batches for row in micro.rows[micro.weights > 0, 0]]
+        assert sorted(real) == sorted(whole.whole[:, 0])
+        assert sum(micro.weights.sum() for micro in micro_batches) == pytest.approx(1)
+        trained += real
+    assert sorted(trained) == list(range(len(rows)))
+
+
+def test_batches_are_joined_with_their_like():
+    rows = rows_at(np.repeat(np.arange(8), [1, 5, 9, 3, 3, 9, 5, 1]))
+    feed = Feed(np.asarray, (0,), 1, 9, by_time=True, joined=2)
+    sizes = sorted(batch.sizes.tolist() for batch in feed.deal(rows, 0, 1))
+    assert sizes == [[1, 1], [3, 3], [5, 5], [9, 9]]
+
+
+def test_the_order_follows_the_seed_and_the_epoch():
+    def order(seed, epoch):
+        feed = Feed(lambda facts: facts, (seed,), 2, 8)
+        return np.concatenate(feed.plan(rows_at([0] * 50), epoch)).tolist()
+
+    assert order(0, 0) == order(0, 0)
+    assert order(0, 1) != order(0, 0) != order(1, 0)
+
+
+def test_the_last_epoch_can_drift_from_early_to_late():
+    rows = rows_at(np.arange(100))
+    plain, drifting = (
+        Feed(np.asarray, (0,), 2, 8, by_time=True, recent_last=last) for last in (False, True)
+    )
+    np.testing.assert_equal(drifting.plan(rows, 0), plain.plan(rows, 0))
+    times = np.concatenate(drifting.plan(rows, 1))
+    assert sorted(times) == list(range(100)) != times.tolist()
+    assert np.abs(times - np.arange(100)).max() <= 50
+
+
+def test_both_ways_deals_what_the_array_of_inverses_would():
+    facts = small_events().facts
+    plain, lean = (
+        Feed(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
+        for select, both_ways in ((with_inverses, False), (np.asarray, True))
+    )
+    batches = list(zip(plain.deal(facts, 1, 2), lean.deal(facts, 1, 2), strict=True))
+    assert len(batches) == 2 * lean.steps_an_epoch(facts)
+    for one, other in batches:
+        np.testing.assert_equal(vars(one), vars(other))

@@ -1,0 +1,304 @@
+"""A store that is lived on: appends, repeats, revisions, kills, rivals; and the views of it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from threading import Barrier
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster.common.errors import InputError
+from cluster.storage.folder import Folder
+from cluster.storage.versions import Versions
+from data_service import describe, export, ingest
+from data_service.core.graph import row_keys
+from data_service.core.growth import ROLE, SNAPSHOT
+from data_service.datasets.snapshots import read_snapshots
+from data_service.datasets.sources import open_data, read_files, select
+from data_service.ingestion import spans
+from data_service.store.store import Store
+from data_service.store.views import ViewSettings
+from tests.data_service.feeds import ICEWS_HEADER, gdelt_row, icews_row, named_facts, write
+from tests.support import small_events, write_benchmark
+
+HEADER = ["subject", "relation", "object", "time"]
+TOTALS = ("fingerprint", "rows_read", "facts", "dropped", "entities", "relations", "time", "files")
+
+
+def totals(url):
+    return {key: value for key, value in describe(url).items() if key in TOTALS}
+
+
+def table(file, days, names="ab"):
+    return write(
+        file,
+        [HEADER, *([n, "meets", f"x{d % 3}", f"2025-01-{d:02d}"] for d in days for n in names)],
+    )
+
+
+def view_of(url, kind="events", **settings):
+    view = ViewSettings(**settings)
+    return select(open_data(url, kind, view), kind, view)
+
+
+small = st.integers(0, 3)
+issue = st.tuples(small, st.integers(1, 9), small, st.sampled_from(["042", "141"]), small)
+
+
+@given(files=st.lists(st.lists(issue, min_size=1, max_size=12), min_size=1, max_size=4))
+def test_many_appends_equal_one_ingest_and_a_plain_count(tmp_path_factory, files):
+    folder = tmp_path_factory.mktemp("appends")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spans, "PART_FACTS", 2)
+        for number, rows in enumerate(files):
+            lines = [icews_row(n, f"2021-01-0{d}", f"e{s}", c, f"e{o}") for n, d, s, c, o in rows]
+            ingest(write(folder / f"feed/{number}.tab", [ICEWS_HEADER, *lines]), folder / "many")
+        ingest(folder / "feed", folder / "one")
+
+    rows = [row for distinct in dict.fromkeys(map(tuple, files)) for row in distinct]
+    first = {}
+    kept = {row[1:] for row in rows if first.setdefault(row[:2], row) == row}
+    revised = {row for row in rows if first[row[:2]] != row}
+    result = totals(folder / "one")
+    assert result == totals(folder / "many")
+    assert (result["rows_read"], result["facts"]) == (len(rows), len(kept))
+    assert result["dropped"].get("revised", 0) == len(revised)
+    assert result["entities"] == len({end for _, s, _, o in kept for end in (s, o)})
+    one, many = (Store.find(Folder.at(folder / name)) for name in ("one", "many"))
+    assert one.facts().tolist() == many.facts().tolist()
+    assert {(s, r[-4:-1], o, t) for s, r, o, t in named_facts(folder / "many")} == {
+        (f"e{s}", c, f"e{o}", f"2021-01-0{d}") for d, s, c, o in kept
+    }
+
+
+def test_a_file_adds_nothing_twice_and_ids_never_change(tmp_path):
+    store = tmp_path / "store"
+    ingest(table(tmp_path / "a.tsv", [5, 6]), store)
+    before, names = describe(store), Store.find(Folder.at(store)).entities()
+    (copy := tmp_path / "copy").write_bytes(
+        (tmp_path / "a.tsv").read_bytes().replace(b"\n", b"\r\n")
+    )
+    for again, options in ((tmp_path / "a.tsv", {}), (copy, {}), (copy, {"encoding": "latin-1"})):
+        assert ingest(again, store, **options)["ingested"]["known_files"] == 1
+        assert describe(store) == before
+
+    late = ingest(table(tmp_path / "b.tsv", [1, 5], "ca"), store)["ingested"]
+    assert (late["facts"], late["dropped"]) == (3, {"repeat": 1})
+    assert Store.find(Folder.at(store)).entities()[: len(names)] == names
+    assert len(named_facts(store, version=1)) == 4
+
+
+def test_an_append_reads_only_the_parts_that_it_touches(tmp_path, monkeypatch):
+    monkeypatch.setattr(spans, "PART_FACTS", 4)
+    ingest(table(tmp_path / "a.tsv", range(1, 21)), tmp_path / "store")
+    store = Store.find(Folder.at(tmp_path / "store"))
+    assert len(store.parts) == 10
+    for file in store.fact_files[:-1]:
+        store.folder.remove(file)
+    assert ingest(table(tmp_path / "b.tsv", [20, 21]), tmp_path / "store")["facts"] == 42
+
+
+def test_many_small_appends_leave_few_files(tmp_path):
+    for day in range(1, 17):
+        ingest(table(tmp_path / f"{day}.tsv", [day], [f"n{day}"]), tmp_path / "store")
+    manifest = Store.find(Folder.at(tmp_path / "store")).manifest
+    assert max(len(manifest[f"{kind}_files"]) for kind in ("fact", "entity", "source")) <= 4
+
+
+def test_what_a_store_was_created_with_holds(tmp_path):
+    store = tmp_path / "store"
+    ingest(table(tmp_path / "a.tsv", [5]), store, step="7 days")
+    assert ingest(table(tmp_path / "b.tsv", [6]), store)["choices"]["step"] == "week"
+    numbers = write(tmp_path / "numbers.tsv", [HEADER, ["a", "r", "b", "3"]])
+    triples = write(tmp_path / "triples.tsv", [["a", "r", "b"]])
+    for file, options, message in [
+        (tmp_path / "a.tsv", {"step": "day"}, "created with --step 'week'"),
+        (tmp_path / "a.tsv", {"step": "5min"}, "15 minutes to a year"),
+        (tmp_path / "a.tsv", {"actors": "names"}, "--actors names"),
+        (numbers, {}, "plain numbers for time, and the store has dates"),
+        (triples, {}, "with no time"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ingest(file, store, **options)
+    assert describe(store)["version"] == 2
+
+
+def test_aliases_join_feeds_and_stay_with_the_store(tmp_path):
+    store = tmp_path / "store"
+    ingest(write(tmp_path / "g", [gdelt_row("BENIN", "042", "TOGO")]), store)
+    rows = [icews_row(1, "2025-01-03", "Benin", "042", "Togolese Republic")]
+    aliases = write(
+        tmp_path / "aliases",
+        [["alias", "name"], ["benin", "BENIN"], ["Togolese Republic", "TOGO"]],
+        separator=",",
+    )
+    result = ingest(write(tmp_path / "i", [ICEWS_HEADER, *rows]), store, aliases=aliases)
+    assert (result["facts"], result["entities_by_feed"]["shared"]) == (1, 2)
+    assert ingest(table(tmp_path / "t", [1], ["Benin"]), store)["entities"] == 3
+    with pytest.raises(InputError, match="'x1' has an id in the store"):
+        ingest(tmp_path / "t", store, aliases=write(tmp_path / "late", [["x1", "X"]]))
+
+
+def test_after_a_kill_at_any_write_readers_see_the_old_version(folder, tmp_path, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    first, second = table(tmp_path / "a", [1, 2]), table(tmp_path / "b", [2, 3], "bc")
+    ingest([first, second], (folder / "whole").url)
+    store = (folder / "store").url
+    ingest(first, store)
+    before = named_facts(store)
+    for allowed in count():
+        writes = count()
+
+        def dying(write, allowed=allowed, writes=writes):
+            def call(*arguments):
+                if next(writes) == allowed:
+                    raise Killed
+                return write(*arguments)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            for name in ("write", "create"):
+                patch.setattr(Folder, name, dying(getattr(Folder, name)))
+            try:
+                ingest(second, store)
+                break
+            except Killed:
+                assert named_facts(store) == before
+    assert allowed > 4
+    assert totals(store) == totals((folder / "whole").url)
+
+
+def test_of_writers_that_commit_at_once_none_is_lost(folder, tmp_path, monkeypatch):
+    files = [table(tmp_path / name, [1, 2], ["shared", name]) for name in "abc"]
+    barrier, commit = Barrier(len(files)), Versions.commit
+
+    def together(self, version, manifest):
+        if version == 1:
+            barrier.wait(60)
+        return commit(self, version, manifest)
+
+    monkeypatch.setattr(Versions, "commit", together)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda file: ingest(file, folder.url), files))
+    result = describe(folder.url)
+    assert (result["version"], result["facts"], result["dropped"]) == (3, 8, {"repeat": 4})
+    assert {fact[0] for fact in named_facts(folder.url)} == {"shared", "a", "b", "c"}
+
+
+def test_a_benchmark_s_store_takes_later_events_and_keeps_its_splits(tmp_path):
+    graph, store = small_events(), tmp_path / "store"
+    ingest(write_benchmark(graph, tmp_path / "set"), store)
+    old = graph.facts[0]
+    repeat = [graph.entities[old[0]], graph.relations[old[1]], graph.entities[old[2]], str(old[3])]
+    result = ingest(
+        write(tmp_path / "new", [HEADER, repeat, ["New", "does 0", "New", "12"]]), store
+    )
+    assert (
+        result["facts"] == len(graph.facts) + 1 == result["rows_read"] - result["dropped"]["repeat"]
+    )
+    assert view_of(store).layout == graph.layout
+
+
+def test_tables_without_time_become_snapshots(tmp_path):
+    files = [
+        write(tmp_path / "0.csv", [["head", "relation", "tail"], ["a", "r", "b"]], separator=","),
+        write(tmp_path / "1.txt", [["a", "r", "b"], ["b", "r", "c"], ["c", "q", "a"]]),
+    ]
+    for file in files:
+        result = ingest(file, tmp_path / "many")
+    assert result["layout"] == {"entities": [2, 3], "relations": [1, 2]}
+    assert (result["kind"], result["facts"], result["dropped"]) == ("snapshots", 3, {"repeat": 1})
+    assert ingest(files, tmp_path / "one")["fingerprint"] == result["fingerprint"]
+
+
+@pytest.fixture(scope="module")
+def month(tmp_path_factory):
+    """Twenty days of two facts, and a rare actor on the first and the last."""
+    folder = tmp_path_factory.mktemp("month")
+    files = [table(folder / "a", range(1, 21)), table(folder / "b", [1, 20], ["rare"])]
+    ingest(files, folder / "store")
+    return folder / "store"
+
+
+@pytest.mark.parametrize(
+    ("settings", "days"),
+    [
+        ({}, (1, 18, 20)),
+        ({"valid_from": 0.5, "test_from": 0.7}, (1, 11, 16)),
+        ({"valid_from": "2025-01-11"}, (1, 11, 17)),
+        ({"test_from": 20250116}, (1, 11, 16)),
+        ({"since": "2025-01-05", "until": "2025-01-07"}, (5, 6, 7)),
+    ],
+)
+def test_splits_fall_between_time_steps(month, settings, days):
+    layout = view_of(month, **settings).layout
+    new_year = np.datetime64("2024-12-31").astype(int)
+    assert tuple(layout[key] - new_year for key in ("origin", "valid_from", "test_from")) == days
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"since": "2026"}, "run from 2025-01-01 to 2025-01-20"),
+        ({"until": "2025-01-02"}, "a time step each"),
+        ({"since": "01/02/2025"}, "not a date"),
+        ({"valid_from": 0.9, "test_from": 0.5}, "without facts"),
+        ({"valid_from": "2025-02-01"}, "without facts"),
+        ({"min_count": 100}, "without facts"),
+        ({"period": "week"}, "no meaning"),
+    ],
+)
+def test_views_that_make_no_sense_are_refused(month, settings, message):
+    with pytest.raises(InputError, match=message):
+        view_of(month, **settings)
+
+
+def test_the_minimum_count_does_not_look_at_the_future(month):
+    assert "rare" in view_of(month).entities
+    assert "rare" not in view_of(month, min_count=2).entities
+
+
+def test_an_export_reads_back_as_the_same_facts(month, tmp_path):
+    export(month, tmp_path / "events", min_count=2)
+    view, graph = view_of(month, min_count=2), read_files(Folder.at(tmp_path / "events"))
+    origin = view.layout["origin"]
+    assert (
+        graph.facts.tolist() == (np.concatenate(list(view.chunks())) - [0, 0, 0, origin]).tolist()
+    )
+    assert (graph.entities, graph.layout["test_from"]) == (
+        view.entities,
+        view.layout["test_from"] - origin,
+    )
+    with pytest.raises(InputError, match="not empty"):
+        export(month, tmp_path / "events")
+
+    export(month, tmp_path / "weeks", period="week", held_out=0)
+    weeks = view_of(month, "snapshots", period="week", held_out=0)
+    assert read_snapshots(Folder.at(tmp_path / "weeks")).fingerprint == weeks.fingerprint
+
+
+def test_a_period_holds_the_triples_that_first_occur_in_it(tmp_path):
+    graph = small_events(entities=40, a_day=60)
+    cut = view_of(write_benchmark(graph, tmp_path), "snapshots", period=4)
+    first = {}
+    for s, r, o, time in graph.facts.tolist():
+        first.setdefault((graph.entities[s], graph.relations[r], graph.entities[o]), time // 4)
+    rows = cut.facts.tolist()
+    assert {
+        (cut.entities[f[0]], cut.relations[f[1]], cut.entities[f[2]]): f[3] for f in rows
+    } == first
+    assert np.bincount(cut.facts[:, ROLE]) / len(rows) == pytest.approx([0.8, 0.1, 0.1], abs=0.05)
+    for snapshot, size in enumerate(cut.layout["entities"]):
+        assert cut.facts[cut.facts[:, SNAPSHOT] <= snapshot][:, [0, 2]].max() == size - 1
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([-5, 0, 7, 2**40])] * 3), min_size=1))
+def test_row_keys_order_rows_of_any_size(rows):
+    keys = row_keys(np.array(rows)).tolist()
+    assert [row for _, row in sorted(set(zip(keys, rows, strict=True)))] == sorted(set(rows))
+    assert len(set(keys)) == len(set(rows))

@@ -1,0 +1,64 @@
+"""Cutting cells and reading times: the vectorised code against plain Python."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_service.core.clock import Clock, label, time_of
+from data_service.readers.feeds.dates import NO_TIME, DateReader
+from data_service.readers.syntax import regular
+from data_service.readers.syntax.columns import tidy
+from data_service.readers.syntax.headers import QUOTED
+from tests.data_service.feeds import (
+    text_of,
+)
+
+
+@given(
+    st.datetimes(datetime(1973, 4, 1), datetime(2068, 1, 1)),
+    st.sampled_from(
+        ["%Y-%m-%dT%H:%M:%SZ", "%Y%m%d%H%M%S", "%d/%m/%y %I:%M:%S %p", "%a, %d %B %Y %H:%M:%S GMT"]
+    ),
+)
+def test_dates_against_datetime(moment, spelling):
+    seconds = int(moment.replace(tzinfo=UTC, microsecond=0).timestamp())
+    texts = [
+        f"{moment:{spelling}}",
+        f"{moment:%Y-%m-%d %H:%M:%S.%f}-01:30",
+        str(seconds),
+        "31/2/25",
+    ]
+    read = DateReader("", "dmy").seconds(pa.array([*texts, None]))
+    assert read.tolist() == [seconds, seconds + 5400, seconds, NO_TIME, NO_TIME]
+
+
+@given(
+    st.integers(-(10**9), 4 * 10**9), st.sampled_from(["15m", "6h", "daily", "2 weeks", "3mo", "y"])
+)
+def test_a_moment_lies_in_its_step(second, step):
+    clock = Clock.of(step)
+    number = clock.steps(np.array(second))
+    assert clock.starts(number) <= second < clock.starts(number + 1)
+    assert time_of(label(number, str(clock)), step) == number
+
+
+@given(
+    st.lists(st.lists(st.text('aé "', max_size=3), min_size=2, max_size=4), min_size=1, max_size=6),
+    st.sampled_from([1, 2**18]),
+)
+def test_the_fast_cut_equals_a_plain_split(rows, slice_bytes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(regular, "SLICE_BYTES", slice_bytes)
+        found = regular.cut_regular(text_of(rows).encode(), "\t", len(rows[0]), [0, 1])
+    if len(set(map(len, rows))) > 1:
+        assert found is None
+    else:
+        columns = [found[1][at]() for at in (0, 1)]
+        assert [column.to_pylist() for column in columns] == list(map(list, zip(*rows)))[:2]  # noqa: B905
+        unquoted = [(c.strip(), QUOTED.fullmatch(c.strip())) for c in columns[0].to_pylist()]
+        plain = [match[1].replace('""', '"').strip() if match else c for c, match in unquoted]
+        assert tidy(columns[0]).to_pylist() == plain
