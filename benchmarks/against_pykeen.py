@@ -29,10 +29,10 @@ from cluster.training.ranks import Ranks
 from data_service.core.graph import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
 from data_service.store.store import Store
-from trainers.clkge.evaluation import Judge, Protocol, Scores
-from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
-from trainers.ranking import summarize
+from trainers.clkge.training.evaluation import Judge, Protocol, Scores
+from trainers.clkge.training.learner import CLKGELearner
+from trainers.ranking.filtered import summarize
 
 GOAL, VALID_FACTS, CHECKS_AN_EPOCH = 0.22, 2000, 10
 

@@ -19,8 +19,8 @@ from data_service.batching.batches import Batch
 from data_service.core.graph import Kind
 from data_service.datasets.sources import open_data
 from data_service.store.store import Store
-from trainers.learner import Learner
-from trainers.optimizers import make_optimizer
+from trainers.training.learner import Learner
+from trainers.training.optimizers import make_optimizer
 
 Result = TypeVar("Result")
 ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.

@@ -19,7 +19,7 @@ import yaml
 
 from benchmarks.two_nodes import HEAD, METRICS_PORT, WORKER, Job, TwoNodes, wait_until
 from cluster.storage.folder import Folder
-from trainers.saved_model import SavedModel
+from trainers.runs.saved_model import SavedModel
 
 DEPLOY = Path(__file__).parent.parent / "cluster/deploy"
 # Dropout and sampled candidates differ by rank. Without them, any number of workers has one result.

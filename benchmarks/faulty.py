@@ -8,9 +8,9 @@ import torch
 from cluster.common.shell import new_app, run_app
 from data_service.batching.batches import Batch
 from trainers.diffutkg.api import METHOD
-from trainers.diffutkg.learner import DiffuTKGLearner
-from trainers.diffutkg.model import DiffuTKG, Examples
-from trainers.launch import train_run
+from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.training.launch import train_run
 
 
 class _Faulty(DiffuTKGLearner):

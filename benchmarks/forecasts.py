@@ -14,9 +14,9 @@ import torch
 from benchmarks.measuring import seconds
 from data_service.core.graph import OBJECT, SUBJECT
 from trainers import diffutkg
-from trainers.diffutkg.forecaster import Forecaster
+from trainers.diffutkg.forecasting.forecaster import Forecaster
+from trainers.diffutkg.scoring.builder import World
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.diffutkg.world import World
 
 QUERIES, CAUSES = 10_000, 150
 

@@ -18,8 +18,8 @@ from cluster.storage.folder import Folder
 from data_service.core.graph import TIME
 from data_service.store.store import Store
 from trainers import diffutkg
-from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
 
 CASES = [(1, 1), (2, 1), (1, 2), (2, 2)]  # Workers, and joined batches.
 

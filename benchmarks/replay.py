@@ -25,18 +25,18 @@ from cluster.training.ranks import Ranks
 from data_service import ingest
 from data_service.core.graph import COLUMNS, OBJECT, SUBJECT, TIME
 from data_service.store.store import Store
-from trainers.diffutkg.evaluation import Queries
-from trainers.diffutkg.forecaster import calibration_of
-from trainers.diffutkg.learner import DiffuTKGLearner
-from trainers.diffutkg.online import OnlineLearner
+from trainers.config.settings import parse_overrides
+from trainers.diffutkg.forecasting.forecaster import calibration_of
 from trainers.diffutkg.results import pooled
+from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.diffutkg.training.online import OnlineLearner
 from trainers.diffutkg.updates import update_run
-from trainers.loop import Loop
-from trainers.ranking import summarize
-from trainers.run_folder import RunFolder
-from trainers.saved_model import SavedModel
-from trainers.settings import parse_overrides
+from trainers.ranking.filtered import summarize
+from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
+from trainers.training.loop import Loop
 
 
 def fit_here(

@@ -14,11 +14,11 @@ from typing import Any
 
 from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
 from data_service.store.store import Store
-from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
-from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.learner import Learner
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.training.learner import Learner
 
 WORKERS, STEPS = (1, 2, 4, 8, 16, 32), 20
 BYTES_A_SECOND = 10e9 / 8

@@ -17,9 +17,9 @@ from benchmarks.generated import event_store
 from benchmarks.measuring import seconds
 from data_service.batching.batches import Batch
 from data_service.store.store import Store
-from tests.plain_denoiser import PlainDenoiser
-from trainers.diffutkg.learner import DiffuTKGLearner
+from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
 
 FEWEST_STEPS = 6
 STEPS = {"reference": FEWEST_STEPS, "paper": FEWEST_STEPS, "default": 60}

@@ -12,11 +12,11 @@ import torch.distributed as dist
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service.store.store import Store
-from trainers.checkpoints import Checkpoint
-from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.progress import Progress
-from trainers.stage import Stage, StageSize
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.runs.checkpoints import Checkpoint
+from trainers.training.progress import Progress
+from trainers.training.stage import Stage, StageSize
 
 STEPS = 80  # Of each of two short epochs. The first only warms up.
 

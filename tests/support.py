@@ -16,9 +16,9 @@ import pytest
 from cluster.storage.folder import Folder
 from data_service.core.timeline import event_graph
 from data_service.store.store import Store
-from trainers.run_folder import RunFolder
-from trainers.saved_model import SavedModel
-from trainers.settings import flatten
+from trainers.config.settings import flatten
+from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -125,7 +125,7 @@ def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
     import torch.distributed as dist
 
     from cluster.training.ranks import Ranks
-    from trainers.loop import Loop
+    from trainers.training.loop import Loop
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))
     learner = learner_type(settings, store, store.facts(), ranks)

@@ -14,12 +14,12 @@ from data_service.store.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
 from tests.support import ROOT, TINY, Run, fit_here, small_events, store_of
 from trainers import clkge, diffutkg
-from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
-from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.clkge.training.learner import CLKGELearner
+from trainers.config.earlier_defaults import earlier_readings
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.earlier_defaults import earlier_readings
-from trainers.run_folder import digest_of
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.runs.run_folder import digest_of
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.search import next_trial
 from trainers.sweep.settings import Sweep

@@ -14,10 +14,10 @@ from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
 from data_service.store.store import Store
 from trainers import diffutkg
-from trainers.learner import Learner
-from trainers.loop import Loop
-from trainers.run_folder import RunFolder
-from trainers.saved_model import SavedModel
+from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
+from trainers.training.learner import Learner
+from trainers.training.loop import Loop
 
 Outcome = tuple[bool, str]
 Check = Callable[[], Outcome]

@@ -16,12 +16,12 @@ from data_service.batching.batches import Batch
 from data_service.core.graph import Kind
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
-from trainers.clkge.learner import CLKGELearner
 from trainers.clkge.settings import CLKGESettings
-from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.learner import Learner
-from trainers.optimizers import make_optimizer
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.training.learner import Learner
+from trainers.training.optimizers import make_optimizer
 
 LEARNERS: dict[str, tuple[Any, Any, Kind]] = {
     "diffutkg": (DiffuTKGLearner, DiffuTKGSettings, "events"),

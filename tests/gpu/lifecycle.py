@@ -15,12 +15,12 @@ from data_service.datasets.sources import open_data, select
 from data_service.store.store import Store
 from tests.support import NO_DROPOUT, TINY, Interrupted, Run, fit_here, store_of, write_snapshots
 from tests.trainers import clkge
-from tests.trainers.diffutkg.test_forecasts import NAMES, add, events
+from tests.trainers.diffutkg.forecasting.test_forecasts import NAMES, add, events
 from trainers.clkge import updates as clkge_updates
-from trainers.clkge.learner import CLKGELearner
+from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg import updates as diffutkg_updates
-from trainers.diffutkg.learner import DiffuTKGLearner
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
 
 
 @dataclass(frozen=True)

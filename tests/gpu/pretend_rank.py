@@ -16,8 +16,8 @@ import torch.distributed as dist
 from benchmarks.gpu.pretend import DEVICE, DeviceError, PretendGpu
 from benchmarks.gpu.steps import Steps, learner_on
 from tests.support import TINY, small_events, store_of
-from trainers.diffutkg.model import DiffuTKG
-from trainers.stage import Stage
+from trainers.diffutkg.model.network import DiffuTKG
+from trainers.training.stage import Stage
 
 
 def waits_of_each_step(case, folder):

@@ -12,10 +12,10 @@ from cluster.training.ranks import Ranks
 from data_service.tensors.padding import Padding
 from tests.support import NO_DROPOUT, ROOT, TINY, fit_here, losses_of, small_events, store_of
 from tests.trainers import clkge
-from trainers.clkge.learner import CLKGELearner
-from trainers.diffutkg.learner import DiffuTKGLearner
+from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.run_folder import digest_of
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.runs.run_folder import digest_of
 
 SAMPLING = {"loss.negatives": 5, "prior.prospects": 3, "prior.recent_events": 151}
 
@@ -68,7 +68,7 @@ def losses_and_gradients(model, inputs, bf16=False):
 
 @pytest.mark.parametrize("name", CASES)
 def test_padding_changes_no_loss_and_no_gradient(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainers.diffutkg.time_step.BUSIEST", 20)
+    monkeypatch.setattr("trainers.diffutkg.features.time_step.BUSIEST", 20)
     model, exact = last_stage(name, tmp_path / "exact", fixed=False)
     _, padded = last_stage(name, tmp_path / "padded", fixed=True)
     for steps in zip(exact, padded, strict=True):

@@ -11,7 +11,7 @@ import pytest
 from cluster.storage.folder import Folder
 from tests.gpu.lifecycle import Case
 from tests.support import ROOT, command, wait_until
-from trainers.saved_model import SavedModel
+from trainers.runs.saved_model import SavedModel
 
 pytestmark = pytest.mark.timeout(900)
 CASES = {  # By the number of ranks.

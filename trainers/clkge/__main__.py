@@ -7,8 +7,8 @@ import typer
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from trainers.clkge import api
 from trainers.clkge.results import sections
-from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run
-from trainers.report import Section, print_result, print_sections
+from trainers.config.options import Changes, Config, Data, ExportTo, NewRun, Run
+from trainers.output.report import Section, print_result, print_sections
 
 app = new_app("Embed a growing knowledge graph with CLKGE. Without a command, `train` is run.")
 

@@ -9,10 +9,10 @@ from cluster.storage.folder import Folder, Url
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.updates import LEARNER, update_run
-from trainers.launch import Method, train_run
-from trainers.run_folder import RunFolder
-from trainers.saved_model import SavedModel
-from trainers.settings import Overrides, parse_overrides
+from trainers.config.settings import Overrides, parse_overrides
+from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
+from trainers.training.launch import Method, train_run
 
 if TYPE_CHECKING:
     from trainers.clkge.embeddings import Embeddings
@@ -68,7 +68,7 @@ def evaluate(run: Url) -> dict[str, Any]:
 
     The earlier rows of the matrix belong to earlier models, and are given as they were recorded.
     """
-    from trainers.clkge.learner import CLKGELearner
+    from trainers.clkge.training.learner import CLKGELearner
 
     saved = _saved(run)
     settings = CLKGESettings.of(saved.manifest["settings"])

@@ -10,10 +10,10 @@ from cluster.storage.folder import Folder, Url
 from data_service.core.graph import OBJECT, RELATION, SUBJECT
 from data_service.core.growth import Lifetimes, in_use
 from data_service.readers.vocabulary import Vocabulary
-from trainers.clkge.model import CLKGE
+from trainers.clkge.model.network import CLKGE
 from trainers.clkge.settings import CLKGESettings
-from trainers.embedding_files import write_embeddings
-from trainers.saved_model import SavedModel
+from trainers.output.embedding_files import write_embeddings
+from trainers.runs.saved_model import SavedModel
 
 
 class Embeddings:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
-from trainers.report import Part, Section, metrics_section
+from trainers.output.report import Part, Section, metrics_section
 
 PROTOCOL = {
     "test": "each test set against the entities and facts known at its own snapshot",

@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from cluster.common.settings import Settings
-from trainers.settings import RunSettings
+from trainers.config.settings import RunSettings
 
 
 class ModelSettings(Settings):

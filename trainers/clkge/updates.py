@@ -13,12 +13,12 @@ from data_service.datasets.snapshots import read_snapshot, snapshot_folders, war
 from data_service.store.store import Store
 from trainers.clkge.results import sections
 from trainers.clkge.settings import CLKGESettings
-from trainers.launch import fit, present
-from trainers.run_folder import PLACEMENT, SCHEDULE, RunFolder, digest_of
-from trainers.saved_model import SavedModel
-from trainers.settings import flatten
+from trainers.config.settings import flatten
+from trainers.runs.run_folder import PLACEMENT, SCHEDULE, RunFolder, digest_of
+from trainers.runs.saved_model import SavedModel
+from trainers.training.launch import fit, present
 
-LEARNER = "trainers.clkge.learner:CLKGELearner"
+LEARNER = "trainers.clkge.training.learner:CLKGELearner"
 
 
 def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import typer
 
 from cluster.common.errors import InputError
 from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from trainers.config.options import Changes, Config, Data, ExportTo, NewRun, Run
 from trainers.diffutkg import api
 from trainers.diffutkg.results import online_sections, print_forecast, sections
-from trainers.options import Changes, Config, Data, ExportTo, NewRun, Run
-from trainers.report import print_result
+from trainers.output.report import print_result
 
 app = new_app("Forecast events with DiffuTKG. Without a command, `train` is run.")
 Name = str | None

@@ -5,23 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from trainers.diffutkg.following import history_of, known_names
+from trainers.config.earlier_defaults import earlier_readings
+from trainers.config.settings import Overrides, parse_overrides
+from trainers.diffutkg.forecasting.new_events import history_of, known_names
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.updates import roll_back, update_run
-from trainers.earlier_defaults import earlier_readings
-from trainers.launch import Method, train_run
-from trainers.run_folder import RunFolder
-from trainers.saved_model import SavedModel
-from trainers.settings import Overrides, parse_overrides
-from trainers.tables import format_of
+from trainers.output.tables import format_of
+from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
+from trainers.training.launch import Method, train_run
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from trainers.diffutkg.forecaster import Forecaster
+    from trainers.diffutkg.forecasting.forecaster import Forecaster
 
-METHOD = Method("trainers.diffutkg.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections)
+METHOD = Method(
+    "trainers.diffutkg.training.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections
+)
 
 
 def train(
@@ -54,7 +56,7 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
     if "trained_entities" in saved.store.layout:
         raise InputError(f"{run} was exported with later events. Evaluate the run that it is from.")
-    from trainers.diffutkg.learner import DiffuTKGLearner
+    from trainers.diffutkg.training.learner import DiffuTKGLearner
 
     metrics = DiffuTKGLearner.judge(saved, settings)["metrics"]
     return {"run": str(folder.folder), **saved.metrics, **metrics}
@@ -67,7 +69,7 @@ def load(run: Url, *, data: Url | None = None) -> "Forecaster":
     """
     folder, saved = _open(run)
     news = history_of(folder, saved, data)
-    from trainers.diffutkg.forecaster import Forecaster
+    from trainers.diffutkg.forecasting.forecaster import Forecaster
 
     return Forecaster(saved, news)
 
@@ -99,7 +101,7 @@ def forecast_file(
     if file == Folder.at(queries):
         raise InputError(f"The answers would replace the queries in {file}. Choose another --out.")
     forecaster = load(run, data=data)
-    from trainers.diffutkg.batch import answer_file
+    from trainers.diffutkg.forecasting.batch import answer_file
 
     return answer_file(forecaster, queries, file, at, top=top, coverage=coverage, evidence=evidence)
 
@@ -120,7 +122,7 @@ def rollback(run: Url, *, to: int | None = None) -> dict[str, Any]:
 def export(run: Url, to: Url, *, data: Url | None = None) -> list[str]:
     """Write named embeddings, and make `to` a run that forecasts on its own. Returns the URLs."""
     forecaster = load(run, data=data)
-    from trainers.diffutkg.bundle import write_bundle
+    from trainers.diffutkg.forecasting.bundle import write_bundle
 
     return write_bundle(forecaster, known_names(*_open(run)), Folder.for_results(to))
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from cluster.common.shell import say
-from trainers.report import Part, Plot, Section, metrics_section, plain_axes
+from trainers.output.report import Part, Plot, Section, metrics_section, plain_axes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

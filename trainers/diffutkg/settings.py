@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from cluster.common.settings import Settings
-from trainers.settings import RunSettings, TrainSettings
+from trainers.config.settings import RunSettings, TrainSettings
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 

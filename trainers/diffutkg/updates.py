@@ -15,15 +15,15 @@ from cluster.storage.versions import Versions
 from data_service.core.graph import TIME
 from data_service.core.timeline import Timeline
 from data_service.store.store import FORMAT, Store, facts_table, parquet_bytes
-from trainers.diffutkg.following import News, news_of, store_of
+from trainers.config.settings import flatten
+from trainers.diffutkg.forecasting.new_events import News, news_of, store_of
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.launch import fit, present
-from trainers.run_folder import PLACEMENT, RunFolder, digest_of
-from trainers.saved_model import SavedModel
-from trainers.settings import flatten
+from trainers.runs.run_folder import PLACEMENT, RunFolder, digest_of
+from trainers.runs.saved_model import SavedModel
+from trainers.training.launch import fit, present
 
-LEARNER = "trainers.diffutkg.online:OnlineLearner"
+LEARNER = "trainers.diffutkg.training.online:OnlineLearner"
 Fit = Callable[[str, DiffuTKGSettings, Store, RunFolder, float], SavedModel]
 
 
@@ -92,7 +92,7 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
 
 def _work_store(work: RunFolder, saved: SavedModel, store: Store, news: News) -> Store:
     """All events, with what the workers need to know about the update."""
-    from trainers.diffutkg.forecaster import calibration_of
+    from trainers.diffutkg.forecasting.forecaster import calibration_of
 
     folder, layout = work.checkpoints / "data", news.graph.layout
     before = Timeline(**layout).last_learned

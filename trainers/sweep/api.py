@@ -10,7 +10,7 @@ from cluster.common.shell import say
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder, Url
 from cluster.storage.lease import sole_writer
-from trainers.settings import Overrides, parse_overrides
+from trainers.config.settings import Overrides, parse_overrides
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections
 from trainers.sweep.report import write_results

@@ -12,9 +12,9 @@ from cluster.storage.folder import Folder, MissingFileError, default_storage, js
 from cluster.storage.versions import numbered, numbers_in, require_format
 from data_service.core.graph import Graph
 from data_service.store.store import Store
-from trainers.earlier_defaults import as_first_written, began_earlier, default_recipe_of
-from trainers.run_folder import PLACEMENT, RunFolder
-from trainers.settings import PINNED, flatten, parse_yaml
+from trainers.config.earlier_defaults import as_first_written, began_earlier, default_recipe_of
+from trainers.config.settings import PINNED, flatten, parse_yaml
+from trainers.runs.run_folder import PLACEMENT, RunFolder
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial
 

@@ -13,7 +13,7 @@ from data_service.core.timeline import Timeline
 from data_service.datasets.sources import Data, open_data, select
 from data_service.store.store import Store
 from data_service.store.views import ViewSettings
-from trainers.settings import section
+from trainers.config.settings import section
 from trainers.sweep.settings import Sweep
 
 

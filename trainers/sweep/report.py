@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from trainers.report import Plot, Section, page, plain_axes
+from trainers.output.report import Plot, Section, page, plain_axes
+from trainers.output.tables import table_bytes
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial, candidates_of
-from trainers.tables import table_bytes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

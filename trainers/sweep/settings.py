@@ -9,9 +9,16 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_v
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.settings import ClusterSettings, Settings
 from trainers import clkge, diffutkg
-from trainers.earlier_defaults import earlier_values
-from trainers.launch import Method
-from trainers.settings import Overrides, RunSettings, flatten, parse_overrides, read_recipe, section
+from trainers.config.earlier_defaults import earlier_values
+from trainers.config.settings import (
+    Overrides,
+    RunSettings,
+    flatten,
+    parse_overrides,
+    read_recipe,
+    section,
+)
+from trainers.training.launch import Method
 
 METHODS = {method.settings.learner: method for method in (diffutkg.api.METHOD, clkge.api.METHOD)}
 VARIANT = "variant"

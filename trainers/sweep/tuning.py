@@ -21,13 +21,13 @@ from cluster.runtime.connection import environment
 from cluster.runtime.sizing import Reservation, live_nodes, require_shared, share_cluster
 from cluster.storage.lease import LEASE_FOLDER
 from data_service.store.views import ViewSettings
-from trainers.launch import Request, finish
-from trainers.progress import Milestone
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import Prepared
 from trainers.sweep.search import is_out_of_time, next_trial
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial, scores_of
+from trainers.training.launch import Request, finish
+from trainers.training.progress import Milestone
 
 TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would look like the end of the search.

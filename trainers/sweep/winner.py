@@ -9,12 +9,12 @@ from cluster.common.errors import RunError
 from cluster.common.shell import say
 from cluster.storage.lease import sole_writer
 from data_service.store.views import ViewSettings
-from trainers.launch import present
-from trainers.saved_model import SavedModel
+from trainers.runs.saved_model import SavedModel
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import Prepared
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial, candidates_of, scores_of
+from trainers.training.launch import present
 
 
 def write_best_settings(folder: SweepFolder, sweep: Sweep, trials: list[Trial]) -> Trial | None:

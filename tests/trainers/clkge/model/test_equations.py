@@ -1,0 +1,279 @@
+"""The scorers' contract, and each term of the method against a plain version."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from cluster.training.ranks import Ranks
+from data_service.core.growth import REMOVED, Snapshot
+from tests.support import store_of
+from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
+from trainers.clkge.model.examples import tail_corruption_chance
+from trainers.clkge.model.network import N3
+from trainers.clkge.model.scorers import make_scorer
+from trainers.clkge.training.learner import CLKGELearner
+from trainers.clkge.training.rows import training_rows
+from trainers.ops import randomness
+from trainers.ops.retention import EnergyRetention, l2_retention
+from trainers.ops.transfer import TransferNetwork
+
+
+def numbers(row):
+    return np.array(row[0::2]) + 1j * np.array(row[1::2])
+
+
+PLAIN = {
+    "transe": lambda h, r, t: 3 - np.linalg.norm(h + r - t),
+    "complex": lambda h, r, t: (h * r * t.conj()).sum().real,
+    "rotate": lambda h, r, t: 3 - np.linalg.norm(h * np.exp(1j * np.angle(r)) - t),
+}
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_every_scorer_keeps_the_contract(name):
+    torch.manual_seed(0)
+    scorer, (heads, relations, tails) = make_scorer(name, margin=3), torch.randn(3, 20, 8)
+
+    def score(h, r, t):
+        return scorer.against_each(scorer.tail(h, r), t)
+
+    def like(best, others):
+        return functional.normalize(others) * best.norm(dim=1, keepdim=True)
+
+    rows = zip(heads.tolist(), relations.tolist(), tails.tolist(), strict=True)
+    expected = [PLAIN[name](*map(numbers, triple)) for triple in rows]
+    assert score(heads, relations, tails).tolist() == pytest.approx(expected, abs=1e-4)
+    queries = scorer.tail(heads, relations)
+    torch.testing.assert_close(
+        scorer.against_all(queries, tails), scorer.against_each(queries[:, None], tails)
+    )
+    # f_t and f_r beat anything else of their length.
+    assert (score(heads, relations, queries) > score(heads, relations, like(queries, tails))).all()
+    best = scorer.relation(heads, tails)
+    assert (score(heads, best, tails) > score(heads, like(best, relations), tails)).all()
+    # An exact fit is where a distance has no slope.
+    queries.requires_grad_()
+    scorer.against_all(queries, queries.detach()).sum().backward()
+    assert queries.grad.isfinite().all()
+
+
+def learner_for(parts, settings, folder):
+    graph = graph_of(parts)
+    return CLKGELearner(settings, store_of(graph, folder), graph.facts, Ranks())
+
+
+@pytest.mark.parametrize("old", [True, False])
+@pytest.mark.parametrize("new", [True, False])
+def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
+    parts = [
+        Snapshot([("a", "p", "b"), ("b", "p", "b")]),
+        Snapshot(
+            [("a", "p", "c"), ("c", "p", "b"), ("a", "q", "b"), ("b", "p", "a"), ("x", "p", "y")]
+        ),
+    ]
+    changes = {"model.scorer": "transe", "model.width": 2, "model.initial_scale": 1e-9}
+    learner = learner_for(
+        parts, small(changes, {"transfer": {"old": old, "new": new, "network": True}}), tmp_path
+    )
+    first = learner.build(0, {})
+    a, b, p, p_inverse = 1.0, 10.0, 100.0, 1000.0
+    first.entities.rows.data[:] = torch.tensor([[a], [b]])
+    first.relations.rows.data[:] = torch.tensor([[p], [p_inverse]])
+    first.entities.network.output.bias.data[:] = 0.5  # g(x) = x + 0.5 for entities.
+    model = learner.build(1, first.state_dict())
+
+    entities = [
+        (1 * a + (b + p + 0.5)) / 2 if old else a,  # Eq. 1: in one fact before, and one usable now.
+        (3 * b + (a + p_inverse + 0.5)) / 4 if old else b,
+        ((a + p) + (b + p_inverse)) / 2 + 0.5 if new else 0,  # Eq. 3
+        *(0, 0),  # x and y have no old neighbour.
+    ]
+    relations = [(2 * p + (a - b)) / 3, (2 * p_inverse + (b - a)) / 3] if old else [p, p_inverse]
+    relations += [b - a, a - b] if new else [0, 0]  # Eq. 4
+    assert model.entities.rows[:, 0].tolist() == pytest.approx(entities, abs=1e-3)
+    assert model.relations.rows[:, 0].tolist() == pytest.approx(relations, abs=1e-3)
+    assert model.entities.counts.tolist() == [4, 6, 2, 1, 1]
+
+
+def test_the_n3_penalty_has_the_slope_of_its_value():
+    rows = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(N3.apply, (rows, torch.rand(3, dtype=torch.float64)))
+
+
+def test_l2_retention_has_the_value_and_slope_of_equation_25():
+    rows, previous, weights = (
+        torch.randn(3, 4, requires_grad=True),
+        torch.randn(3, 4),
+        torch.rand(3),
+    )
+    fast, plain = l2_retention(rows, previous, weights), weights @ (rows - previous).square().sum(1)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, rows) for loss in (fast, plain)))
+
+
+def test_g_starts_as_the_identity():
+    rows = torch.randn(3, 4)
+    assert torch.equal(TransferNetwork(4)(rows), rows)
+
+
+def last_stage(settings, folder):
+    """The last snapshot's model, moved away from where it started, with its batches."""
+    torch.manual_seed(0)
+    learner, weights = learner_for(snapshots(), settings, folder), {}
+    for stage in range(4):
+        before, model = weights, learner.build(stage, weights)
+        for parameter in model.parameters():
+            parameter.data += 0.1 * torch.randn_like(parameter)
+        weights = model.state_dict()
+    batches = learner.feeds(settings, learner.store)[3].deal(learner.facts, 0, 1)
+    return learner, model, before, list(batches)
+
+
+def queries_of(rows):
+    return [
+        (*q, role) for h, r, t, _, role in rows.tolist() for q in ((h, 2 * r, t), (t, 2 * r + 1, h))
+    ]
+
+
+@pytest.mark.parametrize("kind", ["softmax", "logistic"])
+@torch.no_grad()
+def test_the_losses_equal_plain_loops(tmp_path, kind):
+    settings = small({"loss.kind": kind, "loss.weight": 0.7, "retention.old_rivals": 0.9})
+    learner, model, before, batches = last_stage(settings, tmp_path)
+    batch = next(batch for batch in batches if REMOVED in batch.rows[:, 4])
+    examples = learner.inputs(3, batch)
+    entities, relations = model.entities.rows, model.relations.rows
+    drawn = examples.entities.ids[examples.negatives].tolist()
+    snapshot, asked = queries_of(learner._rows), queries_of(batch.rows)
+    counts = functional.pad(before["entities.counts"], (0, 99)).tolist()
+    relation_counts = functional.pad(before["relations.counts"], (0, 99)).tolist()
+
+    def uses(entity):
+        return sum(query[2] == entity for query in snapshot)
+
+    def chance(entity):
+        return 1 - (1 - 1 / len(entities)) ** 8 * (1 - uses(entity) / len(snapshot)) ** 16
+
+    total = n3 = 0
+    candidates = sorted({*drawn, *(query[2] for query in asked)})
+    for index, (h, r, t, role) in enumerate(asked):
+        scores = model.scores(torch.tensor([h]), torch.tensor([r]), len(entities))[0].tolist()
+        if kind == "softmax":
+            odds = {
+                e: math.exp(scores[e])
+                / (1 if e in (h, t) else chance(e))
+                * (uses(e) + 0.5)
+                / (uses(e) + counts[e] + 0.5)
+                * (0.9 if counts[h] and relation_counts[r] and counts[e] else 1)
+                for e in candidates
+            }
+            p = odds[t] / sum(odds.values())
+        else:
+            p = 1 / (1 + math.exp(-scores[t]))
+            false = [e for e, used in zip(drawn, examples.corrupted[index], strict=True) if used]
+            assert t not in false
+            total += (role != REMOVED) * sum(math.log1p(math.exp(scores[e])) for e in false) / 4
+        total -= math.log(1 - p if role == REMOVED else p)
+        n3 += sum(
+            (abs(numbers(row.tolist())) ** 3).sum()
+            for row in (entities[h], relations[r], entities[t])
+        )
+
+    held = sum(
+        0.05 * counts[e] / chance(e) * (entities[e] - before["entities.rows"][e]).square().sum()
+        for e in candidates
+        if counts[e]
+    )
+    no_relations = replace(examples.relations, retention=0 * examples.relations.retention)
+    losses = model(replace(examples, relations=no_relations))
+    assert float(losses["facts"]) == pytest.approx(0.7 * total / 16, rel=1e-4)
+    assert float(losses["n3"]) == pytest.approx(settings.loss.n3 * n3 / 16, rel=1e-4)
+    assert float(losses["retention"]) == pytest.approx(
+        float(held) / len(snapshot) * len(asked) / 16, rel=1e-4
+    )
+
+
+@torch.no_grad()
+def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path):
+    settings = small({"train.epochs": 40, "retention.entities": 2, "retention.relations": 3})
+    learner, model, before, batches = last_stage(settings, tmp_path)
+    mean = np.mean([float(model(learner.inputs(3, batch))["retention"]) for batch in batches])
+    whole = 0
+    for strength, name in ((2, "entities"), (3, "relations")):
+        previous, rows = before[f"{name}.rows"], getattr(model, name).rows
+        whole += (
+            strength * before[f"{name}.counts"] @ (rows[: len(previous)] - previous).square().sum(1)
+        )
+    queries = 2 * settings.train.batch_size * len(batches) / 40
+    assert mean == pytest.approx(float(whole) / queries, rel=0.05)
+
+
+def test_each_loss_reaches_only_its_own_player_and_only_touched_rows(tmp_path):
+    learner, model, _, batches = last_stage(small(EVERYTHING), tmp_path)
+    examples = learner.inputs(3, batches[0])
+    names, parameters = zip(*model.named_parameters(), strict=True)
+    reached = {}
+    for name, loss in model(examples).items():
+        slopes = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+        slopes = {n: slope for n, slope in zip(names, slopes, strict=True) if slope is not None}
+        reached[name] = {n.split(".")[1] for n in slopes if "." in n}
+        if "entities.rows" in slopes:
+            touched = slopes["entities.rows"].coalesce().indices()[0]
+            assert touched.tolist() == examples.entities.ids.tolist()
+    assert reached == {
+        **dict.fromkeys(["facts", "n3", "retention", "energy"], {"rows"}),  # noqa: RUF024
+        "energy_model": {"energy"},
+        "network": {"network"},
+    }
+
+
+def test_a_langevin_step_follows_equation_7():
+    torch.manual_seed(0)
+    retention, keys = EnergyRetention(4, langevin_steps=1, step_size=0.04), torch.arange(3)
+    rows = torch.randn(3, 4, requires_grad=True)
+    (slope,) = torch.autograd.grad(retention.energy(rows).sum(), rows)
+    noise = randomness.normal(randomness.key_of(keys, 0), 4)
+    torch.testing.assert_close(retention.sample(rows, keys), rows - 0.02 * slope + 0.2 * noise)
+
+
+def test_the_energy_learns_where_the_previous_rows_lie_and_pulls_the_current_ones_there():
+    torch.manual_seed(0)
+    retention, previous, keys = (
+        EnergyRetention(4, 2, 1e-4),
+        0.1 * torch.randn(50, 4),
+        torch.arange(50),
+    )
+    rows = (previous + 1).requires_grad_()
+    optimizer = torch.optim.Adam(retention.parameters(), lr=0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        retention(rows, previous, keys, keys >= 0)[1].backward()
+        optimizer.step()
+    assert retention.energy(previous).max() < 0 < retention.energy(rows).min()
+    (slope,) = torch.autograd.grad(retention(rows, previous, keys, keys >= 0)[0], rows)
+    assert ((slope * (rows - previous)).sum(1) > 0).all()
+
+
+def test_bernoulli_sampling_corrupts_the_end_that_has_one_answer():
+    forward = [(0, 0, 1), (0, 0, 2), (0, 0, 3)]  # One head with three tails: tph = 3, hpt = 1.
+    facts = torch.tensor([*forward, *((t, 1, h) for h, _, t in forward)])
+    assert tail_corruption_chance(facts, 2).tolist() == [0.25, 0.75]
+
+
+def test_the_replay_buffer_is_bounded_and_never_regains_a_fact():
+    facts = graph_of(snapshots()).facts
+
+    def earlier(snapshot, replay):
+        rows = training_rows(facts, snapshot, replay, unlearn=True, seed=0)
+        return {tuple(row) for row in rows.tolist() if row[3] < snapshot}
+
+    assert earlier(3, 0) == set()
+    assert len(earlier(1, 20)) == len(earlier(2, 20)) == 20
+    assert {row for row in earlier(2, 20) if row[3] == 0} < earlier(1, 20)
+    removed = {tuple(row[:3]) for row in facts.tolist() if row[4] == REMOVED}
+    trained = {tuple(row) for row in facts.tolist() if row[4] == 0 and row[3] < 3}
+    assert earlier(3, "all") == {row for row in trained if row[:3] not in removed}

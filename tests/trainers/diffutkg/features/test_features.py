@@ -1,0 +1,209 @@
+"""What the prior reads, against plain versions; and that sampling candidates changes none of it."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_service.core.graph import with_inverses
+from data_service.history.index import History
+from data_service.tensors.padding import EXACT
+from tests.support import NO_DROPOUT, TINY, small_events
+from trainers.diffutkg.features import time_step
+from trainers.diffutkg.features.candidates import Candidates
+from trainers.diffutkg.features.context import ContextBuilder, Training
+from trainers.diffutkg.features.names import NameWords
+from trainers.diffutkg.features.pair_history import AGES, OLDEST
+from trainers.diffutkg.features.shortlist import best_of_each, is_clearly_best, relevant_partners
+from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.scoring.baseline import HALF_LIVES
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.ops.randomness import key_of
+
+SIZE, NOW = 90, 9
+FACTS = small_events(entities=SIZE, a_day=120).facts
+PAST = with_inverses(FACTS[FACTS[:, 3] < NOW]).tolist()
+HISTORY = History(FACTS, SIZE, 3, HALF_LIVES)
+WORDS = NameWords.of([f"role{n % 7} (land{n % 11})" if n % 9 else f"only{n}" for n in range(SIZE)])
+SUBJECTS, RELATIONS = torch.arange(60) % 20, torch.arange(60) % 6
+
+
+def settings_with(**changes):
+    return DiffuTKGSettings.load("default", TINY | NO_DROPOUT | changes)
+
+
+def evidence_with(**changes):
+    builder = ContextBuilder(HISTORY, WORDS, settings_with(**changes, **{"loss.negatives": 0}))
+    return builder(SUBJECTS, RELATIONS, NOW, Training(SUBJECTS, key_of(0))).evidence
+
+
+def listed(evidence, row):
+    return evidence.shortlist[row][evidence.is_listed[row] > 0].tolist()
+
+
+def whole(spreads):
+    """[spreads, candidates, rows]."""
+    return spreads.at(torch.arange(SIZE).expand(len(SUBJECTS), -1)).permute(2, 1, 0)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.floats(0, 1e6, width=32))), st.integers(1, 4))
+def test_the_most_relevant_partners_are_kept(pairs, most):
+    pairs = sorted(((query, abs(value)) for query, value in pairs), key=lambda pair: pair[0])
+    query = torch.tensor([query for query, _ in pairs], dtype=torch.int64)
+    expected = []
+    for wanted in range(4):
+        own = [at for at, (query, _) in enumerate(pairs) if query == wanted]
+        best = sorted(own, key=lambda at: -pairs[at][1])
+        expected.append((best + [len(pairs)] * most)[:most])
+    assert best_of_each(query, torch.tensor([v for _, v in pairs]), 4, most).tolist() == expected
+
+
+@given(st.lists(st.integers(0, 4), max_size=8), st.integers(1, 9))
+def test_only_values_that_beat_all_those_left_out_are_clearly_best(values, most):
+    expected = [at for at, v in enumerate(values) if v and sum(w >= v for w in values) <= most]
+    assert (
+        is_clearly_best(torch.tensor([values]).float(), most).nonzero()[:, 1].tolist() == expected
+    )
+
+
+def test_the_shortlist_loses_none_of_the_most_relevant_partners():
+    answers = HISTORY.answers(SUBJECTS, RELATIONS, NOW)
+    asking, own = SUBJECTS.unique(return_inverse=True)
+    partners = HISTORY.partners(asking, NOW)
+    found = relevant_partners(partners, own, answers, SIZE, 4, EXACT)
+    past = HISTORY.partners(SUBJECTS, NOW)
+    same = HISTORY.occurrences(SUBJECTS[past.query], RELATIONS[past.query], past.entity, NOW)
+    relevance = past.counts.decayed.sum(1) + 4 * same.decayed.sum(1)
+    kept = best_of_each(past.query, relevance, len(SUBJECTS), 4)
+    assert kept.numel() < len(past.query) / 2
+    assert torch.equal(partners.entity[found], past.entity[kept])
+
+
+def test_a_slots_features_are_the_historys_counts():
+    found = evidence_with(**{"prior.prospects": 3, "prior.recent_events": 300})
+    rows, slots = found.is_listed.nonzero().T
+    s, r, o = SUBJECTS[rows], RELATIONS[rows], found.shortlist[rows, slots]
+    met = HISTORY._by_pair.before(s * SIZE + o, NOW)
+    counts = [*(HISTORY.occurrences(s, way, o, NOW) for way in (r, r ^ 1)), met]
+    expected = [*map(time_step.count_features, [*counts, HISTORY.activity(o, NOW)])]
+    assert torch.equal(found.features[rows, slots, :20], torch.cat(expected, dim=1))
+    last = HISTORY.last_relation(s, met) * (met.count > 0)
+    assert torch.equal(found.last_relation[rows, slots], last)
+    assert {0, 1} <= set(met.count[slots >= 4].tolist())  # Prospects, of whom some have been met.
+
+    window = HISTORY.window(SUBJECTS, NOW, 6)
+    for row, objects in enumerate(window.objects.tolist()):
+        partners = found.shortlist[row, :4].tolist()
+        assert found.token_is_listed[row].tolist() == [one in partners for one in objects]
+    named = found.shortlist.flatten()[found.token_slots]
+    assert torch.equal(named[found.token_is_listed], window.objects[found.token_is_listed])
+
+
+def test_the_spreads_and_profiles_are_products_of_dense_matrices():
+    short, middle, long = decayed = torch.zeros(3, SIZE, 6, SIZE)
+    for s, r, o, t in PAST:
+        decayed[:, s, r, o] += 2 ** ((t - NOW) / torch.tensor(HALF_LIVES))
+    close = (middle + 0.1 * long).sum(1)[SUBJECTS]
+    latest = (short + 0.02 * middle).sum(1)[SUBJECTS] + 4 * short[SUBJECTS, RELATIONS]
+    close, latest = (weights / (weights.sum(1, keepdim=True) + 0.1) for weights in (close, latest))
+    words = torch.zeros(SIZE, WORDS.vocabulary)
+    words[WORDS.entity, WORDS.word] = 1
+    alike, events = words / words.sum(0).sqrt() @ words.T, middle.sum(1)
+    expected = [middle.sum(0)[RELATIONS], close @ events, alike[SUBJECTS] @ events]
+    expected += [close @ alike, alike[SUBJECTS], latest @ alike, latest @ short.sum(1)]
+
+    found = evidence_with(**{"prior.partners": SIZE, "prior.recent_events": len(PAST)})
+    torch.testing.assert_close(whole(found.spreads), (10 * torch.stack(expected).mT).log1p())
+    torch.testing.assert_close((found.profiles @ torch.eye(6))[:-1], middle.sum(0).T.log1p())
+
+
+def test_prospects_are_the_busy_strangers_that_most_weight_flows_to():
+    recent = {"prior.recent_events": 300}
+    without, found = (evidence_with(**recent, **{"prior.prospects": n}) for n in (0, 3))
+    promise, is_busy = sum(whole(found.spreads)).T, (found.profiles @ torch.eye(6))[:-1].any(1)
+    assert not is_busy.all()
+    for row, subject in enumerate(SUBJECTS.tolist()):
+        partners = listed(without, row)
+        others = [e for e in range(SIZE) if is_busy[e] and e not in [subject, *partners]]
+        others.sort(key=lambda entity: -promise[row, entity])
+        best = [entity for entity in others if promise[row, entity] > promise[row, others[3]]]
+        assert sorted(listed(found, row)) == sorted(partners + best)
+    assert found.is_listed.sum() > without.is_listed.sum() + 2 * len(SUBJECTS)
+
+
+def test_meetings_are_each_pairs_last_events():
+    found = evidence_with(**{"prior.meetings": 2})
+    matrix, lengths = found.meetings.events, set()
+    bags = matrix.columns.tensor_split(matrix.starts[1:])
+    for query, slot in found.is_listed.nonzero().tolist():
+        ends = int(SUBJECTS[query]), int(found.shortlist[query, slot])
+        events = [(r, NOW - t) for s, r, o, t in PAST if (s, o) == ends]
+        kinds = [r * AGES + sum(age > oldest for oldest in OLDEST) for r, age in events[-2:]]
+        assert bags[found.meetings.pair[query, slot]].tolist() == kinds
+        lengths.add(len(events))
+    assert lengths >= {0, 1, 3}
+
+
+def test_the_sampled_softmax_has_the_whole_denominator_on_average():
+    terms, certain = torch.arange(SIZE).float(), [torch.tensor([3, 80])]
+    samples = [Candidates.sample(SIZE, WORDS, certain, 20, key_of(n), EXACT) for n in range(1000)]
+    assert all({3, 80} <= set(some.ids.tolist()) and len(some.ids) <= 22 for some in samples)
+    totals = torch.stack([terms[some.ids] @ some.offsets.exp() for some in samples])
+    assert float(totals.mean()) == pytest.approx(float(terms.sum()), rel=0.02)
+
+
+@pytest.fixture
+def sampled(monkeypatch):
+    """Two queries, against all entities and against a sample."""
+    monkeypatch.setattr(time_step, "BUSIEST", 10)
+    changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
+    settings = settings_with(**changes, **{"inference.embedding_weight": 1})
+    build, queries = ContextBuilder(HISTORY, WORDS, settings), (SUBJECTS[4:6], RELATIONS[4:6], NOW)
+    sampling = Training(torch.tensor([70, 2]), key_of(0))
+    whole, some = build(*queries), build(*queries, sampling)
+    assert len(some.candidates.ids) < SIZE / 2
+    ones = torch.ones(2)
+    return (
+        settings,
+        whole,
+        Examples(some, sampling.answers, torch.arange(2), ones, ones > 0, ones[0] / 2),
+    )
+
+
+def test_a_candidates_score_does_not_depend_on_the_sample(sampled):
+    settings, whole, examples = sampled
+    model, some = DiffuTKG(settings, SIZE, 3, WORDS).eval(), examples.context
+    torch.testing.assert_close(
+        model.predict(some, model.entity_table(some.candidates), NOW).scores,
+        model.predict(whole, model.entity_table(), NOW).scores[:, some.candidates.ids],
+    )
+
+
+def test_the_sampled_loss_weighs_each_draw_for_those_that_it_stands_for(sampled):
+    settings, whole, examples = sampled
+    without_noise = settings.of(settings.flat() | {"model.diffusion": False})
+    model, some = DiffuTKG(without_noise, SIZE, 3, WORDS), examples.context.candidates
+    scores = model.predict(whole, model.entity_table(), NOW).scores
+    denominators = scores[:, some.ids].exp() @ some.offsets.exp()
+    expected = (denominators.log() - scores[[0, 1], examples.answers]).sum()
+    torch.testing.assert_close(model(examples)["reconstruction"], expected)
+    exact = -scores.log_softmax(1)[[0, 1], examples.answers].sum()
+    torch.testing.assert_close(model(replace(examples, context=whole))["reconstruction"], exact)
+
+
+def test_sparse_gradients_are_the_dense_ones_and_name_only_the_candidates(sampled):
+    settings, _, examples = sampled
+    large = {"train.optimizer": "adagrad", "train.clip": 0, "train.weight_decay": 0}
+    models = []
+    for changes in ({}, large):
+        torch.manual_seed(0)
+        models.append(DiffuTKG(settings.of(settings.flat() | changes), SIZE, 3, WORDS))
+        sum(models[-1](examples).values()).backward()
+    dense, sparse = models
+    assert torch.equal(
+        sparse.entities.grad.coalesce().indices()[0], examples.context.candidates.ids
+    )
+    for name in ("entities", "words"):
+        torch.testing.assert_close(getattr(sparse, name).grad.to_dense(), getattr(dense, name).grad)

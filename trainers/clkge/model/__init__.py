@@ -1,0 +1,1 @@
+"""The embedding tables, their scoring functions and the examples that they train on."""

@@ -1,0 +1,1 @@
+"""CLKGE on the shared training loop, and its evaluation."""

@@ -1,0 +1,128 @@
+"""CLKGE on the shared loop: one stage for each snapshot."""
+
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cluster.training.ranks import Tensors
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts, with_inverses
+from data_service.core.growth import ROLE, TEST, TRAIN, VALID
+from data_service.store.store import Store
+from trainers.clkge.model.examples import ExampleMaker, Examples
+from trainers.clkge.model.network import CLKGE
+from trainers.clkge.results import continual_metrics
+from trainers.clkge.settings import CLKGESettings
+from trainers.clkge.training.evaluation import Judge, Protocol
+from trainers.clkge.training.rows import new_rows, no_rows, training_rows
+from trainers.ranking.filtered import Metrics, summarize
+from trainers.training.learner import Learner
+
+
+class CLKGELearner(Learner[CLKGESettings, CLKGE]):
+    stage_word = "snapshot"
+    queries_a_row = 2
+
+    @classmethod
+    def feeds(cls, settings: CLKGESettings, store: Store) -> list[Feed]:
+        memory, train = settings.memory, settings.train
+
+        def feed(stage: int) -> Feed:
+            unlearn = settings.loss.unlearn and memory.weights
+            rows = partial(
+                training_rows,
+                snapshot=stage,
+                replay=memory.replay,
+                unlearn=unlearn,
+                seed=settings.seed,
+            )
+            select = rows if memory.train_later or not stage else no_rows
+            return Feed(
+                select, (settings.seed, stage), train.epochs, train.batch_size, train.accumulation
+            )
+
+        return [feed(stage) for stage in range(len(store.layout["entities"]))]
+
+    def build(self, stage: int, carried: Tensors) -> CLKGE:
+        settings, sizes = self.settings, self.store.layout
+        model = CLKGE(settings, sizes["entities"][stage], sizes["relations"][stage])
+        model.to(self.ranks.device)
+        rows = new_rows(self.facts, stage)
+        added, removed = (
+            self._directed(rows[(rows[:, ROLE] == TRAIN) == kept]) for kept in (True, False)
+        )
+        if carried and settings.memory.weights:
+            model.inherit(carried)
+            if settings.transfer.old or settings.transfer.new:
+                model.transfer(added)
+
+        self._rows = self.feeds(settings, self.store)[stage].select(self.facts)
+        counts = model.entities.counts.clone(), model.relations.counts.clone()
+        self._examples = ExampleMaker(
+            settings, stage, self._rows, *counts, self.ranks, self.padding
+        )
+        for table, column in ((model.entities, 2), (model.relations, 1)):
+            for sign, facts in ((1, added), (-1, removed)):
+                table.counts += sign * facts[:, column].bincount(minlength=len(table.counts))
+            table.counts.clamp_(min=0)
+        # It reads the whole graph, so only the first evaluation makes it.
+        self._judge = cache(partial(Judge, self.facts, sizes, stage, self.ranks))
+        return model
+
+    def begin(self, stage: int, model: CLKGE) -> Metrics:
+        # Forward transfer: after Eq. 1-4, and before any training on the snapshot.
+        mrr = self._mrr(model, self._test_facts(stage), stage) if stage else None
+        return {"mrr_before_training": mrr}
+
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        return self._examples(batch)
+
+    def validate(self, stage: int, model: CLKGE) -> float | None:
+        # Whoever trains on everything again may also stop by everything.
+        snapshots = range(stage + 1) if self.settings.memory.replay == "all" else [stage]
+        facts = np.concatenate([self._judge().held_out(snapshot, VALID) for snapshot in snapshots])
+        return self._mrr(model, self._sample(facts), stage)
+
+    def conclude(self, stage: int, model: CLKGE) -> Metrics:
+        judge, sizes = self._judge(), self.store.layout
+        is_last = stage == len(sizes["entities"]) - 1
+        ranks = []
+        for snapshot in range(stage + 1):
+            protocols = [Protocol(snapshot)]
+            if is_last:
+                protocols += [Protocol(snapshot, filter_valid=False), Protocol(stage)]
+            ranks.append(judge.rank(model.scores, self._test_facts(snapshot), protocols))
+        results: Metrics = {
+            "mrr_by_test_set": [summarize(of_set[:, 0])["mrr"] for of_set in ranks],
+            "entities": sizes["entities"][stage],
+            "relations": sizes["relations"][stage],
+            "training_rows": len(self._rows),
+        }
+        if is_last:
+            valid = [
+                judge.rank(model.scores, judge.held_out(at, VALID), [Protocol(at), Protocol(stage)])
+                for at in range(stage + 1)
+            ]
+            names = ("test", "test_lkge_filter", "test_all_entities", "valid", "valid_all_entities")
+            columns = (*torch.cat(ranks).T, *torch.cat(valid).T)
+            results["union"] = dict(zip(names, map(summarize, columns), strict=True))
+        return results
+
+    def metrics(self, results: list[Metrics]) -> Metrics:
+        return continual_metrics(results)
+
+    def _test_facts(self, snapshot: int) -> Facts:
+        return self.facts[:0] if self.blind else self._judge().held_out(snapshot, TEST)
+
+    def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
+        return summarize(self._judge().rank(model.scores, facts, [Protocol(snapshot)])[:, 0])["mrr"]
+
+    def _sample(self, facts: Facts) -> Facts:
+        """The same facts in every epoch, and for every seed."""
+        order = np.random.default_rng(0).permutation(len(facts))
+        return facts[order[: self.settings.evaluation.valid_facts]]
+
+    def _directed(self, rows: Facts) -> Tensor:
+        return torch.from_numpy(with_inverses(rows[:, :3])).to(self.ranks.device)

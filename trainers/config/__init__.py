@@ -1,0 +1,1 @@
+"""Recipes, overrides and the typed settings that every learner has."""

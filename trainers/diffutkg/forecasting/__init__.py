@@ -1,0 +1,1 @@
+"""Answering questions by name from a saved model."""

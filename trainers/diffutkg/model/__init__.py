@@ -1,0 +1,1 @@
+"""The network: the diffusion denoiser and the learned prior."""

@@ -1,0 +1,1 @@
+"""Scoring queries with fixed weights: evaluation, calibration and the baseline."""

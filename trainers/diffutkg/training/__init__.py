@@ -1,0 +1,1 @@
+"""DiffuTKG on the shared training loop: the first training, and updates."""

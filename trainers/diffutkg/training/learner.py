@@ -1,0 +1,133 @@
+"""DiffuTKG on the shared loop: one stage, whose batches each hold one time step."""
+
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cluster.training.compiling import LookupGraphs
+from cluster.training.ranks import Ranks, Tensors
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import SUBJECT, TIME, Facts, row_keys
+from data_service.core.timeline import Timeline
+from data_service.store.store import Store
+from trainers.diffutkg.features.context import Training
+from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.scoring import baseline
+from trainers.diffutkg.scoring.builder import World
+from trainers.diffutkg.scoring.calibration import MEMORY, Calibration
+from trainers.diffutkg.scoring.evaluation import Queries
+from trainers.diffutkg.scoring.predictor import Examination
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.ops.randomness import key_of
+from trainers.ranking.filtered import Metrics, summarize
+from trainers.training.learner import Learner
+
+
+class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
+    only_of_last_stage = ("calibration",)
+
+    def __init__(
+        self, settings: DiffuTKGSettings, store: Store, facts: Facts, ranks: Ranks
+    ) -> None:
+        super().__init__(settings, store, facts, ranks)
+        self.timeline = Timeline(**store.layout)
+        # A store holds no repeats, so every occurrence of a triple but its first is seen.
+        triples = self.timeline.split(facts, "train")[:, :TIME]
+        self._seen_share = ranks.upload(_share_of_repeats(triples))
+        names = store.entities(), len(store.relations())
+        self.world = World(settings, *names, facts, self.timeline, ranks.device)
+        self.history = self.world.history
+        self._graphs = LookupGraphs(settings.cluster, ranks.device)
+
+    @property
+    def lookup_threads(self) -> int:
+        """The prior's lookups are two fifths of a step. A GPU runs them itself."""
+        on_cpu = self.settings.prior.learned and self.ranks.device.type == "cpu"
+        return torch.get_num_threads() // 2 if on_cpu else 0
+
+    @classmethod
+    def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
+        train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
+        sizes = train.epochs, train.batch_size, train.accumulation
+        order = {"by_time": True, "both_ways": True, "recent_last": train.recent_last}
+        return [Feed(events, (settings.seed,), *sizes, **order, joined=train.joined_batches)]
+
+    def build(self, stage: int, carried: Tensors) -> DiffuTKG:
+        return self.world.model(carried)
+
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        assert len(batch.sizes) == 1, "Joined batches would see each other's time steps."
+        batch = batch.padded(self.padding.rows(len(batch.rows)))
+        seed, columns = self.settings.seed + stage, batch.rows.T.astype(np.int64, order="C")
+        bound = self.history.partner_bound(columns[SUBJECT]) if self.padding.fixed else 0
+        noise_keys = key_of(seed, batch.step, torch.from_numpy(batch.positions))
+        given = columns, batch.weights, key_of(seed, batch.step), noise_keys
+        return self._graphs(self._examples, *map(self.ranks.upload, given), bound)
+
+    def _examples(
+        self, columns: Tensor, weights: Tensor, key: Tensor, noise_keys: Tensor, partner_bound: int
+    ) -> Examples:
+        subjects, relations, answers, times = columns
+        now, training = times[0], Training(answers, key, self.padding, partner_bound)
+        context = self.world.context(subjects, relations, now, training)
+        seen = self.history.occurrences(subjects, relations, answers, now).count > 0
+        return Examples(context, answers, noise_keys, weights, seen, self._seen_share)
+
+    def validate(self, stage: int, model: DiffuTKG) -> float | None:
+        return summarize(self._valid.rank(self.world.predictor(model).scores)[:, 1])["mrr"]
+
+    def calibrate(self, model: DiffuTKG) -> tuple[Examination, Calibration]:
+        """On the validation queries that lie nearest to the future."""
+        valid = self.world.predictor(model).examine(self._valid, observe_last=MEMORY)
+        return valid, valid.of(slice(-MEMORY, None)).refresh(Calibration())
+
+    def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        valid, calibration = self.calibrate(model)
+        results = {"valid": self._valid.summary(valid.ranks), "calibration": calibration.as_json()}
+        if self.blind:
+            return results
+        test = Queries(self.timeline.split(self.facts, "test"), self.history, self.ranks)
+        tested = self.world.predictor(model).examine(test, calibration=calibration)
+        # For multi-step, the test events are not in the index at all.
+        before_test = self.facts[self.facts[:, TIME] < self.timeline.test_from]
+        frozen = self.world.index(before_test, self.settings.prior.half_lives)
+        results |= {
+            "test": test.summary(tested.ranks),
+            "test_multi_step": test.metrics(self.world.predictor(model, history=frozen).scores),
+            "uncertainty": tested.uncertainty(calibration),
+        }
+        indexes = [self.history, frozen]
+        if self.settings.prior.half_lives != baseline.HALF_LIVES:
+            indexes = [self.world.index(f, baseline.HALF_LIVES) for f in (self.facts, before_test)]
+        single_step, multi_step = (partial(baseline.baseline_scores, index) for index in indexes)
+        results["baseline"] = {
+            "valid": self._valid.metrics(single_step),
+            "test": test.metrics(single_step),
+            "test_multi_step": test.metrics(multi_step),
+        }
+        return results
+
+    def metrics(self, results: list[Metrics]) -> Metrics:
+        """The offline scores are the first stage's. An update's never mix with them."""
+        protocol = {
+            "filter": "time-aware",
+            "directions": "both",
+            "candidates": "all entities",
+            "ties": "mean rank",
+            "history": "single-step",
+            "inference": self.settings.inference.model_dump(),
+        }
+        offline = {k: v for k, v in results[0].items() if k not in ("seconds", "calibration")}
+        online = [result["online"] for result in results[1:]]
+        return offline | {"protocol": protocol} | ({"online": online} if online else {})
+
+    @cached_property
+    def _valid(self) -> Queries:
+        return Queries(self.timeline.split(self.facts, "valid"), self.history, self.ranks)
+
+
+def _share_of_repeats(triples: Facts) -> float:
+    """Never 0: an update may meet a repeat where training had none."""
+    return max(int((np.diff(np.sort(row_keys(triples))) == 0).sum()), 1) / max(len(triples), 2)

@@ -1,0 +1,125 @@
+"""An update as one more stage: score the old model on the new events, and then learn from them."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cluster.common.errors import DivergedError
+from data_service.batching.batches import Batch, Feed
+from data_service.core.clock import label
+from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
+from data_service.core.timeline import Timeline
+from data_service.store.store import Store, read_parquet, to_facts
+from trainers.config.settings import TrainSettings
+from trainers.diffutkg.model.network import DiffuTKG, Examples, Holding
+from trainers.diffutkg.scoring.calibration import Calibration
+from trainers.diffutkg.scoring.evaluation import Queries
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.ops.transfer import transfer
+from trainers.ranking.filtered import Metrics, summarize
+
+
+class OnlineLearner(DiffuTKGLearner):
+    """Its store's manifest says what is new, under `update`. See updates.py."""
+
+    stage_word = "update"
+    remedy = "Lower update.learning_rate."
+
+    @property
+    def training(self) -> TrainSettings:
+        return self.settings.update.as_training(self.settings.train)
+
+    @classmethod
+    def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
+        update, stage = settings.update, store.manifest["update"]["stage"]
+        rows = Timeline(**store.layout).in_steps(_new_events(store))
+        sizes = update.epochs, update.batch_size, settings.train.accumulation
+        feed = Feed(lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True)
+        return [feed] * (stage + 1)  # The earlier stages are done, and never read theirs.
+
+    def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
+        self._known, self._new = len(carried["entities"]), _new_events(self.store)
+        times, timeline = self.facts[:, TIME], self.timeline
+        is_learned = (times < timeline.valid_from) | (times > timeline.held_out_until)
+        is_new = (self._new[:, TIME] < timeline.valid_from) | (
+            self._new[:, TIME] > timeline.held_out_until
+        )
+        self._counts = self._degrees(self.facts[is_learned]) - self._degrees(self._new[is_new])
+        return super().build(stage, carried)
+
+    def begin(self, stage: int, model: DiffuTKG) -> Metrics:
+        events = self.timeline.in_steps(self._new)
+        results = self._score(model, events)
+        if share := self.settings.update.transfer:
+            subjects, _, objects, _ = (
+                torch.from_numpy(with_inverses(events)).long().to(self.ranks.device).T
+            )
+            is_known = self._counts[subjects] > 0
+            table = model.entities.data
+            estimates = [(objects[is_known], table[subjects[is_known]])]
+            transfer(table, self._counts, estimates, lambda mean: share * mean, old=False, new=True)
+        self._previous = model.entities.detach().clone()
+        return results
+
+    def inputs(self, stage: int, batch: Batch) -> Examples:
+        examples, retention = super().inputs(stage, batch), self.settings.update.retention
+        retention *= self.settings.model.embedding_rate**2  # It holds the rows as they are stored.
+        # Each micro-batch of each rank has its share of the rows, and so of this term.
+        weights = retention * float(batch.weights.sum()) / (2 * len(self._new)) * self._counts
+        return replace(examples, held=Holding(self._previous, weights)) if retention else examples
+
+    def validate(self, stage: int, model: nn.Module) -> None:
+        """Nothing is held out. The next update's events will be the test."""
+
+    def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+        """Nothing has judged the weights since their last step, and these would be published."""
+        subjects, relations, *_ = (
+            torch.from_numpy(self._new[-64:]).to(self.ranks.device).T.contiguous()
+        )
+        after = int(self.timeline.in_steps(self._new[-1:])[0, TIME]) + 1
+        if not self.world.predictor(model).scores(subjects, 2 * relations, after).isfinite().all():
+            raise DivergedError(f"The update has diverged, and is not published. {self.remedy}")
+        return {}
+
+    def _degrees(self, facts: Facts) -> Tensor:
+        ends = torch.from_numpy(facts[:, [SUBJECT, OBJECT]].ravel())
+        return ends.bincount(minlength=self.history.entity_count).float().to(self.ranks.device)
+
+    def _score(self, model: DiffuTKG, events: Facts) -> Metrics:
+        """New actors have only their names here: their neighbours come with the events."""
+        update, timeline = self.store.manifest["update"], self.timeline
+        steps = np.isin(self.facts[:, TIME], self._new[:, TIME])
+        queries = Queries(events, self.history, self.ranks, timeline.in_steps(self.facts[steps]))
+        calibration, predictor = (
+            Calibration(**update["calibration"]),
+            self.world.predictor(model, self._known),
+        )
+        exam = predictor.examine(queries, len(queries.answers), calibration)
+
+        # The model has learned from after a late event's time, so that is no forecast.
+        is_ahead = queries.times * timeline.step + timeline.origin > update["learned_before"]
+        is_trained = self._degrees(self.facts[self.facts[:, TIME] < timeline.valid_from]) > 0
+        has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
+        ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
+        online = {
+            "first": label(self._new[0, TIME], timeline.clock),
+            "last": label(self._new[-1, TIME], timeline.clock),
+            "events": len(self._new),
+            "new_entities": len(self._counts) - self._known,
+            **summarize(ranks[is_ahead]),
+            "ece": ahead.uncertainty(calibration)["ece"] if is_ahead.any() else None,
+            "with_newcomers": summarize(ranks[is_ahead & has_newcomer]),
+            "late": summarize(ranks[~is_ahead]),
+            "store_version": update["store_version"],
+            "updated_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        }
+        refreshed = ahead.refresh(calibration) if is_ahead.any() else calibration
+        return {"online": online, "calibration": refreshed.as_json()}
+
+
+def _new_events(store: Store) -> Facts:
+    return to_facts(read_parquet(store.folder, store.manifest["update"]["new_file"]))

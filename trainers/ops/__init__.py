@@ -1,0 +1,1 @@
+"""Losses and tensor operations that both learners use."""

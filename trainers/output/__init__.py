@@ -1,0 +1,1 @@
+"""Files for people and other tools: reports, tables, embeddings and TensorBoard events."""

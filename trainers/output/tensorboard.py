@@ -1,0 +1,27 @@
+"""A run's history as TensorBoard events: a small file for each epoch, as object storage needs."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cluster.storage.folder import Folder
+from trainers.config.settings import flatten
+
+
+def write_events(folder: Folder, history: list[dict[str, Any]]) -> None:
+    """Add the epochs that the folder lacks."""
+    present = set(folder.names())
+    for number, epoch in enumerate(history, 1):
+        if (name := f"events.out.tfevents.{number:010d}.tidegraph") not in present:
+            folder.write(name, _encoded(number, epoch))
+
+
+def _encoded(step: int, epoch: dict[str, Any]) -> bytes:
+    from tensorboardX import SummaryWriter
+
+    with TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            for key, value in flatten(epoch).items():
+                if value is not None:
+                    writer.add_scalar(key.replace(".", "/"), value, step)
+        return next(Path(scratch).iterdir()).read_bytes()

@@ -1,0 +1,1 @@
+"""From scores to filtered ranks, and from ranks to metrics."""

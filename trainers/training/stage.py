@@ -1,0 +1,237 @@
+"""Training one stage: steps, epochs, validation, early stopping and when to checkpoint."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch import nn
+
+from cluster.common.errors import DivergedError
+from cluster.training.compiling import compile_model, is_wanted, obstacle
+from cluster.training.engine import Engine
+from cluster.training.ranks import Tensors
+from cluster.training.threads import ahead
+from data_service.batching.batches import Batch, Feed
+from data_service.core.graph import Facts
+from trainers.ops.randomness import key_of
+from trainers.runs.checkpoints import Checkpoint
+from trainers.training.learner import Learner
+from trainers.training.optimizers import make_optimizer
+from trainers.training.progress import Milestone, Progress, Status
+
+STEPS_BETWEEN_SYNCS = 10  # Ranks compare losses and clocks this seldom: it stalls a GPU.
+
+
+@dataclass(frozen=True)
+class StageSize:
+    rows: int
+    steps_an_epoch: int
+    epochs: int
+
+    @classmethod
+    def of(cls, feed: Feed, facts: Facts) -> "StageSize":
+        rows = feed.select(facts)
+        return cls(feed.size(rows), feed.steps_an_epoch(rows), feed.epochs)
+
+    @property
+    def steps(self) -> int:
+        return self.steps_an_epoch * self.epochs
+
+
+class Stage:
+    """Moves `state` forward. All ranks decide alike, from values that they have summed."""
+
+    def __init__(
+        self,
+        learner: Learner[Any, Any],
+        state: Checkpoint,
+        size: StageSize,
+        progress: Progress,
+        save: Callable[[Checkpoint], None],
+    ) -> None:
+        self.state = state
+        self.name = f"{learner.stage_word} {state.stage}" if learner.stage_word else ""
+        self._learner, self._size, self._progress, self._save = learner, size, progress, save
+        self._settings, self._ranks = learner.training, learner.ranks
+        self._saved_at, self.seconds_saving = time.monotonic(), 0.0
+        self._parts = 1  # The micro-batches of a step.
+
+    def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
+        """The weights that validate best. A copy of `model` trains; `model` itself validates."""
+        state = self.state
+        if state.weights:
+            model.load_state_dict(state.weights)
+        if not self._is_done():
+            engine, stream = self._start(copy.deepcopy(model).train(), batches())
+            while not self._is_done():
+                self._train_epoch(engine, stream)
+                self._end_epoch(engine, model)
+            engine.close()
+        self._progress.skip(self._size.steps - state.step)
+        return state.best or state.weights or {k: v.cpu() for k, v in model.state_dict().items()}
+
+    def place(self) -> str:
+        step, steps = self.state.step, self._size.steps_an_epoch
+        epoch = f"epoch {math.ceil(step / steps)}/{self._size.epochs}"
+        parts = self.name, epoch, f"step {step % steps}/{steps}" if step % steps else ""
+        return ", ".join(filter(None, parts))
+
+    def _is_done(self) -> bool:
+        state = self.state
+        return state.step >= self._size.steps or state.stale_epochs >= self._settings.patience
+
+    def _start(self, model: nn.Module, batches: Iterator[Batch]) -> tuple[Engine, Iterator[Batch]]:
+        """The engine and the batches, both as they are at the current step."""
+        state, train, cluster = self.state, self._settings, self._learner.settings.cluster
+        moments = state.optimizer or _grown(state.carried_optimizer, model)
+        optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
+        upcoming = next(islice(batches, state.step, None))
+        self._parts = len(upcoming.split(train.accumulation))
+        if is_wanted(cluster):
+            if cause := obstacle(cluster, self._ranks.device):
+                self._progress.line(f"The step is not compiled: {cause}")
+            else:
+                compile_model(model, self._ranks.device, self._parts)
+        engine = Engine(model, optimizer, cluster, self._ranks, self._parts, train.clip)
+        if moments:
+            engine.restore_optimizer(moments, state.step, self._inputs([upcoming]))
+        return engine, chain([upcoming], batches)
+
+    def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
+        state, steps = self.state, self._size.steps_an_epoch
+        last = (state.step // steps + 1) * steps
+        waits: list[float] = []
+        inputs = self._inputs(_timed(islice(batches, last - state.step), waits))
+        with ahead(inputs, self._learner.lookup_threads) as inputs:
+            while True:
+                checkpoint_is_due = self._take_steps(engine, inputs, last - state.step)
+                waited = sum(waits.pop() for _ in range(len(waits)))
+                _add(state.epoch_seconds, {"waiting_for_data": waited})
+                if state.step == last:
+                    return
+                self._progress.status(status := self._status())
+                if self._progress.is_due:
+                    self._progress.line(f"{self.place().capitalize()}: loss {status.loss:.3f}")
+                if checkpoint_is_due:
+                    state.best = state.best or (state.weights if state.best_mrr is not None else {})
+                    state.weights = engine.weights()
+                    self._checkpoint(engine)
+
+    def _take_steps(self, engine: Engine, inputs: Iterator[Any], most: int) -> bool:
+        """A few steps. Then the ranks add up their losses, and vote on a checkpoint."""
+        state, started = self.state, time.monotonic()
+        losses: Tensors = {}
+        for _ in range(min(STEPS_BETWEEN_SYNCS, most)):
+            _add(losses, self._step(engine, inputs))
+            state.step += 1
+            self._progress.advance()
+
+        overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
+        values = torch.stack([*losses.values(), self._ranks.upload(float(overdue))])
+        *sums, votes = self._ranks.total(values.double()).tolist()
+        if not all(map(math.isfinite, sums)):
+            raise DivergedError(
+                f"The loss became {sum(sums)} in {self.place()}. {self._learner.remedy}"
+            )
+        _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
+        _add(state.epoch_seconds, {"train": time.monotonic() - started})
+        return votes > 0
+
+    def _step(self, engine: Engine, inputs: Iterator[Any]) -> Tensors:
+        state = self.state
+        # Dropout follows from the step, so that a resumed run draws what this one would.
+        seed = key_of(self._learner.settings.seed, state.stage, state.step, self._ranks.rank)
+        torch.manual_seed(int(seed))
+        rate = self._settings.rate_at((state.step + 0.5) / self._size.steps)
+        return engine.step(islice(inputs, self._parts), rate)
+
+    def _inputs(self, batches: Iterable[Batch]) -> Iterator[Any]:
+        """Of each micro-batch in turn."""
+        for batch in batches:
+            for part in batch.split(self._settings.accumulation):
+                yield self._learner.inputs(self.state.stage, part)
+
+    def _end_epoch(self, engine: Engine, model: nn.Module) -> None:
+        state, steps, started = self.state, self._size.steps_an_epoch, time.monotonic()
+        weights = engine.weights()
+        model.load_state_dict(weights)
+        mrr = self._learner.validate(state.stage, model)
+        if mrr is None or state.best_mrr is None or mrr > state.best_mrr:
+            state.best, state.best_mrr, state.stale_epochs = {}, mrr, 0
+        else:
+            state.best, state.stale_epochs = state.best or state.weights, state.stale_epochs + 1
+        state.weights = weights
+
+        losses = {name: total / steps for name, total in state.epoch_losses.items()}
+        status = replace(self._status(), valid_mrr=mrr)
+        speed = status.queries_per_second
+        state.history.append(
+            {
+                "stage": state.stage,
+                "epoch": state.step // steps,
+                "loss": sum(losses.values()),
+                "losses": losses,
+                "valid_mrr": mrr,
+                "queries_per_second": speed,
+                "seconds": {**state.epoch_seconds, "valid": time.monotonic() - started},
+            }
+        )
+        state.epoch_losses, state.epoch_seconds = {}, {}
+        self._checkpoint(engine)
+        validation = "" if mrr is None else f", validation MRR {mrr:.4f}"
+        self._progress.line(
+            f"{self.place().capitalize()}: loss {sum(losses.values()):.3f}{validation}, "
+            f"{speed:,.0f} queries/s"
+        )
+        self._progress.status(status, at_once=True)
+        if mrr is not None and not self._learner.stage_word:
+            self._progress.tell(Milestone(state.step // steps, mrr, self._is_done()))
+
+    def _status(self) -> Status:
+        state, size, seconds = self.state, self._size, self.state.epoch_seconds
+        steps = (state.step - 1) % size.steps_an_epoch + 1
+        queries = size.rows * self._learner.queries_a_row * steps / size.steps_an_epoch
+        return Status(
+            stage=state.stage,
+            epoch=state.step / size.steps_an_epoch,
+            loss=sum(state.epoch_losses.values()) / steps,
+            queries_per_second=queries / seconds["train"],
+            waiting_for_data=seconds["waiting_for_data"] / seconds["train"],
+            valid_mrr=state.history[-1]["valid_mrr"] if state.history else None,
+        )
+
+    def _checkpoint(self, engine: Engine) -> None:
+        started = time.monotonic()
+        self.state.optimizer = engine.optimizer_state()
+        self.state.carried_optimizer = {}  # It has gone into `optimizer`.
+        self._save(self.state)
+        self._saved_at = time.monotonic()
+        self.seconds_saving += self._saved_at - started
+
+
+def _timed(batches: Iterator[Batch], waits: list[float]) -> Iterator[Batch]:
+    """Appends to `waits` the seconds that each batch took to come."""
+    asked = time.monotonic()
+    for batch in batches:
+        waits.append(time.monotonic() - asked)
+        yield batch
+        asked = time.monotonic()
+
+
+def _grown(moments: Tensors, model: nn.Module) -> Tensors:
+    """An earlier stage's optimizer state, with zeros for the rows that are new."""
+    grown = {}
+    for key, moment in moments.items():
+        grown[key] = moment.new_zeros(model.get_parameter(key.rpartition("/")[0]).shape)
+        grown[key][: len(moment)] = moment
+    return grown
+
+
+def _add(totals: dict[str, Any], amounts: dict[str, Any]) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals.get(name, 0) + amount
