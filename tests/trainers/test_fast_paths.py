@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from data_service.tensors.padding import Padding, Subset
+from trainers.diffutkg.features.propagation import ENDS_IN_EVENT, Spreads
 from trainers.diffutkg.features.sparse import PADDING_A_BAG, SparseMatrix, sum_of_rows
-from trainers.diffutkg.features.spreads import ENDS_IN_EVENT, Spreads
 from trainers.diffutkg.model.readout import read_out
 from trainers.ops.cross_entropy import CrossEntropy
 from trainers.training.optimizers import RowAdagrad

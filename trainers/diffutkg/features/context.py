@@ -15,9 +15,9 @@ from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.pair_history import MeetingReader, Meetings
 from trainers.diffutkg.features.pair_table import PairTable
+from trainers.diffutkg.features.propagation import Spreads
 from trainers.diffutkg.features.shortlist import SAME_RELATION, prospects, relevant_partners
 from trainers.diffutkg.features.sparse import SparseMatrix
-from trainers.diffutkg.features.spreads import Spreads
 from trainers.diffutkg.features.time_step import TimeStep, count_features
 from trainers.diffutkg.settings import DiffuTKGSettings
 

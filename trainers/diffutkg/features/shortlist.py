@@ -9,7 +9,7 @@ from data_service.tensors.ordering import kth_largest, sort
 from data_service.tensors.padding import Padding, Subset
 from data_service.tensors.ragged import pick, pick_or
 from trainers.diffutkg.features.candidates import Candidates
-from trainers.diffutkg.features.spreads import Spreads
+from trainers.diffutkg.features.propagation import Spreads
 
 SAME_RELATION = 4.0
 """How much more an event counts if its relation is the one that is asked about."""

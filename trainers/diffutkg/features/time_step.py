@@ -9,8 +9,8 @@ from data_service.tensors.padding import Padding, Subset
 from data_service.tensors.ragged import sum_by
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords
+from trainers.diffutkg.features.propagation import RecentGraph
 from trainers.diffutkg.features.shortlist import is_clearly_best
-from trainers.diffutkg.features.spreads import RecentGraph
 
 BUSIEST = 1024  # Prospects come from so many entities, which are then always candidates.
 

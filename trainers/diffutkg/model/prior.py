@@ -12,8 +12,8 @@ from trainers.diffutkg.features.context import (
     Evidence,
 )
 from trainers.diffutkg.features.pair_history import Rules
+from trainers.diffutkg.features.propagation import SHORT_TERM_SPREADS, SPREADS
 from trainers.diffutkg.features.sparse import sum_of_rows
-from trainers.diffutkg.features.spreads import SHORT_TERM_SPREADS, SPREADS
 from trainers.diffutkg.model.readout import read_out
 from trainers.diffutkg.settings import PriorSettings
 
