@@ -30,7 +30,7 @@ from data_service.core.graph import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import Judge, Protocol, Scores
+from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol, Scores
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.ranking.filtered import summarize
 
@@ -68,12 +68,14 @@ class _EnoughError(Exception):
 class Referee:
     def __init__(self, store: Store) -> None:
         self.last = len(store.layout["entities"]) - 1
-        self._judge = Judge(store.facts(), store.layout, self.last, Ranks())
-        valid = self._judge.held_out(self.last, VALID)
+        self._evaluator = FilteredEvaluator(store.facts(), store.layout, self.last, Ranks())
+        valid = self._evaluator.held_out(self.last, VALID)
         self._facts = np.random.default_rng(0).permutation(valid)[:VALID_FACTS]
 
     def mrr(self, scores: Scores) -> float:
-        return summarize(self._judge.rank(scores, self._facts, [Protocol(self.last)])[:, 0])["mrr"]
+        return summarize(self._evaluator.rank(scores, self._facts, [Protocol(self.last)])[:, 0])[
+            "mrr"
+        ]
 
 
 def continual(store: Store, changes: dict[str, Any]) -> Reached:

@@ -40,8 +40,8 @@ class BareLoop:
     def batches(self, most: int | None = None, ranks: int = 1, **changes: Any) -> list[Batch]:
         """The first rank's, from a feed with `changes`."""
         learner = self.learner
-        feed = replace(learner.feeds(learner.settings, learner.store)[self._stage], **changes)
-        return list(islice(feed.deal(learner.facts, 0, ranks), most))
+        sampler = replace(learner.samplers(learner.settings, learner.store)[self._stage], **changes)
+        return list(islice(sampler.batches_for_rank(learner.facts, 0, ranks), most))
 
     def step(self, batch: Batch) -> None:
         self.optimizer.zero_grad()

@@ -7,7 +7,7 @@ import torch
 
 from cluster.common.shell import new_app, run_app
 from data_service.batching.batches import Batch
-from trainers.diffutkg.api import METHOD
+from trainers.diffutkg.api import SPEC
 from trainers.diffutkg.model.network import DiffuTKG, Examples
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.training.launch import train_run
@@ -39,7 +39,7 @@ class Bug(_Faulty):
 
 
 def main(fault: str, run: str, changes: list[str]) -> None:
-    method = replace(METHOD, learner=f"benchmarks.faulty:{fault}")
+    method = replace(SPEC, learner=f"benchmarks.faulty:{fault}")
     train_run(method, method.settings.load("default", changes), "demo", run)
 
 

@@ -15,7 +15,7 @@ from benchmarks.measuring import seconds
 from data_service.core.graph import OBJECT, SUBJECT
 from trainers import diffutkg
 from trainers.diffutkg.forecasting.forecaster import Forecaster
-from trainers.diffutkg.scoring.builder import World
+from trainers.diffutkg.scoring.builder import ModelBuilder
 from trainers.diffutkg.settings import DiffuTKGSettings
 
 QUERIES, CAUSES = 10_000, 150
@@ -42,14 +42,14 @@ def causes(model: Forecaster) -> None:
     graph, now, chance = model.graph, model.next_step, np.random.default_rng(0)
     settings, facts = DiffuTKGSettings.of(model.saved.manifest["settings"]), graph.facts
     network = model.predictor.model
-    world = World(settings, graph.entities, len(graph.relations), facts, model.timeline)
+    builder = ModelBuilder(settings, graph.entities, len(graph.relations), facts, model.timeline)
     row_of = {tuple(fact): row for row, fact in enumerate(facts.tolist())}
 
     def score(subject: int, relation: int, candidate: int, removed: np.ndarray) -> float:
-        history = world.index(np.delete(facts, removed, 0), settings.prior.half_lives)
+        history = builder.index(np.delete(facts, removed, 0), settings.prior.half_lives)
         query = torch.tensor([subject]), torch.tensor([2 * relation]), now
         return float(
-            world.predictor(network, history=history).scores(*query).log_softmax(1)[0, candidate]
+            builder.predictor(network, history=history).scores(*query).log_softmax(1)[0, candidate]
         )
 
     falls = []

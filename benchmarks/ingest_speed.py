@@ -16,14 +16,14 @@ from benchmarks.generated import write_gdelt
 from benchmarks.measuring import peak_gigabytes, seconds
 from cluster.runtime.connection import ray_cluster
 from cluster.runtime.head import usable_cores
-from cluster.runtime.tasks import Spread
+from cluster.runtime.tasks import TaskRunner
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service import ingest
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.appending import parse
 from data_service.ingestion.parsing import Parser
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import list_files
 
 ROWS, ROUNDS = 10_000_000, 3
@@ -44,8 +44,8 @@ def bare(folder: Path) -> None:
 
 
 def parse_only(folder: Path, scratch: str) -> None:
-    parser = Parser(Choices(), Reading(), Aliases(), Versions(Folder(scratch), 0))
-    parse(parser, list_files([Folder.at(folder)]), Spread(on_cluster=True), usable_cores())
+    parser = Parser(FactOptions(), FileOptions(), Aliases(), Versions(Folder(scratch), 0))
+    parse(parser, list_files([Folder.at(folder)]), TaskRunner(on_cluster=True), usable_cores())
 
 
 def command(source: Path, store: str) -> "subprocess.Popen[bytes]":

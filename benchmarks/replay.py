@@ -43,7 +43,7 @@ def fit_here(
     _: str, settings: DiffuTKGSettings, store: Store, run: RunFolder, launched: float
 ) -> SavedModel:
     learner = OnlineLearner(settings, store, store.facts(), Ranks())
-    batches = learner.feeds(settings, store)[-1].deal(learner.facts, 0, 1)
+    batches = learner.samplers(settings, store)[-1].batches_for_rank(learner.facts, 0, 1)
     Loop(learner, run, lambda _: batches, lambda _: None, launched).fit()
     return SavedModel.open(run.model, settings.learner)
 
@@ -55,7 +55,7 @@ def frozen_on_newcomers(saved: SavedModel) -> float:
     train, test = (learner.timeline.split(learner.facts, name) for name in ("train", "test"))
     is_new = ~np.isin(test[:, [SUBJECT, OBJECT]], train[:, [SUBJECT, OBJECT]]).all(1)
     queries = Queries(test[is_new], learner.history, Ranks(), test)
-    predictor = learner.world.predictor(learner.build(0, saved.weights()).eval())
+    predictor = learner.builder.predictor(learner.build(0, saved.weights()).eval())
     return summarize(queries.rank(predictor.scores)[:, 1])["mrr"]
 
 

@@ -41,7 +41,7 @@ def measure(name: str, store: Store) -> Speed:
     model = learner.build(0, {})
     if name == "reference":
         model.register_module("denoiser", PlainDenoiser(model.denoiser))
-    predictor = learner.world.predictor(model.eval())
+    predictor = learner.builder.predictor(model.eval())
 
     def scores(batch: Batch) -> torch.Tensor:
         subjects, relations, _, times = torch.from_numpy(batch.rows).T.contiguous()

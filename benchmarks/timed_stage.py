@@ -28,7 +28,7 @@ def main(url: str, threads: str, *changes: str) -> None:
     settings, store = DiffuTKGSettings.load("default", changes), Store.find(Folder.at(url))
     assert store
     learner = DiffuTKGLearner(settings, store, store.facts(), Ranks())
-    stream = learner.feeds(settings, store)[0].deal(learner.facts, 0, 1)
+    stream = learner.samplers(settings, store)[0].batches_for_rank(learner.facts, 0, 1)
     batches = [next(stream) for _ in range(2 * STEPS)]
 
     size = StageSize(sum(len(batch.rows) for batch in batches[STEPS:]), STEPS, epochs=2)

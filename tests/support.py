@@ -130,12 +130,12 @@ def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))
     learner = learner_type(settings, store, store.facts(), ranks)
     run = Run(**vars(folder)) if isinstance(folder, RunFolder) else Run(Folder.at(folder))
-    if ranks.leads and not run.update:
+    if ranks.is_main and not run.update:
         run.pin(settings, "a test", store)
 
     def batches(stage):
-        feed = learner.feeds(settings, store)[stage]
-        for batch in feed.deal(learner.facts, ranks.rank, ranks.count):
+        sampler = learner.samplers(settings, store)[stage]
+        for batch in sampler.batches_for_rank(learner.facts, ranks.rank, ranks.count):
             if (stage, batch.step) == stop_at:
                 raise Interrupted
             yield batch
@@ -146,9 +146,9 @@ def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
         assert stop_at
     else:
         assert not stop_at, "the run ended before it could be interrupted"
-        if ranks.leads and not run.update:
+        if ranks.is_main and not run.update:
             run.show(SavedModel.find(run.model))
-    ranks.wait()
+    ranks.barrier()
     return run
 
 

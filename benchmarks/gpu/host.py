@@ -66,11 +66,15 @@ def checks(
 
 def trains(learner: Learner[Any, Any], folder: Path) -> Outcome:
     """In this process, with the product's loop and engine, and without the test set."""
-    run, lines = RunFolder(Folder.at(folder), blind=True), list[Any]()
-    feeds = learner.feeds(learner.settings, learner.store)
+    run, lines = RunFolder(Folder.at(folder), skip_test=True), list[Any]()
+    samplers = learner.samplers(learner.settings, learner.store)
     run.pin(learner.settings, "the GPU check", learner.store)
     Loop(
-        learner, run, lambda at: feeds[at].deal(learner.facts, 0, 1), lines.append, time.time()
+        learner,
+        run,
+        lambda at: samplers[at].batches_for_rank(learner.facts, 0, 1),
+        lines.append,
+        time.time(),
     ).fit()
     if refused := [line for line in lines if "not compiled" in str(line)]:
         return False, refused[0]
@@ -136,4 +140,4 @@ def _scores(name: str, run: Path, device: torch.device) -> torch.Tensor:
     if name == "clkge":
         return model.scores(subjects, relations, len(model.entities.rows)).cpu()
     now = int(learner.timeline.in_steps(learner.facts[-1:])[0, 3])
-    return learner.world.predictor(model).scores(subjects, relations, now).cpu()
+    return learner.builder.predictor(model).scores(subjects, relations, now).cpu()

@@ -44,16 +44,16 @@ class Steps:
     """One epoch of a recipe on one rank. CLKGE is at its second snapshot, which has every loss."""
 
     def __init__(self, learner: Learner[Any, Any]) -> None:
-        feeds = learner.feeds(learner.settings, learner.store)
-        self.learner, self._stage = learner, min(1, len(feeds) - 1)
+        samplers = learner.samplers(learner.settings, learner.store)
+        self.learner, self._stage = learner, min(1, len(samplers) - 1)
         self.model: nn.Module = learner.build(0, {})
         if self._stage:
             self.model = learner.build(1, self.model.state_dict())
         self.model.to(learner.ranks.device)
-        feed = feeds[self._stage]
-        batches = feed.deal(learner.facts, 0, 1)
+        sampler = samplers[self._stage]
+        batches = sampler.batches_for_rank(learner.facts, 0, 1)
         self.batches = [
-            next(batches) for _ in range(feed.steps_an_epoch(feed.select(learner.facts)))
+            next(batches) for _ in range(sampler.steps_an_epoch(sampler.select(learner.facts)))
         ]
 
     def inputs(self, batch: Batch) -> Any:

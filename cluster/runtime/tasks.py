@@ -38,7 +38,7 @@ class Output(Generic[Summary]):
 
 
 @dataclass(frozen=True)
-class Spread:
+class TaskRunner:
     on_cluster: bool
 
     def __call__(
@@ -72,14 +72,14 @@ class Spread:
 
 
 @contextmanager
-def workers_for(is_large: bool, is_worthwhile: bool) -> Iterator[tuple[Spread, int]]:
+def task_runner(is_large: bool, is_worthwhile: bool) -> Iterator[tuple[TaskRunner, int]]:
     """Ray Data and its cores: for large work, and in a job for all that is worth it."""
     if not (is_large or (is_worthwhile and (is_connected() or os.environ.get("RAY_ADDRESS")))):
-        yield Spread(on_cluster=False), 1
+        yield TaskRunner(on_cluster=False), 1
         return
     with ray_cluster():
         find_room(ClusterSettings(workers=1, cpus=1, device="cpu"))
-        yield Spread(on_cluster=True), sum(node.cpus for node in live_nodes())
+        yield TaskRunner(on_cluster=True), sum(node.cpus for node in live_nodes())
 
 
 def configure_ray_data() -> None:

@@ -14,12 +14,12 @@ Result = TypeVar("Result")
 MOST_SHAPES = 16
 
 
-def is_wanted(settings: ClusterSettings) -> bool:
+def wants_compiling(settings: ClusterSettings) -> bool:
     """`auto` is off: docs/results.md has the measurements, and none shows a gain."""
     return settings.compile is True
 
 
-def obstacle(settings: ClusterSettings, device: torch.device) -> str | None:
+def compile_obstacle(settings: ClusterSettings, device: torch.device) -> str | None:
     """Why the step cannot be compiled here, if it cannot."""
     if settings.zero_stage == 3:
         return "ZeRO 3 gathers parameters in the middle of the forward pass."
@@ -48,7 +48,7 @@ class LookupGraphs:
     """
 
     def __init__(self, settings: ClusterSettings, device: torch.device) -> None:
-        self._is_on = is_wanted(settings) and device.type == "cuda"
+        self._is_on = wants_compiling(settings) and device.type == "cuda"
         self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
         self._pool = torch.cuda.graph_pool_handle() if self._is_on else None
 

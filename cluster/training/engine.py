@@ -159,13 +159,13 @@ class Engine:
         if not sparse:
             return
         # Ranks may have touched different numbers of rows. This is the step's one wait.
-        sizes = self._ranks.upload([gradient._nnz() for gradient in sparse.values()])
+        sizes = self._ranks.to_device([gradient._nnz() for gradient in sparse.values()])
         for (parameter, gradient), size in zip(
-            sparse.items(), self._ranks.most(sizes).tolist(), strict=True
+            sparse.items(), self._ranks.all_reduce_max(sizes).tolist(), strict=True
         ):
             missing = size - gradient._nnz()  # Row 0 gets so many gradients of zero.
-            ids = self._ranks.gather(functional.pad(gradient._indices()[0], (0, missing)))
-            rows = self._ranks.gather(functional.pad(gradient._values(), (0, 0, 0, missing)))
+            ids = self._ranks.all_gather(functional.pad(gradient._indices()[0], (0, missing)))
+            rows = self._ranks.all_gather(functional.pad(gradient._values(), (0, 0, 0, missing)))
             parameter.grad = torch.sparse_coo_tensor(
                 ids[None], rows.div_(self._ranks.count), parameter.shape, check_invariants=False
             )

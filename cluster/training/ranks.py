@@ -21,37 +21,37 @@ class Ranks:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (a device is immutable)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def upload(self, values: Any) -> Tensor:
+    def to_device(self, values: Any) -> Tensor:
         """An array or a number on this rank's device. The host does not wait for it to arrive."""
         tensor = torch.as_tensor(values)
         if self.device.type == "cuda":  # Only a copy from page-locked memory is asynchronous.
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=True)
 
-    def share(self, work: Sequence[Item]) -> Sequence[Item]:
+    def own_part(self, work: Sequence[Item]) -> Sequence[Item]:
         """This rank's part of `work`. Between them, the ranks get every item exactly once."""
         return work[self.rank :: self.count]
 
-    def total(self, values: Tensor) -> Tensor:
+    def all_reduce_sum(self, values: Tensor) -> Tensor:
         """Sum `values` over all ranks, in place. Every rank must call this."""
         if self.count > 1:
             dist.all_reduce(values)
         return values
 
-    def most(self, values: Tensor) -> Tensor:
+    def all_reduce_max(self, values: Tensor) -> Tensor:
         """The largest of each value over all ranks, in place. Every rank must call this."""
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return values
 
-    def gather(self, rows: Tensor) -> Tensor:
+    def all_gather(self, rows: Tensor) -> Tensor:
         """All ranks' rows, in order of rank. Every rank must call this with as many."""
         gathered = rows.new_empty(self.count * len(rows), *rows.shape[1:])
         dist.all_gather(list(gathered.tensor_split(self.count)), rows.contiguous())
         return gathered
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Until every rank has come this far."""
-        self.total(torch.zeros(1, device=self.device)).item()
+        self.all_reduce_sum(torch.zeros(1, device=self.device)).item()

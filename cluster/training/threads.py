@@ -17,7 +17,7 @@ _END: Any = object()
 
 
 @contextmanager
-def ahead(items: Iterator[Item], threads: int) -> Iterator[Iterator[Item]]:
+def prefetch(items: Iterator[Item], threads: int) -> Iterator[Iterator[Item]]:
     """`items`, made in the background by so many of torch's threads. The caller keeps the rest.
 
     An error is raised where its item would have come.
@@ -36,7 +36,7 @@ def ahead(items: Iterator[Item], threads: int) -> Iterator[Iterator[Item]]:
         yield ready()
 
 
-def side_by_side(work: Callable[[Item], None], items: Sequence[Item], most: int) -> None:
+def run_in_threads(work: Callable[[Item], None], items: Sequence[Item], most: int) -> None:
     """Do `work` for each item, up to `most` at once, with torch's threads divided between them."""
     threads = torch.get_num_threads()
     at_once = min(threads, most, len(items))

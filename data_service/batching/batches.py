@@ -52,7 +52,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Feed:
+class BatchSampler:
     """What one stage trains on, and in which order."""
 
     select: Callable[[Facts], Facts]
@@ -100,7 +100,7 @@ class Feed:
         batches = sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes)
         return int(-(-batches // self.joined))
 
-    def deal(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
+    def batches_for_rank(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
         """One rank's part of every step of every epoch."""
         rows, step = self.select(facts), 0
         del facts  # This generator lives as long as the run.

@@ -18,7 +18,7 @@ from ray.data._internal.execution.execution_callback import ExecutionCallback
 from cluster.common.memory import release_freed_memory
 from cluster.runtime.tasks import configure_ray_data
 from cluster.storage.folder import StorageError
-from data_service.batching.batches import Batch, Feed
+from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.graph import Facts
 from data_service.store.store import Store, read_parquet, to_facts
 
@@ -61,14 +61,16 @@ def read_store(store: Store) -> ray.data.Dataset:
 class PlannedShards(ray.train.DataConfig):
     """Gives every rank all facts, for history and filters, and its own batches of each stage."""
 
-    def __init__(self, store: Store, feeds: list[Feed]) -> None:
+    def __init__(self, store: Store, samplers: list[BatchSampler]) -> None:
         super().__init__(datasets_to_split=[])
         self._fact_count = store.manifest["counts"]["facts"]
         first = store.manifest.get("update", {}).get("stage", 0)
-        self._feeds = {_stage_name(at): feed for at, feed in enumerate(feeds) if at >= first}
+        self._samplers = {
+            _stage_name(at): sampler for at, sampler in enumerate(samplers) if at >= first
+        }
 
     def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
-        return dict.fromkeys([FACTS, *self._feeds], facts)
+        return dict.fromkeys([FACTS, *self._samplers], facts)
 
     def configure(
         self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
@@ -84,8 +86,8 @@ class PlannedShards(ray.train.DataConfig):
         if name == FACTS:
             return facts.iterator()
         shard = facts.map_batches(
-            deal_batches,
-            fn_args=(self._feeds[name], rank, ranks),
+            batch_tables,
+            fn_args=(self._samplers[name], rank, ranks),
             batch_size=self._fact_count,  # A plan needs all rows, however many blocks hold them.
             batch_format="pyarrow",
             num_cpus=0,  # The workers hold every CPU. A task that asked for one would never run.
@@ -111,9 +113,11 @@ class _Pause(ExecutionCallback):
         time.sleep(SCHEDULER_PAUSE_SECONDS)
 
 
-def deal_batches(facts: pa.Table, feed: Feed, rank: int, ranks: int) -> Iterator[pa.Table]:
+def batch_tables(
+    facts: pa.Table, sampler: BatchSampler, rank: int, ranks: int
+) -> Iterator[pa.Table]:
     """One rank's batches, as tables with a row for each step."""
-    batches = feed.deal(to_facts(facts, narrowly=feed.by_time), rank, ranks)
+    batches = sampler.batches_for_rank(to_facts(facts, narrowly=sampler.by_time), rank, ranks)
     while group := list(islice(batches, STEPS_A_TABLE)):
         if not group[0].step:
             release_freed_memory()

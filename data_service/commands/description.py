@@ -6,7 +6,7 @@ import numpy as np
 
 from cluster.common.shell import print_fields
 from cluster.storage.folder import Url
-from data_service.core.clock import label
+from data_service.core.clock import time_label
 from data_service.ingestion.ledger import counts_of
 from data_service.readers.feeds.codebooks import relation_name
 from data_service.store.store import Store, open_store
@@ -80,16 +80,16 @@ def _time(store: Store) -> dict[str, Any]:
     longest = np.sort(np.argsort(-empty, kind="stable")[: min(GAPS_LISTED, (empty > 0).sum())])
     gaps = [
         {
-            "from": label(times[at] + step, clock),
-            "to": label(times[at + 1] - step, clock),
+            "from": time_label(times[at] + step, clock),
+            "to": time_label(times[at + 1] - step, clock),
             "steps": int(empty[at]),
         }
         for at in longest
     ]
     return {
         "step": clock or step,
-        "first": label(times[0], clock),
-        "last": label(times[-1], clock),
+        "first": time_label(times[0], clock),
+        "last": time_label(times[-1], clock),
         "steps": len(times),
         "empty_steps": int(empty.sum()),
         "gaps": gaps,

@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from data_service.core.clock import label
+from data_service.core.clock import time_label
 from data_service.core.graph import SPLITS, TIME, Facts, Graph
 from data_service.core.growth import REMOVED, ROLE, SNAPSHOT
 from data_service.datasets.snapshots import PARTS
@@ -51,7 +51,7 @@ def _events(data: Graph | View) -> dict[str, bytes]:
         files[name] = _lines([[text, str(number)] for number, text in enumerate(names)])
     if clock:
         files["time2id.txt"] = _lines(
-            [[str(label(t, clock)), str(t - shift)] for t in sorted(times)]
+            [[str(time_label(t, clock)), str(t - shift)] for t in sorted(times)]
         )
     return files | {"stat.txt": _lines([[str(len(entities)), str(len(relations)), "0"]])}
 

@@ -11,7 +11,7 @@ from data_service.commands.description import description
 from data_service.datasets.sources import read_files
 from data_service.datasets.staging import as_folder, is_benchmark
 from data_service.ingestion.appending import Request, append
-from data_service.readers.feeds.options import Reading
+from data_service.readers.feeds.options import FileOptions
 from data_service.readers.syntax.files import list_files
 from data_service.store.store import Store
 
@@ -43,7 +43,7 @@ def ingest(
     if not sources:
         raise InputError("Name at least one file, folder or glob to ingest.")
     choices = _given(step=step, date=date, actors=actors, cameo=cameo)
-    reading = Reading.checked(
+    reading = FileOptions.checked(
         _given(format=format, columns=columns, date_order=date_order, encoding=encoding)
         | _given(max_malformed=max_malformed)
     )

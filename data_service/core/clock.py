@@ -58,7 +58,7 @@ class Clock:
         return 3 * DAY if self.seconds % WEEK == 0 else 0  # Weeks start on Monday.
 
 
-def label(time: int, clock: str | None) -> str | int:
+def time_label(time: int, clock: str | None) -> str | int:
     """A store's time as people read it: when its step starts, or the plain number that it is."""
     if clock is None:
         return int(time)

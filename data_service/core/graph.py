@@ -68,7 +68,7 @@ def with_inverses(facts: Facts) -> Facts:
     return directed
 
 
-def narrow(facts: Facts) -> Facts:
+def narrow_to_int32(facts: Facts) -> Facts:
     """In 32 bits if they fit, which halves what a large store takes."""
     fits = np.abs([facts.min(initial=0), facts.max(initial=0)]).max() < 2**30
     return facts.astype(np.int32, copy=False) if fits else facts
@@ -90,7 +90,7 @@ def time_keys(events: Facts) -> NDArray[np.int64]:
     return row_keys(events[:, [TIME, SUBJECT, RELATION, OBJECT]])
 
 
-def mixed(*columns: NDArray[Any]) -> NDArray[np.uint64]:
+def row_hashes(*columns: NDArray[Any]) -> NDArray[np.uint64]:
     """A 64-bit hash of each row. Stores keep such hashes, so it must never change."""
     bits = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
@@ -106,4 +106,4 @@ def name_hashes(names: list[str]) -> NDArray[np.uint64]:
 
 def checksum(facts: Facts) -> int:
     """Of a set of facts: the checksums of disjoint sets add up, modulo 2⁶⁴."""
-    return int(mixed(*facts.T).sum())
+    return int(row_hashes(*facts.T).sum())

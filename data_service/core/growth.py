@@ -32,7 +32,7 @@ class Snapshot:
     removed: list[Triple] = field(default_factory=list)
 
 
-class Growth:
+class SnapshotBuilder:
     """Adds snapshots to a graph, or to nothing."""
 
     def __init__(self, graph: Graph | None = None) -> None:
@@ -45,7 +45,7 @@ class Growth:
         self._dropped = Counter(graph.dropped if graph else {})
         self._role_of: dict[Ids, int] = {}  # Of the facts that hold now.
         if graph:
-            holding = graph.facts[Lifetimes(graph.facts).holds(self.snapshots - 1)].tolist()
+            holding = graph.facts[FactLifetimes(graph.facts).holds(self.snapshots - 1)].tolist()
             self._role_of = {tuple(row[:3]): row[ROLE] for row in holding}
 
     @property
@@ -105,7 +105,7 @@ class Growth:
             yield from found
 
 
-class Lifetimes:
+class FactLifetimes:
     """Which rows count at which snapshot."""
 
     def __init__(self, facts: Facts) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data_service.core.graph import SPLITS, TIME, Facts, Graph, narrow
+from data_service.core.graph import SPLITS, TIME, Facts, Graph, narrow_to_int32
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Timeline:
         """The facts with their time counted in steps from the origin."""
         stepped = facts.copy()
         stepped[:, TIME] = (facts[:, TIME] - self.origin) // self.step
-        return narrow(stepped)
+        return narrow_to_int32(stepped)
 
     def split(self, facts: Facts, name: str) -> Facts:
         """The facts of `train`, `valid` or `test`, with their time in steps."""

@@ -4,7 +4,7 @@ import random
 from itertools import product
 
 from data_service.core.graph import Graph
-from data_service.core.growth import ANY, Growth, Snapshot, Triple
+from data_service.core.growth import ANY, Snapshot, SnapshotBuilder, Triple
 from data_service.datasets.demo_events import COUNTRIES
 
 SNAPSHOTS, PEOPLE_A_SNAPSHOT = 4, 400
@@ -19,7 +19,7 @@ def demo_snapshots() -> Graph:
     towns = [(f"{word}ton", COUNTRIES[at % len(COUNTRIES)]) for at, word in enumerate(words[:48])]
     newcomers = iter(chance.sample([f"{a} {b}" for a, b in product(words, repeat=2)], 2000))
     residents: dict[str, list[str]] = {town: [] for town, _ in towns}
-    growth = Growth()
+    growth = SnapshotBuilder()
     for number in range(SNAPSHOTS):
         facts: list[Triple] = [(town, "lies in", land) for town, land in towns if not number]
         for _ in range(PEOPLE_A_SNAPSHOT):

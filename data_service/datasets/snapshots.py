@@ -6,7 +6,7 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from data_service.core.graph import Graph
-from data_service.core.growth import ANY, Growth, Snapshot, Triple
+from data_service.core.growth import ANY, Snapshot, SnapshotBuilder, Triple
 from data_service.readers.syntax.headers import find_file, read_table
 
 PARTS = ("train", "valid", "test", "removed")
@@ -29,7 +29,7 @@ def snapshot_folders(folder: Folder) -> list[Folder]:
 
 def read_snapshots(place: Folder) -> Graph:
     """Numbered snapshots or, as the only one, a folder or a plain file of triples."""
-    growth = Growth()
+    growth = SnapshotBuilder()
     if not sum(growth.add(read_snapshot(one)) for one in snapshot_folders(place) or [place]):
         raise InputError(f"{place} holds no facts.")
     graph = growth.graph()

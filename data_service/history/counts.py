@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import find, pick, pick_or
+from data_service.tensors.ragged import find, take, take_or
 
 EVENTS_AT_ONCE = 2**18
 Step = int | Tensor
@@ -22,7 +22,7 @@ class Counts:
     count: Tensor  # [n]
     decayed: Tensor  # [n, half-lives]: each event counts 2^(-age / half-life)
     gap: Tensor  # [n]: steps since the last event; infinite if there was none
-    last: Tensor  # [n]: that event's position in `Tally.events`; arbitrary if there was none
+    last: Tensor  # [n]: that event's position in the index; arbitrary if there was none
 
     @property
     def weight(self) -> Tensor:
@@ -33,10 +33,10 @@ class Counts:
         """Padding gets the counts of something that never happened."""
         never = 0, 0, torch.inf, 0
         columns = zip(vars(self).values(), never, strict=True)
-        return Counts(*(pick_or(column, positions, default) for column, default in columns))
+        return Counts(*(take_or(column, positions, default) for column, default in columns))
 
 
-class Tally:
+class DecayedCountIndex:
     """Events grouped by a key, each stored with the running decayed counts of its group.
 
     A lookup costs the same for a hub with a million events as for a key with one.
@@ -78,21 +78,21 @@ class Tally:
     ) -> tuple[Tensor, Counts]:
         """Which of these positions in `self.keys` have an event before `now`, and their counts."""
         groups = self._groups_at(places)
-        first_times = pick(self._stamps, pick(self._starts, groups)) - groups * self._horizon
+        first_times = take(self._stamps, take(self._starts, groups)) - groups * self._horizon
         which = padding.positions(is_real & (first_times < now))
-        return which, self._counts(pick_or(groups, which, 0), now, known=which < len(places))
+        return which, self._counts(take_or(groups, which, 0), now, known=which < len(places))
 
     def _groups_at(self, places: Tensor) -> Tensor:
-        return places if self._group_of is None else pick(self._group_of, places).long()
+        return places if self._group_of is None else take(self._group_of, places).long()
 
     def _counts(self, groups: Tensor, now: Step, known: Tensor) -> Counts:
         base = groups * self._horizon
         limits = base + torch.as_tensor(now).clamp(0, self._horizon - 1)
         stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))
-        count = (stops - pick(self._starts, groups)) * known
+        count = (stops - take(self._starts, groups)) * known
         last = (stops - 1).clamp_(min=0)
-        gap = torch.where(count > 0, now - (pick(self._stamps, last) - base), torch.inf)
-        decayed = pick(self._decayed, last) * self._decay(gap)
+        gap = torch.where(count > 0, now - (take(self._stamps, last) - base), torch.inf)
+        decayed = take(self._decayed, last) * self._decay(gap)
         return Counts(count, decayed, gap, last)
 
     def _decay(self, ages: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, narrow
-from data_service.history.counts import Counts, Step, Tally
+from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, narrow_to_int32
+from data_service.history.counts import Counts, DecayedCountIndex, Step
 from data_service.tensors.padding import EXACT, Padding
-from data_service.tensors.ragged import expand, members, pick, pick_or
+from data_service.tensors.ragged import expand_ranges, keys_with_prefix, take, take_or
 
 SMALLEST_BOUND = 2**17  # On a GPU, shorter lists are no faster.
 
@@ -34,7 +34,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Past:
+class PairCounts:
     """A flat list of (query, entity) pairs that have met, sorted by query and then by entity.
 
     Padding has the query and the entity after the last ones, and a count of 0.
@@ -60,20 +60,20 @@ class History:
         if (np.diff(events[:, TIME]) < 0).any():
             events = events[events[:, TIME].argsort(kind="stable")]
         # Event 2i is row i, and event 2i + 1 is its inverse.
-        self._rows = torch.from_numpy(narrow(events)).to(device)
+        self._rows = torch.from_numpy(narrow_to_int32(events)).to(device)
         self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
         self._times = self._rows[:, TIME].contiguous()
         self._end = int(self._times[-1]) + 1
         self._by_fact, self._by_pair = self._tally_facts(), self._tally_pairs()
         times = self._times.repeat_interleave(2)
-        self._by_subject = Tally(self._ends(SUBJECT, OBJECT), times, self.half_lives)
+        self._by_subject = DecayedCountIndex(self._ends(SUBJECT, OBJECT), times, self.half_lives)
         # On the host: how many distinct partners each entity has over all time.
         firsts = torch.arange(entities + 1, device=device) * entities
         self._partner_counts = torch.searchsorted(self._by_pair.keys, firsts).diff().cpu().numpy()
         self._most_partners = int(self._partner_counts.max())
 
     def events(self, positions: Tensor) -> Events:
-        rows, inverse = pick(self._rows, positions >> 1).long(), positions & 1
+        rows, inverse = take(self._rows, positions >> 1).long(), positions & 1
         subjects, relations, objects, times = rows.unbind(-1)
         swap = (objects - subjects) * inverse
         return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
@@ -86,11 +86,13 @@ class History:
         keys = subjects * self.entity_count + objects
         return self._last(self._by_pair, keys, subjects, now, length)
 
-    def _last(self, tally: Tally, keys: Tensor, subjects: Tensor, now: Step, length: int) -> Window:
+    def _last(
+        self, tally: DecayedCountIndex, keys: Tensor, subjects: Tensor, now: Step, length: int
+    ) -> Window:
         counts = tally.before(keys, now)
         back = torch.arange(length, device=keys.device)
         present = back < counts.count[:, None]
-        positions = pick(tally.events, (counts.last[:, None] - back).clamp_(min=0))
+        positions = take(tally.events, (counts.last[:, None] - back).clamp_(min=0))
         events = self._seen_from(subjects[:, None], positions)
         return Window(
             objects=events.objects * present,
@@ -129,13 +131,13 @@ class History:
         now: Step,
         padding: Padding = EXACT,
         bound: int = 0,
-    ) -> Past:
+    ) -> PairCounts:
         """Every o that has completed (s, r, ?). `bound` is from `partner_bound`."""
         return self._past(self._by_fact, self._question(subjects, relations), now, padding, bound)
 
     def partners(
         self, subjects: Tensor, now: Step, padding: Padding = EXACT, bound: int = 0
-    ) -> Past:
+    ) -> PairCounts:
         """Every o that has completed (s, any, ?). `bound` is from `partner_bound`."""
         return self._past(self._by_pair, subjects, now, padding, bound)
 
@@ -151,7 +153,7 @@ class History:
 
     def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
         """The relation in which each subject last met its partner."""
-        return self._seen_from(subjects, pick(self._by_pair.events, partners.last)).relations
+        return self._seen_from(subjects, take(self._by_pair.events, partners.last)).relations
 
     def last_meetings(
         self, subjects: Tensor, partners: Counts, most: int, padding: Padding = EXACT
@@ -159,12 +161,12 @@ class History:
         """Each pair's last events as one flat list: whose they are, and the events."""
         stops = partners.last + 1
         starts = stops - partners.count.clamp(max=most)
-        pair, places = expand(starts, stops, padding, bound=most * len(stops))
-        return pair, self._seen_from(pick_or(subjects, pair, 0), pick(self._by_pair.events, places))
+        pair, places = expand_ranges(starts, stops, padding, bound=most * len(stops))
+        return pair, self._seen_from(take_or(subjects, pair, 0), take(self._by_pair.events, places))
 
     def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
         """The events, inverted where that makes these their subjects."""
-        first, relations, second, times = pick(self._rows, positions >> 1).long().unbind(-1)
+        first, relations, second, times = take(self._rows, positions >> 1).long().unbind(-1)
         # An event between an entity and itself is listed twice, once in each direction.
         inverse = torch.where(first == second, positions & 1, first != subjects)
         objects = torch.where(first == subjects, second, first)
@@ -173,24 +175,24 @@ class History:
     def _ends(self, first: int, second: int) -> Tensor:
         return self._rows[:, [first, second]].flatten().long()
 
-    def _tally_facts(self) -> Tally:
+    def _tally_facts(self) -> DecayedCountIndex:
         """Of the rows as they are. Their inverses have the same counts."""
         subjects, relations, objects, _ = self._rows.T
         keys = self._question(subjects.long(), 2 * relations).mul_(self.entity_count).add_(objects)
-        tally = Tally(keys, self._times, self.half_lives)
+        tally = DecayedCountIndex(keys, self._times, self.half_lives)
         questions, objects = tally.keys // self.entity_count, tally.keys % self.entity_count
         mirrored = self._question(objects, questions % self.relation_count + 1)
         tally.add_mirrors(mirrored.mul_(self.entity_count).add_(questions // self.relation_count))
         tally.events = tally.events.new_empty(0)  # Nothing asks which they were.
         return tally
 
-    def _tally_pairs(self) -> Tally:
+    def _tally_pairs(self) -> DecayedCountIndex:
         """Of the events that go from the lower id to the higher. The others are their inverses."""
         subjects, objects = self._ends(SUBJECT, OBJECT), self._ends(OBJECT, SUBJECT)
         upward = (subjects <= objects).nonzero()[:, 0].int()
         keys = subjects.mul_(self.entity_count).add_(objects)[upward]
         del subjects, objects
-        tally = Tally(keys, self._times[upward // 2], self.half_lives)
+        tally = DecayedCountIndex(keys, self._times[upward // 2], self.half_lives)
         tally.events = upward[tally.events]
         tally.add_mirrors(
             tally.keys % self.entity_count * self.entity_count + tally.keys // self.entity_count
@@ -201,11 +203,11 @@ class History:
         return subjects * self.relation_count + relations
 
     def _past(
-        self, tally: Tally, prefixes: Tensor, now: Step, padding: Padding, bound: int
-    ) -> Past:
+        self, tally: DecayedCountIndex, prefixes: Tensor, now: Step, padding: Padding, bound: int
+    ) -> PairCounts:
         entities, queries = self.entity_count, len(prefixes)
-        query, places = members(tally.keys, prefixes, entities, padding, bound)
+        query, places = keys_with_prefix(tally.keys, prefixes, entities, padding, bound)
         # Drop the pairs that first meet at or after `now`: even their number would leak the future.
         met, counts = tally.begun(places, query < queries, now, padding)
-        entity = pick(tally.keys, places) % entities
-        return Past(pick_or(query, met, queries), pick_or(entity, met, entities), counts)
+        entity = take(tally.keys, places) % entities
+        return PairCounts(take_or(query, met, queries), take_or(entity, met, entities), counts)

@@ -10,16 +10,16 @@ from typing import Any
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.runtime.sizing import require_shared
-from cluster.runtime.tasks import Spread, workers_for
+from cluster.runtime.tasks import TaskRunner, task_runner
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.events import EventAppend
-from data_service.ingestion.ledger import Ledger, counts_of, fates_of
+from data_service.ingestion.ledger import Ledger, counts_of, outcomes_of
 from data_service.ingestion.parsing import Parser, Report, too_many_malformed
 from data_service.ingestion.triples import append_snapshots
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import File
 from data_service.store.store import FORMAT, Store, require_room
 
@@ -35,7 +35,7 @@ class Request:
     folder: Folder
     choices: dict[str, str]
     """Those that were given."""
-    reading: Reading
+    reading: FileOptions
     aliases: Folder | None
 
 
@@ -47,11 +47,11 @@ def append(request: Request) -> tuple[Store, dict[str, Any]]:
     parser = _parser(request, store)
     stamps = Ledger(store).known("stamp")
     files = [file for file in request.files if parser.stamp(file) not in stamps]
-    with _workers(files, request.folder) as (spread, cores):
-        blocks, parsed = parse(parser, files, spread, cores)
+    with _workers(files, request.folder) as (run_tasks, cores):
+        blocks, parsed = parse(parser, files, run_tasks, cores)
         reports = _usable(parsed, store, alone=len(parsed) == len(request.files) == 1)
         while True:
-            store, outcome = _commit(parser, store, blocks, parsed, reports, spread)
+            store, outcome = _commit(parser, store, blocks, parsed, reports, run_tasks)
             if store and outcome:
                 break
             if _parser(request, store) != parser:
@@ -64,13 +64,13 @@ def append(request: Request) -> tuple[Store, dict[str, Any]]:
 
 
 def parse(
-    parser: Parser, files: list[File], spread: Spread, cores: int
+    parser: Parser, files: list[File], run_tasks: TaskRunner, cores: int
 ) -> tuple[list[Block], list[Report]]:
     blocks: list[Block] = []
     reports: list[Report] = []
     noticed = time.monotonic()
     output: Any
-    for output in spread(parser, _groups(files, cores), "parse"):
+    for output in run_tasks(parser, _groups(files, cores), "parse"):
         if isinstance(output.summary, list):
             reports += output.summary
         else:
@@ -83,7 +83,7 @@ def parse(
 
 def _parser(request: Request, store: Store | None) -> Parser:
     fixed = store.manifest.get("choices", {}) if store else {}
-    choices = Choices.checked(fixed | request.choices)
+    choices = FactOptions.checked(fixed | request.choices)
     for name, value in fixed.items():
         if getattr(choices, name) != value:
             raise InputError(
@@ -95,8 +95,8 @@ def _parser(request: Request, store: Store | None) -> Parser:
 
 
 @contextmanager
-def _workers(files: list[File], store: Folder) -> Iterator[tuple[Spread, int]]:
-    with workers_for(sum(file.size for file in files) > ALONE_BYTES, bool(files)) as workers:
+def _workers(files: list[File], store: Folder) -> Iterator[tuple[TaskRunner, int]]:
+    with task_runner(sum(file.size for file in files) > ALONE_BYTES, bool(files)) as workers:
         if workers[0].on_cluster:
             places = {Folder(file.url).parent for file in files if file.source.is_local}
             require_shared([*places, store if store.names() else store.parent])
@@ -144,7 +144,7 @@ def _commit(
     blocks: list[Block],
     parsed: list[Report],
     reports: list[Report],
-    spread: Spread,
+    run_tasks: TaskRunner,
 ) -> tuple[Store | None, dict[str, Any] | None]:
     """The newest version and the outcome, which is None if another writer made that version."""
     versions, ledger = parser.versions, Ledger(store)
@@ -160,17 +160,17 @@ def _commit(
     if sum(map(_malformed, new)) > parser.reading.max_malformed * rows:
         raise too_many_malformed(new, parser.reading, versions)
     if not time:
-        dropped = counts_of(fates_of(new))["dropped"]
+        dropped = counts_of(outcomes_of(new))["dropped"]
         raise InputError(f"{new[0].name} holds no facts. Rows dropped: {dropped or 'none'}.")
 
-    if time == "numbers" and parser.choices.step != Choices().step:
+    if time == "numbers" and parser.choices.step != FactOptions().step:
         raise InputError(f"{new[0].name} has plain numbers for time, which --step cannot divide.")
 
     if time == "none":
         manifest, fates = append_snapshots(versions, store, blocks, new)
     else:
         passed_over = {report.name for report in parsed} - {report.name for report in new}
-        manifest, fates = EventAppend(versions, store, spread).write(blocks, new, passed_over)
+        manifest, fates = EventAppend(versions, store, run_tasks).write(blocks, new, passed_over)
     accounts = ledger.with_entries(versions, new, fates)
     has_aliases = bool(parser.aliases.names)
     manifest |= {

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cluster.runtime.tasks import Spread
+from cluster.runtime.tasks import TaskRunner
 from cluster.storage.versions import Versions
 from data_service.core.graph import checksum
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block, Rows, touches, without_rows
-from data_service.ingestion.ledger import Fates, fates_of
+from data_service.ingestion.ledger import RowOutcomes, outcomes_of
 from data_service.ingestion.merging import FACTS, Merged, Numbering, merge
 from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.revisions import ISSUES, Revisions, find_revisions
@@ -26,11 +26,11 @@ from data_service.store.store import Store, parquet_bytes, read_parquet, vocabul
 class EventAppend:
     versions: Versions
     store: Store | None
-    spread: Spread
+    run_tasks: TaskRunner
 
     def write(
         self, blocks: list[Block], reports: list[Report], known: set[str]
-    ) -> tuple[dict[str, Any], Fates]:
+    ) -> tuple[dict[str, Any], RowOutcomes]:
         """Write the files of the next version. The rows of the `known` tables are passed over."""
         before = self.store.manifest if self.store else {}
         old_times = self.store.times() if self.store else add_up([])
@@ -44,7 +44,7 @@ class EventAppend:
         if any(block.summary.feed == "table" for block in blocks):
             warn_of_lookalikes(entities.names.to_pylist(), relations.names.to_pylist())
         with_ids = list(zip(blocks, entities.ids, relations.ids, strict=True))
-        outputs = self.spread(partial(merge, self.versions, with_ids), busy, "merge")
+        outputs = self.run_tasks(partial(merge, self.versions, with_ids), busy, "merge")
         merged = {span.first: out.summary for span, out in zip(busy, list(outputs), strict=True)}
 
         times, counts = add_up([old_times, *(result.times for result in merged.values())])
@@ -79,12 +79,12 @@ class EventAppend:
         if not any(block.summary.has_keys for block in blocks):
             spans = [span for span in spans if span.is_cut and span.old.get(ISSUES)]
         work = partial(find_revisions, self.versions, blocks, dict(dropped))
-        outputs = list(self.spread(work, spans, "revisions"))
+        outputs = list(self.run_tasks(work, spans, "revisions"))
         for output in outputs:
             for number, rows in output.summary.rows.items():
                 dropped[number] = np.union1d(dropped.get(number, rows), rows)
         tasks = [(blocks[number], rows) for number, rows in dropped.items()]
-        smaller = dict(zip(dropped, list(self.spread(without_rows, tasks, "drop")), strict=True))
+        smaller = dict(zip(dropped, list(self.run_tasks(without_rows, tasks, "drop")), strict=True))
         revisions = {span.first: out.summary for span, out in zip(spans, outputs, strict=True)}
         return [smaller.get(number, block) for number, block in enumerate(blocks)], revisions
 
@@ -135,9 +135,9 @@ def _part(
 
 def _fates(
     reports: list[Report], merged: list[Merged], revisions: dict[int, Revisions], names: pa.Array
-) -> Fates:
+) -> RowOutcomes:
     """Of the rows that parsing kept, those that are neither new nor revised are repeats."""
-    fates = fates_of(reports)
+    fates = outcomes_of(reports)
     roots = [root_of(name) for name in names.to_pylist()]
     moved = [(root, "revised", n) for r in revisions.values() for root, n in r.by_root.items()]
     for result in merged:

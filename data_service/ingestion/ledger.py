@@ -15,7 +15,7 @@ SCHEMA = pa.schema(
     {"source": "str", "digest": "str", "stamp": "str", "feed": "str"}
     | {"rows": "int64", "malformed": "int64", "side_file": "str"}
 )
-Fates = Counter[tuple[str, str]]
+RowOutcomes = Counter[tuple[str, str]]
 """Rows by CAMEO root, which is empty for other relations, and by KEPT or a reason."""
 
 
@@ -35,7 +35,7 @@ class Ledger:
         return [report for report in reports if first.setdefault(report.digest, report) is report]
 
     def with_entries(
-        self, versions: Versions, reports: list[Report], fates: Fates
+        self, versions: Versions, reports: list[Report], fates: RowOutcomes
     ) -> dict[str, Any]:
         """The keys of the next manifest that account for the rows."""
         rows = [
@@ -71,9 +71,9 @@ def counts_of(fates: Mapping[tuple[str, str], int]) -> dict[str, Any]:
     return {"rows_read": total.total(), "facts": total[KEPT], "dropped": dropped}
 
 
-def fates_of(reports: list[Report]) -> Fates:
+def outcomes_of(reports: list[Report]) -> RowOutcomes:
     """The rows that parsing kept count as repeats, until they are found to be new or revised."""
-    fates: Fates = Counter()
+    fates: RowOutcomes = Counter()
     for report in reports:
         for (root, fate), count in report.rows.items():
             fates[root, "repeat" if fate == KEPT else fate] += count

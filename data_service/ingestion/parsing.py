@@ -19,12 +19,12 @@ from data_service.ingestion.blocks import BlockSummary, Piece, make_block
 from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.feeds.dates import NO_TIME
 from data_service.readers.feeds.events import Events
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.recognition import READERS, layout_of, syntax_of
 from data_service.readers.syntax.blocks import BLANK
 from data_service.readers.syntax.columns import Cells, Mask, holds
 from data_service.readers.syntax.files import File, NotEventsError, unpacked
-from data_service.readers.syntax.layout import Chunk, Feed, Layout, Malformed
+from data_service.readers.syntax.layout import Chunk, Feed, Malformed, TableLayout
 
 BLOCK_ROWS = 2**19
 HOPELESS = 100_000  # Malformed rows of one file, after which its share is judged at once.
@@ -57,8 +57,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Parser:
-    choices: Choices
-    reading: Reading
+    choices: FactOptions
+    reading: FileOptions
     aliases: Aliases
     versions: Versions
 
@@ -155,7 +155,9 @@ class Parser:
             report.side_file = self.versions.add_file("malformed", ".jsonl", text.encode())
 
 
-def too_many_malformed(reports: list[Report], reading: Reading, versions: Versions) -> InputError:
+def too_many_malformed(
+    reports: list[Report], reading: FileOptions, versions: Versions
+) -> InputError:
     worst = max(reports, key=lambda report: report.malformed)
     malformed, rows = sum(r.malformed for r in reports), sum(r.rows.total() for r in reports)
     return InputError(
@@ -165,7 +167,7 @@ def too_many_malformed(reports: list[Report], reading: Reading, versions: Versio
     )
 
 
-def _fates(events: Events, cells: Cells, chunk: Chunk, layout: Layout) -> np.ndarray:
+def _fates(events: Events, cells: Cells, chunk: Chunk, layout: TableLayout) -> np.ndarray:
     """For each row, its position in REASONS; -1 for an empty row or a repeated header."""
     names = (events.subject, events.relation, events.object)
     no_relation = events.relation.is_missing

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.core.graph import mixed, name_hashes, row_keys
+from data_service.core.graph import name_hashes, row_hashes, row_keys
 from data_service.ingestion.blocks import Block, Rows, rows_between, touches
 from data_service.ingestion.spans import Span
 from data_service.readers.feeds.codebooks import root_of
@@ -41,7 +41,9 @@ def find_revisions(
             names = block.summary.entities, block.summary.relations
             entities, relations = (name_hashes(some.to_pylist()) for some in names)
             subject, relation, target, time, key = (column.to_numpy() for column in rows.columns)
-            version = mixed(entities[subject], relations[relation], entities[target]).view(np.int64)
+            version = row_hashes(entities[subject], relations[relation], entities[target]).view(
+                np.int64
+            )
             new = np.column_stack([key, version, time, key * 0 + number, positions, relation])
             found.append(new[(key != 0) & ~np.isin(positions, passed_over.get(number, []))])
     new = np.concatenate(found)

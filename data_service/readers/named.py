@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from data_service.readers.feeds.events import plain_name, widths_under
-from data_service.readers.feeds.options import Reading
+from data_service.readers.feeds.options import FileOptions
 from data_service.readers.recognition import syntax_of
 from data_service.readers.syntax.blocks import BLANK
 from data_service.readers.syntax.files import NotEventsError, list_files, unpacked
 from data_service.readers.syntax.headers import positions_in
-from data_service.readers.syntax.layout import Layout, Syntax
+from data_service.readers.syntax.layout import Syntax, TableLayout
 
 SPELLED_OUT = dict.fromkeys(("t", "at", "asof"), "time")
 
@@ -29,7 +29,7 @@ def read_columns(
         if more or member is None:
             raise InputError(f"{place} must be one file.")
         try:
-            syntax = syntax_of(file, *member, Reading(), lambda _: None)
+            syntax = syntax_of(file, *member, FileOptions(), lambda _: None)
         except NotEventsError as error:
             raise InputError(f"{place} is {error}") from None
         layout = _layout(place, syntax, roles, needed)
@@ -65,10 +65,10 @@ def roles_in(header: list[str], roles: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> Layout:
+def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> TableLayout:
     for sample in syntax.samples():
         for index, row in enumerate(sample[:10]):
             columns = roles_in(row, roles)
             if needed in columns and len(columns) > 1:
-                return Layout("table", columns, widths_under(sample, index), index + 1, row)
+                return TableLayout("table", columns, widths_under(sample, index), index + 1, row)
     raise InputError(f"{place} needs a header that names its columns: {', '.join(roles)}.")

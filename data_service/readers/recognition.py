@@ -9,16 +9,18 @@ import pyarrow as pa
 from cluster.common.errors import InputError
 from data_service.readers.feeds import gdelt, icews, plain
 from data_service.readers.feeds.events import Events
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.blocks import BLOCK_BYTES, is_binary, text_blocks
 from data_service.readers.syntax.columns import Cells
 from data_service.readers.syntax.delimited import Delimited
 from data_service.readers.syntax.files import File, NotEventsError, starts_with
-from data_service.readers.syntax.layout import Chunk, Feed, Layout, Sample, Syntax
+from data_service.readers.syntax.layout import Chunk, Feed, Sample, Syntax, TableLayout
 from data_service.readers.syntax.records import JsonLines, Parquet
 
 FEEDS = {"gdelt": gdelt.recognise, "icews": icews.recognise}
-READERS: dict[Feed, Callable[[str, Layout, Choices, Reading], Callable[[Cells, Chunk], Events]]] = {
+READERS: dict[
+    Feed, Callable[[str, TableLayout, FactOptions, FileOptions], Callable[[Cells, Chunk], Events]]
+] = {
     "gdelt": gdelt.Reader,
     "icews": icews.Reader,
     "table": plain.Reader,
@@ -26,7 +28,7 @@ READERS: dict[Feed, Callable[[str, Layout, Choices, Reading], Callable[[Cells, C
 
 
 def syntax_of(
-    file: File, name: str, stream: IO[bytes], reading: Reading, on_read: Callable[[bytes], None]
+    file: File, name: str, stream: IO[bytes], reading: FileOptions, on_read: Callable[[bytes], None]
 ) -> Syntax:
     """`on_read` sees the whole content, decoded, by the time that the chunks have been read."""
     if re.match(r"(?i)(readme|licen[cs]e)\b", name.rpartition("/")[2]):
@@ -59,7 +61,7 @@ def syntax_of(
     return Delimited(first, blocks)
 
 
-def layout_of(name: str, syntax: Syntax, choices: Choices, reading: Reading) -> Layout:
+def layout_of(name: str, syntax: Syntax, choices: FactOptions, reading: FileOptions) -> TableLayout:
     refusals = []
     for sample in syntax.samples():
         try:
@@ -72,8 +74,8 @@ def layout_of(name: str, syntax: Syntax, choices: Choices, reading: Reading) -> 
 
 
 def _recognise(
-    name: str, sample: Sample, has_header: bool, choices: Choices, reading: Reading
-) -> Layout:
+    name: str, sample: Sample, has_header: bool, choices: FactOptions, reading: FileOptions
+) -> TableLayout:
     if not any(sample):
         raise NotEventsError("empty, or has no row near its start.")
     for feed, recognise in FEEDS.items():

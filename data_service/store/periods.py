@@ -6,7 +6,16 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from data_service.core.clock import Clock, Times
-from data_service.core.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, mixed, row_keys
+from data_service.core.graph import (
+    OBJECT,
+    RELATION,
+    SUBJECT,
+    TIME,
+    Facts,
+    Graph,
+    row_hashes,
+    row_keys,
+)
 from data_service.core.growth import ROLE, SNAPSHOT, TEST, TRAIN, VALID
 from data_service.store.views import View
 
@@ -38,7 +47,7 @@ def hold_out(graph: Graph, share: float) -> Graph:
     """Draw each fact's role from its ids, so that it keeps that role as the graph grows."""
     if (graph.facts[:, ROLE] != TRAIN).any():
         raise InputError("data.held_out is for snapshots that hold no facts out, and remove none.")
-    draw = mixed(*graph.facts[:, :3].T) / 2.0**64
+    draw = row_hashes(*graph.facts[:, :3].T) / 2.0**64
     facts = graph.facts.copy()
     facts[:, ROLE] = np.select([draw < share, draw < 2 * share], [VALID, TEST], TRAIN)
     return replace(graph, facts=facts)

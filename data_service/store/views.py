@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from cluster.common.errors import InputError
 from cluster.common.settings import Settings
-from data_service.core.clock import Clock, Times, label, time_of
+from data_service.core.clock import Clock, Times, time_label, time_of
 from data_service.core.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, Graph, Kind
 from data_service.store.store import Store
 
@@ -188,6 +188,5 @@ def _splits(
 
 
 def _range(source: Store | Graph, times: Times) -> str:
-    return (
-        f"The facts run from {label(times[0], source.clock)} to {label(times[-1], source.clock)}."
-    )
+    first, last = (time_label(time, source.clock) for time in times[[0, -1]])
+    return f"The facts run from {first} to {last}."

@@ -80,11 +80,13 @@ class Subset:
     @classmethod
     def where(cls, is_member: Tensor, padding: Padding, bound: int) -> Self:
         below = len(is_member)
-        members = padding.positions(is_member, bound=min(below, bound))
-        place = members.new_full((below + 1,), len(members))
-        place.scatter_(0, members, torch.arange(len(members), device=members.device))
-        place[below:].fill_(len(members))
-        return cls(members, place)
+        keys_with_prefix = padding.positions(is_member, bound=min(below, bound))
+        place = keys_with_prefix.new_full((below + 1,), len(keys_with_prefix))
+        place.scatter_(
+            0, keys_with_prefix, torch.arange(len(keys_with_prefix), device=keys_with_prefix.device)
+        )
+        place[below:].fill_(len(keys_with_prefix))
+        return cls(keys_with_prefix, place)
 
     @property
     def size(self) -> int:

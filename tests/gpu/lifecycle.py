@@ -48,23 +48,23 @@ class Case:
         own.mkdir(parents=True)
         start = _forecaster if self.learner == "diffutkg" else _embeddings
         learner, settings, store, update = start(self.recipe, changes, own, run)
-        steps = (feed := learner.feeds(settings, store)[0]).steps_an_epoch(
-            feed.select(store.facts())
+        steps = (sampler := learner.samplers(settings, store)[0]).steps_an_epoch(
+            sampler.select(store.facts())
         )
         fit_here(learner, settings, store, run, stop_at=(0, steps + 1), device=device)
         fit_here(learner, settings, store, run, device=device)
 
         def fit(*job):
             """Only the first rank plans an update, as the command does, and tells the others."""
-            if ranks.leads:
+            if ranks.is_main:
                 (folder / "job").write_bytes(pickle.dumps(job))
-            ranks.wait()
+            ranks.barrier()
             name, settings, store, work, _ = pickle.loads((folder / "job").read_bytes())
             fit_here(resolve_name(name), settings, store, work, device=device)
             raise Interrupted  # The model is published. What is left is the report.
 
         with suppress(Interrupted):
-            update(self.cluster, fit) if ranks.leads else fit()
+            update(self.cluster, fit) if ranks.is_main else fit()
 
 
 def _forecaster(recipe, changes, folder, run):

@@ -47,14 +47,16 @@ def last_stage(name, folder, fixed):
     """Its model, and the inputs of some of its steps, from the earliest time step to the latest."""
     kind, settings, graph = CASES[name]
     learner = kind(settings, store_of(graph, folder), graph.facts, Ranks())
-    learner.padding, feeds, weights = Padding(fixed), kind.feeds(settings, learner.store), {}
+    learner.padding, samplers, weights = Padding(fixed), kind.samplers(settings, learner.store), {}
     torch.manual_seed(0)
-    for stage in range(len(feeds)):
+    for stage in range(len(samplers)):
         model = learner.build(stage, weights)
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         weights = model.state_dict()
-    batches = sorted(feeds[-1].deal(graph.facts, 0, 1), key=lambda batch: batch.rows[0, 3])
+    batches = sorted(
+        samplers[-1].batches_for_rank(graph.facts, 0, 1), key=lambda batch: batch.rows[0, 3]
+    )
     return model, [learner.inputs(stage, batch) for batch in batches[:: len(batches) // 4]]
 
 

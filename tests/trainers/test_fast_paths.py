@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from data_service.tensors.padding import Padding, Subset
-from trainers.diffutkg.features.propagation import ENDS_IN_EVENT, Spreads
+from trainers.diffutkg.features.propagation import ENDS_IN_EVENT, Propagation
 from trainers.diffutkg.features.sparse import PADDING_A_BAG, SparseMatrix, sum_of_rows
 from trainers.diffutkg.model.readout import read_out
 from trainers.ops.cross_entropy import CrossEntropy
@@ -59,7 +59,7 @@ def test_the_spreads_are_read_and_weighted_as_whole_matrices(fixed):
         whole[index, [0, 2, 4]] = 0
     rows = functional.pad(active.ids, (0, 1), value=5)
     values = [one[rows] if kind else one for one, kind in zip(whole, ENDS_IN_EVENT, strict=True)]
-    spreads, places = Spreads(values, active), torch.randint(6, (4, 3))
+    spreads, places = Propagation(values, active), torch.randint(6, (4, 3))
     assert_alike(
         spreads.added_to,
         lambda logits, gates: logits + torch.einsum("kcr,rk->cr", whole[:, :5], gates),

@@ -12,12 +12,12 @@ from trainers.clkge.updates import LEARNER, update_run
 from trainers.config.settings import Overrides, parse_overrides
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import Method, train_run
+from trainers.training.launch import LearnerSpec, train_run
 
 if TYPE_CHECKING:
     from trainers.clkge.embeddings import Embeddings
 
-METHOD = Method(
+SPEC = LearnerSpec(
     LEARNER,
     "snapshots",
     CLKGESettings,
@@ -42,7 +42,7 @@ def train(
     """
     settings = CLKGESettings.load(config, overrides)
     others = compared_runs(compare)
-    method = replace(METHOD, sections=partial(sections, others=others))
+    method = replace(SPEC, sections=partial(sections, others=others))
     return train_run(method, settings, data, run, others)
 
 
@@ -72,7 +72,7 @@ def evaluate(run: Url) -> dict[str, Any]:
 
     saved = _saved(run)
     settings = CLKGESettings.of(saved.manifest["settings"])
-    metrics = CLKGELearner.judge(saved, settings)["metrics"]
+    metrics = CLKGELearner.evaluate_saved(saved, settings)["metrics"]
     return {"run": str(Folder.at(run)), **saved.metrics, **metrics}
 
 

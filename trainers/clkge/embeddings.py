@@ -8,7 +8,7 @@ import torch
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from data_service.core.graph import OBJECT, RELATION, SUBJECT
-from data_service.core.growth import Lifetimes, in_use
+from data_service.core.growth import FactLifetimes, in_use
 from data_service.readers.vocabulary import Vocabulary
 from trainers.clkge.model.network import CLKGE
 from trainers.clkge.settings import CLKGESettings
@@ -26,7 +26,7 @@ class Embeddings:
         self._relations = Vocabulary(store.relations(), "relation")
         sizes = len(self._entities.names), len(self._relations.names)
         facts = store.facts()
-        self._facts = facts[Lifetimes(facts).holds(len(store.layout["entities"]) - 1)]
+        self._facts = facts[FactLifetimes(facts).holds(len(store.layout["entities"]) - 1)]
         self._entity_alive, self._relation_alive = in_use(self._facts, *sizes)
         self._model = CLKGE(CLKGESettings.of(saved.manifest["settings"]), *sizes)
         self._model.load_state_dict(saved.weights())

@@ -8,7 +8,7 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from cluster.storage.lease import sole_writer
-from data_service.core.growth import Growth
+from data_service.core.growth import SnapshotBuilder
 from data_service.datasets.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
 from data_service.store.store import Store
 from trainers.clkge.results import sections
@@ -36,7 +36,7 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
         saved = SavedModel.open(run.model, CLKGESettings.learner)
         settings = _settings(run, saved, changes)
         before = saved.store.graph()
-        growth = Growth(before)
+        growth = SnapshotBuilder(before)
         changed = growth.add(snapshot)
         graph = growth.graph(before.synthetic)
         warn_of_lookalikes(graph.entities, graph.relations)

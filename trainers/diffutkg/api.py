@@ -14,14 +14,14 @@ from trainers.diffutkg.updates import roll_back, update_run
 from trainers.output.tables import format_of
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import Method, train_run
+from trainers.training.launch import LearnerSpec, train_run
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from trainers.diffutkg.forecasting.forecaster import Forecaster
 
-METHOD = Method(
+SPEC = LearnerSpec(
     "trainers.diffutkg.training.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections
 )
 
@@ -40,7 +40,7 @@ def train(
     """
     changes = parse_overrides(overrides)
     earlier = earlier_readings(DiffuTKGSettings, config, changes)
-    return train_run(METHOD, DiffuTKGSettings.load(config, changes), data, run, earlier=earlier)
+    return train_run(SPEC, DiffuTKGSettings.load(config, changes), data, run, earlier=earlier)
 
 
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
         raise InputError(f"{run} was exported with later events. Evaluate the run that it is from.")
     from trainers.diffutkg.training.learner import DiffuTKGLearner
 
-    metrics = DiffuTKGLearner.judge(saved, settings)["metrics"]
+    metrics = DiffuTKGLearner.evaluate_saved(saved, settings)["metrics"]
     return {"run": str(folder.folder), **saved.metrics, **metrics}
 
 

@@ -16,7 +16,7 @@ from data_service.core.graph import TIME
 from data_service.core.timeline import Timeline
 from data_service.store.store import FORMAT, Store, facts_table, parquet_bytes
 from trainers.config.settings import flatten
-from trainers.diffutkg.forecasting.new_events import News, news_of, store_of
+from trainers.diffutkg.forecasting.new_events import NewEvents, news_of, store_of
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.runs.run_folder import PLACEMENT, RunFolder, digest_of
@@ -90,7 +90,7 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
     return settings
 
 
-def _work_store(work: RunFolder, saved: SavedModel, store: Store, news: News) -> Store:
+def _work_store(work: RunFolder, saved: SavedModel, store: Store, news: NewEvents) -> Store:
     """All events, with what the workers need to know about the update."""
     from trainers.diffutkg.forecasting.forecaster import calibration_of
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cluster.common.errors import DivergedError
 from cluster.training.ranks import Ranks
-from cluster.training.threads import side_by_side
-from data_service.tensors.ragged import members
+from cluster.training.threads import run_in_threads
+from data_service.tensors.ragged import keys_with_prefix
 
 Metrics = dict[str, Any]
 Pairs = tuple[Tensor, Tensor]
@@ -28,7 +28,7 @@ class KnownAnswers:
         self._keys = (questions * entities + answers).unique()
 
     def of(self, questions: Tensor) -> Pairs:
-        query, positions = members(self._keys, questions, self._entities)
+        query, positions = keys_with_prefix(self._keys, questions, self._entities)
         return query, self._keys[positions] % self._entities
 
 
@@ -65,8 +65,8 @@ def rank_all(
     def fill(chunk: Tensor) -> None:
         found[chunk] = rank_chunk(chunk)
 
-    side_by_side(fill, ranks.share(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
-    ranks.total(found)
+    run_in_threads(fill, ranks.own_part(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
+    ranks.all_reduce_sum(found)
     # Raised only now, so that all workers stop together.
     if broken := int(found.isnan().any(1).sum()):
         raise DivergedError(

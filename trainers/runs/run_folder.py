@@ -12,7 +12,7 @@ import yaml
 from cluster.common.errors import InputError, redacted
 from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
 from cluster.storage.versions import require_format
-from data_service.core.clock import label
+from data_service.core.clock import time_label
 from data_service.core.graph import Graph
 from data_service.datasets.sources import Data
 from data_service.store.store import Store
@@ -38,7 +38,7 @@ class RunFolder:
     folder: Folder
     update: str = ""
     """Names the update that is adding a stage to the newest model, if one is."""
-    blind: bool = False
+    skip_test: bool = False
     """The run leaves the test set alone, as a trial of a sweep must."""
 
     @property
@@ -136,7 +136,7 @@ class RunFolder:
                 "layout": store.layout,
                 "names": origin.names_record(),
                 "store_fingerprint": origin.fingerprint,
-                **{key: label(time, store.clock) for key, time in splits.items()},
+                **{key: time_label(time, store.clock) for key, time in splits.items()},
             },
             "libraries": {name: _version_of(name) for name in LIBRARIES},
         }

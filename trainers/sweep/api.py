@@ -17,7 +17,7 @@ from trainers.sweep.report import write_results
 from trainers.sweep.search import has_work
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import candidates_of
-from trainers.sweep.winner import crown, write_best_settings
+from trainers.sweep.winner import evaluate_best, write_best_settings
 
 
 def tune(
@@ -73,7 +73,7 @@ def tune(
 
                 Tuning(sweep, folder, prepared, trials, show, deadline).run()
             show()
-        best = crown(folder, sweep, trials, prepared)
+        best = evaluate_best(folder, sweep, trials, prepared)
         write_results(folder, sweep, trials, source.synthetic)
     return {
         "run": str(folder.folder),

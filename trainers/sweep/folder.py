@@ -35,8 +35,8 @@ class SweepFolder:
     def best(self) -> RunFolder:
         return RunFolder(self.folder / "best")
 
-    def run_of(self, trial: Trial, blind: bool = False) -> RunFolder:
-        return RunFolder(self.folder / "trials" / trial.name, blind=blind)
+    def run_of(self, trial: Trial, skip_test: bool = False) -> RunFolder:
+        return RunFolder(self.folder / "trials" / trial.name, skip_test=skip_test)
 
     def pinned(self) -> dict[str, Any]:
         try:

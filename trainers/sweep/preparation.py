@@ -7,7 +7,7 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.core.graph import SUBJECT, TIME, Graph, mixed, name_hashes
+from data_service.core.graph import SUBJECT, TIME, Graph, name_hashes, row_hashes
 from data_service.core.growth import ROLE, VALID
 from data_service.core.timeline import Timeline
 from data_service.datasets.sources import Data, open_data, select
@@ -71,5 +71,5 @@ def _queries(store: Store) -> str:
         raise InputError("This data has no validation facts to choose on. Set data.held_out.")
     entities, relations = name_hashes(store.entities()), name_hashes(store.relations())
     subject, relation, target, time = facts.T[SUBJECT : TIME + 1]
-    hashes = np.sort(mixed(entities[subject], relations[relation], entities[target], time))
+    hashes = np.sort(row_hashes(entities[subject], relations[relation], entities[target], time))
     return hashlib.sha256(hashes.data).hexdigest()[:8]

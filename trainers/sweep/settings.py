@@ -18,9 +18,9 @@ from trainers.config.settings import (
     read_recipe,
     section,
 )
-from trainers.training.launch import Method
+from trainers.training.launch import LearnerSpec
 
-METHODS = {method.settings.learner: method for method in (diffutkg.api.METHOD, clkge.api.METHOD)}
+METHODS = {method.settings.learner: method for method in (diffutkg.api.SPEC, clkge.api.SPEC)}
 VARIANT = "variant"
 Values = dict[str, Any]
 """A value for each key of the space, and the name of the VARIANT if there are any."""
@@ -124,7 +124,7 @@ class Sweep(Settings):
         return sweep
 
     @property
-    def method(self) -> Method:
+    def method(self) -> LearnerSpec:
         return METHODS[self.learner]
 
     def earlier_readings(self) -> Iterator[Self]:

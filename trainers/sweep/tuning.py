@@ -146,7 +146,7 @@ class Tuning:
         settings = sweep.method.settings.of(swept | placed)
         data = self.prepared[settings.data]
         trial.queries = data.queries
-        run = self.folder.run_of(trial, blind=not sweep.ablation)
+        run = self.folder.run_of(trial, skip_test=not sweep.ablation)
         return Request(sweep.method, settings, sweep.data, data.store, data.origin, run)
 
     def _scheduler(self) -> ASHAScheduler | None:
@@ -173,7 +173,7 @@ def sweep_trial(config: dict[str, Any]) -> None:
     outcome: dict[str, Any]
     try:
         metrics = finish(config["request"], time.time(), watch)
-        test = metrics.get("test") if not config["request"].run.blind else None
+        test = metrics.get("test") if not config["request"].run.skip_test else None
         outcome = {
             "status": "finished",
             "valid": scores_of(metrics["valid"]),

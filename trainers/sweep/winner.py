@@ -29,7 +29,7 @@ def write_best_settings(folder: SweepFolder, sweep: Sweep, trials: list[Trial]) 
     return best
 
 
-def crown(
+def evaluate_best(
     folder: SweepFolder, sweep: Sweep, trials: list[Trial], prepared: dict[ViewSettings, Prepared]
 ) -> dict[str, Any]:
     """Test the winner with each of its seeds, and make `best/` the run folder of the best one."""
@@ -65,6 +65,8 @@ def _tested(folder: SweepFolder, sweep: Sweep, trial: Trial) -> SavedModel:
     run = folder.run_of(trial)
     saved = SavedModel.open(run.model, sweep.learner)
     settings = sweep.method.settings.of(saved.manifest["settings"])
-    saved = saved.republish(run.model, resolve_name(sweep.method.learner).judge(saved, settings))
+    saved = saved.republish(
+        run.model, resolve_name(sweep.method.learner).evaluate_saved(saved, settings)
+    )
     present(run, saved, sweep.method.sections(saved.metrics))
     return saved

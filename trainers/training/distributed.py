@@ -54,7 +54,7 @@ class Job:
                     say("A worker was lost. The run goes on from its last checkpoint.")
 
     def _attempt(self, workers: Workers, watch: Callable[[Any], None]) -> None:
-        shards = PlannedShards(self.store, self.learner.feeds(self.settings, self.store))
+        shards = PlannedShards(self.store, self.learner.samplers(self.settings, self.store))
         datasets = shards.datasets(read_store(self.store))
         supervisor = Supervisor(self.run.folder.name, self.settings.cluster.stall_seconds, watch)
         messages = supervisor.messages
@@ -97,7 +97,7 @@ class Job:
         # A node may offer Ray more CPUs than it has; threads beyond the cores only collide.
         cores = usable_cores() // context.get_local_world_size()
         torch.set_num_threads(max(1, min(workers.cpus, cores)))
-        tell: Callable[[Any], None] = messages.put if ranks.leads else lambda _: None
+        tell: Callable[[Any], None] = messages.put if ranks.is_main else lambda _: None
         for folder in (self.store.folder, self.run.folder):
             folder.expect_answers()
         tell(Reservation(ray.util.get_current_placement_group().id.hex()))

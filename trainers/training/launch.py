@@ -24,7 +24,7 @@ Watch = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
-class Method:
+class LearnerSpec:
     """A learner, as far as it is known before torch is imported."""
 
     learner: str
@@ -38,7 +38,7 @@ class Method:
 
 @dataclass(frozen=True)
 class Request:
-    method: Method
+    method: LearnerSpec
     settings: RunSettings
     source: str
     data: Data
@@ -48,7 +48,7 @@ class Request:
 
 
 def train_run(
-    method: Method,
+    method: LearnerSpec,
     settings: RunSettings,
     source: Url,
     url: Url | None,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import nn
 
 from cluster.training.ranks import Ranks, Tensors
-from data_service.batching.batches import Batch, Feed
+from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.graph import Facts
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
@@ -32,7 +32,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     """For a loss that is not a number."""
     only_of_last_stage: ClassVar[tuple[str, ...]] = ()
     """Keys of a stage's results that the next stage's replace."""
-    blind = False
+    skip_test = False
     """Leave the test set alone."""
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
@@ -49,18 +49,18 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         return 0
 
     @classmethod
-    def judge(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:
+    def evaluate_saved(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:
         """A model's `results` and `metrics`, with its last stage concluded again here."""
         learner = cls(settings, saved.store, saved.store.facts(), Ranks())
         *earlier, last = saved.manifest["results"]
         model = learner.build(len(earlier), {}).eval()
         model.load_state_dict(saved.weights())
-        results = [*earlier, last | learner.conclude(len(earlier), model)]
+        results = [*earlier, last | learner.evaluate(len(earlier), model)]
         return {"results": results, "metrics": saved.manifest["metrics"] | learner.metrics(results)}
 
     @classmethod
     @abstractmethod
-    def feeds(cls, settings: AnySettings, store: Store) -> list[Feed]:
+    def samplers(cls, settings: AnySettings, store: Store) -> list[BatchSampler]:
         """One for each stage."""
 
     @abstractmethod
@@ -71,8 +71,8 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         `forward` reads the tables' rows and leaves the rest to `losses`, which can be compiled.
         """
 
-    def begin(self, stage: int, model: AnyModel) -> Metrics:
-        """Results of the starting model, which join those of `conclude`."""
+    def evaluate_untrained(self, stage: int, model: AnyModel) -> Metrics:
+        """Results of the starting model, which join those of `evaluate`."""
         return {}
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         """The validation MRR, or None if the stage has nothing to validate on."""
 
     @abstractmethod
-    def conclude(self, stage: int, model: AnyModel) -> Metrics:
+    def evaluate(self, stage: int, model: AnyModel) -> Metrics:
         """The stage's results, as JSON values."""
 
     @abstractmethod

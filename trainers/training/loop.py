@@ -36,11 +36,11 @@ class Loop:
     def fit(self) -> None:
         """Train every stage that is left, then publish the model and its metrics."""
         learner, state = self.learner, self._where_to_start()
-        feeds = learner.feeds(learner.settings, learner.store)[state.stage :]
-        sizes = [StageSize.of(feed, learner.facts) for feed in feeds]
+        samplers = learner.samplers(learner.settings, learner.store)[state.stage :]
+        sizes = [StageSize.of(sampler, learner.facts) for sampler in samplers]
         progress = Progress(self.say, sum(size.steps for size in sizes) - state.step)
         release_freed_memory()
-        learner.blind, last = self.run.blind, state.stage + len(sizes) - 1
+        learner.skip_test, last = self.run.skip_test, state.stage + len(sizes) - 1
         for size in sizes:
             stage = Stage(learner, state, size, progress, self._save)
             state = self._run_stage(stage, is_last=state.stage == last)
@@ -66,7 +66,7 @@ class Loop:
             self.say(f"Resuming {stage.place()}.")
         torch.manual_seed(int(key_of(learner.settings.seed, state.stage)))
         model = learner.build(state.stage, state.carried).to(learner.ranks.device).eval()
-        results = learner.begin(state.stage, model)
+        results = learner.evaluate_untrained(state.stage, model)
         seconds = {"prepare": time.monotonic() - started}
 
         try:
@@ -75,21 +75,21 @@ class Loop:
             if state.best_mrr is None or not is_last or SavedModel.find(self.run.model):
                 raise
             kept = state.best or state.weights
-            self._publish(self._conclude(stage, model, kept, results, seconds), finished=False)
-            learner.ranks.wait()  # The first rank to fail ends them all.
+            self._publish(self._evaluate(stage, model, kept, results, seconds), finished=False)
+            learner.ranks.barrier()  # The first rank to fail ends them all.
             raise DivergedError(
                 f"{error} The best epoch before that is in {self.run.model}."
             ) from None
-        return self._conclude(stage, model, kept, results, seconds)
+        return self._evaluate(stage, model, kept, results, seconds)
 
-    def _conclude(
+    def _evaluate(
         self, stage: Stage, model: nn.Module, kept: Tensors, results: Metrics, seconds: Metrics
     ) -> Checkpoint:
         learner, state = self.learner, stage.state
         model.load_state_dict(kept)
         self.say(f"Concluding {stage.name}." if stage.name else "Evaluating the best epoch.")
         started = time.monotonic()
-        results |= learner.conclude(state.stage, model)
+        results |= learner.evaluate(state.stage, model)
         epochs = [epoch for epoch in state.history if epoch["stage"] == state.stage]
         seconds |= _spent(epochs, "train", "valid")
         seconds |= {"checkpoints": stage.seconds_saving, "evaluate": time.monotonic() - started}
@@ -106,14 +106,14 @@ class Loop:
         )
 
     def _save(self, state: Checkpoint) -> None:
-        if self.learner.ranks.leads:
+        if self.learner.ranks.is_main:
             save_checkpoint(self.run.checkpoints, replace(state, seconds=self._wall_times(state)))
             if not self.run.update:  # An update shows nothing until it is complete.
                 self.run.write_history(state.history)
 
     def _publish(self, state: Checkpoint, finished: bool = True) -> None:
         learner, settings, ranks = self.learner, self.learner.settings, self.learner.ranks
-        if not ranks.leads:
+        if not ranks.is_main:
             return
         wall_times = self._wall_times(state)
         metrics = {

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import pick
+from data_service.tensors.ragged import take
 from trainers.config.settings import TrainSettings
 
 
@@ -33,7 +33,7 @@ class RowAdagrad(torch.optim.Adagrad):
                 if gradient.is_sparse:
                     ids, rows = _distinct_rows(gradient)
                     sums.index_add_(0, ids, rows.square())
-                    scales = pick(sums, ids).sqrt_().add_(group["eps"])
+                    scales = take(sums, ids).sqrt_().add_(group["eps"])
                     parameter.index_add_(0, ids, rows.div_(scales).mul_(-rate))
                 else:
                     scales = sums.addcmul_(gradient, gradient).sqrt().add_(group["eps"])

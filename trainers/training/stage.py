@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from cluster.common.errors import DivergedError
-from cluster.training.compiling import compile_model, is_wanted, obstacle
+from cluster.training.compiling import compile_model, compile_obstacle, wants_compiling
 from cluster.training.engine import Engine
 from cluster.training.ranks import Tensors
-from cluster.training.threads import ahead
-from data_service.batching.batches import Batch, Feed
+from cluster.training.threads import prefetch
+from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.graph import Facts
 from trainers.ops.randomness import key_of
 from trainers.runs.checkpoints import Checkpoint
@@ -34,9 +34,9 @@ class StageSize:
     epochs: int
 
     @classmethod
-    def of(cls, feed: Feed, facts: Facts) -> "StageSize":
-        rows = feed.select(facts)
-        return cls(feed.size(rows), feed.steps_an_epoch(rows), feed.epochs)
+    def of(cls, sampler: BatchSampler, facts: Facts) -> "StageSize":
+        rows = sampler.select(facts)
+        return cls(sampler.size(rows), sampler.steps_an_epoch(rows), sampler.epochs)
 
     @property
     def steps(self) -> int:
@@ -92,8 +92,8 @@ class Stage:
         optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
         upcoming = next(islice(batches, state.step, None))
         self._parts = len(upcoming.split(train.accumulation))
-        if is_wanted(cluster):
-            if cause := obstacle(cluster, self._ranks.device):
+        if wants_compiling(cluster):
+            if cause := compile_obstacle(cluster, self._ranks.device):
                 self._progress.line(f"The step is not compiled: {cause}")
             else:
                 compile_model(model, self._ranks.device, self._parts)
@@ -107,7 +107,7 @@ class Stage:
         last = (state.step // steps + 1) * steps
         waits: list[float] = []
         inputs = self._inputs(_timed(islice(batches, last - state.step), waits))
-        with ahead(inputs, self._learner.lookup_threads) as inputs:
+        with prefetch(inputs, self._learner.lookup_threads) as inputs:
             while True:
                 checkpoint_is_due = self._take_steps(engine, inputs, last - state.step)
                 waited = sum(waits.pop() for _ in range(len(waits)))
@@ -132,8 +132,8 @@ class Stage:
             self._progress.advance()
 
         overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
-        values = torch.stack([*losses.values(), self._ranks.upload(float(overdue))])
-        *sums, votes = self._ranks.total(values.double()).tolist()
+        values = torch.stack([*losses.values(), self._ranks.to_device(float(overdue))])
+        *sums, votes = self._ranks.all_reduce_sum(values.double()).tolist()
         if not all(map(math.isfinite, sums)):
             raise DivergedError(
                 f"The loss became {sum(sums)} in {self.place()}. {self._learner.remedy}"

@@ -12,10 +12,10 @@ from data_service.core.clock import DAY, MINUTE, Times
 from data_service.readers.feeds import codebooks
 from data_service.readers.feeds.dates import NO_TIME, ROUNDED, DateReader
 from data_service.readers.feeds.events import Events, actor, find_header, require, widths_under
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.columns import Cells, Column
 from data_service.readers.syntax.files import NotEventsError
-from data_service.readers.syntax.layout import Chunk, Layout, Sample
+from data_service.readers.syntax.layout import Chunk, Sample, TableLayout
 
 # Where the columns stand in a file without a header. DATEADDED's place depends on the version.
 POSITIONS = {
@@ -33,7 +33,7 @@ HINTS = {
 }
 
 
-def recognise(sample: Sample, choices: Choices) -> Layout | None:
+def recognise(sample: Sample, choices: FactOptions) -> TableLayout | None:
     sample, header = sample[:10], None
     _refuse_other_tables(sample)
     if found := find_header(sample, "actor1name", "actor1code", "actor1countrycode"):
@@ -50,11 +50,13 @@ def recognise(sample: Sample, choices: Choices) -> Layout | None:
     # R and pandas write these for nothing. Where nothing is written otherwise, they are names.
     has_blanks = any("" in row[1:-1] or "NULL" in row for row in sample[first_row:])
     marks = () if has_blanks else ("NA", "NaN", "nan", "None", "null")
-    return Layout("gdelt", columns, widths, first_row, header, (*Layout.missing, *marks))
+    return TableLayout("gdelt", columns, widths, first_row, header, (*TableLayout.missing, *marks))
 
 
 class Reader:
-    def __init__(self, file: str, layout: Layout, choices: Choices, reading: Reading) -> None:
+    def __init__(
+        self, file: str, layout: TableLayout, choices: FactOptions, reading: FileOptions
+    ) -> None:
         self._file, self._choices, self._has_header = file, choices, bool(layout.header)
         self._dates = {role: DateReader(file, reading.date_order) for role in ("day", "added")}
 
@@ -106,7 +108,7 @@ class Reader:
         return times[days.codes]
 
 
-def _headings(choices: Choices, positions: dict[str, int]) -> dict[str, str]:
+def _headings(choices: FactOptions, positions: dict[str, int]) -> dict[str, str]:
     headings = {}
     for role, number in (("subject", 1), ("object", 2)):
         if choices.actors != "country":

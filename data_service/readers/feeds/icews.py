@@ -7,17 +7,21 @@ from data_service.core.clock import DAY
 from data_service.readers.feeds import codebooks
 from data_service.readers.feeds.dates import DateReader
 from data_service.readers.feeds.events import Events, actor, find_header, require, widths_under
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.columns import Cells
 from data_service.readers.syntax.files import NotEventsError
-from data_service.readers.syntax.layout import Chunk, Layout, Sample
+from data_service.readers.syntax.layout import Chunk, Sample, TableLayout
 
 OPTIONAL = {"relation": "CAMEO Code", "text": "Event Text", "id": "Event ID"}
-MISSING = (*Layout.missing, "None", "NA")  # ICEWS spells countries out, so NA is not Namibia here.
+MISSING = (
+    *TableLayout.missing,
+    "None",
+    "NA",
+)  # ICEWS spells countries out, so NA is not Namibia here.
 HINTS = {"object": " A table with no second actor holds no facts."}
 
 
-def recognise(sample: Sample, choices: Choices) -> Layout | None:
+def recognise(sample: Sample, choices: FactOptions) -> TableLayout | None:
     found = find_header(sample[:10], "cameocode", "eventtext")
     if not found or not found[1].keys() & {"sourcename", "sourcecountry"}:
         return None
@@ -32,11 +36,15 @@ def recognise(sample: Sample, choices: Choices) -> Layout | None:
             headings[f"{role} country"] = f"{end} Country"
     headings |= {r: h for r, h in OPTIONAL.items() if h.casefold().replace(" ", "") in positions}
     columns = require("ICEWS", headings, positions, HINTS)
-    return Layout("icews", columns, widths_under(sample, index), index + 1, sample[index], MISSING)
+    return TableLayout(
+        "icews", columns, widths_under(sample, index), index + 1, sample[index], MISSING
+    )
 
 
 class Reader:
-    def __init__(self, file: str, layout: Layout, choices: Choices, reading: Reading) -> None:
+    def __init__(
+        self, file: str, layout: TableLayout, choices: FactOptions, reading: FileOptions
+    ) -> None:
         self._choices = choices
         # The releases without a code column are the ones that write 1/2/2017, month first.
         is_2017 = "relation" not in layout.columns

@@ -13,7 +13,7 @@ from data_service.readers.feeds.dates import DateOrder
 Format = Literal["gdelt", "icews", "tgb", "table", "csv", "tsv", "jsonl", "parquet", "benchmark"]
 
 
-class Choices(Settings):
+class FactOptions(Settings):
     """What a fact means. A store keeps the choices that it was created with."""
 
     step: str = "day"
@@ -27,7 +27,7 @@ class Choices(Settings):
         return str(Clock.of(step))
 
 
-class Reading(Settings):
+class FileOptions(Settings):
     """What these particular files need."""
 
     format: Format | None = None

@@ -15,11 +15,11 @@ from data_service.core.clock import DAY, Clock
 from data_service.core.graph import COLUMNS
 from data_service.readers.feeds.dates import NO_TIME, DateReader, step_numbers
 from data_service.readers.feeds.events import Events, plain_name, widths_under
-from data_service.readers.feeds.options import Choices, Reading
+from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.columns import Cells, tidy
 from data_service.readers.syntax.files import NotEventsError
 from data_service.readers.syntax.headers import HEADINGS, positions_in
-from data_service.readers.syntax.layout import Chunk, Layout, Sample
+from data_service.readers.syntax.layout import Chunk, Sample, TableLayout
 
 ROLES = COLUMNS["events"]
 HOW = "--columns subject=A,relation=B,object=C,time=D"
@@ -42,7 +42,7 @@ def parse_columns(text: str) -> dict[str, str]:
     return columns
 
 
-def recognise(file: str, sample: Sample, has_header: bool, reading: Reading) -> Layout:
+def recognise(file: str, sample: Sample, has_header: bool, reading: FileOptions) -> TableLayout:
     given = parse_columns(reading.columns) if reading.columns else {}
     given = given or (TGB_ORDER if reading.format == "tgb" else {})
     is_complete = bool(reading.columns) and "=" not in (reading.columns or "")
@@ -53,7 +53,7 @@ def recognise(file: str, sample: Sample, has_header: bool, reading: Reading) -> 
             elif not is_complete:
                 _warn_of_dates(file, row, sample[index + 1 :], columns)
             shorter = range(max(columns.values()) + 1, len(row))  # Without their last, empty cells.
-            return Layout(
+            return TableLayout(
                 "table", columns, (*widths_under(sample, index), *shorter), index + 1, row
             )
 
@@ -71,13 +71,15 @@ def recognise(file: str, sample: Sample, has_header: bool, reading: Reading) -> 
         columns = dict(zip(ROLES, filled, strict=False))
     has_header = has_header or (len(sample[first]) == width and _is_header(rows[0], columns))
     widths = (width, *range(max(columns.values()) + 1, width))
-    return Layout(
+    return TableLayout(
         "table", columns, widths, first + has_header, sample[first] if has_header else None
     )
 
 
 class Reader:
-    def __init__(self, file: str, layout: Layout, choices: Choices, reading: Reading) -> None:
+    def __init__(
+        self, file: str, layout: TableLayout, choices: FactOptions, reading: FileOptions
+    ) -> None:
         heading = layout.header[layout.columns.get("time", 0)] if layout.header else ""
         self._dates = DateReader(file, reading.date_order, serials="date" in heading.casefold())
         self._months = Clock.of(choices.step).months

@@ -15,7 +15,7 @@ import pyarrow.csv
 from data_service.readers.syntax.blocks import BLANK, LONGEST_LINE
 from data_service.readers.syntax.columns import holds
 from data_service.readers.syntax.headers import SEPARATORS
-from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Layout, Malformed, Sample
+from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Malformed, Sample, TableLayout
 from data_service.readers.syntax.regular import cut_regular
 
 WRONG_FIELDS, OPEN_QUOTE = "wrong number of fields", "unclosed quote"
@@ -38,7 +38,7 @@ class Delimited:
             self._starts, rows = _cut(lines, self._separator)
             yield rows
 
-    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+    def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
         if layout.first_row < len(self._starts):
             skipped = self._starts[layout.first_row]
         else:
@@ -82,7 +82,7 @@ def _cut(lines: dict[int, str], separator: str) -> tuple[list[int], Sample]:
     return [numbers[end] for end in ends[:-1]], rows
 
 
-def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tuple[Chunk, int]:
+def _read(block: bytes, first_line: int, separator: str, layout: TableLayout) -> tuple[Chunk, int]:
     """The block's rows, and the line that the next block starts on."""
     # In tab-separated feeds a quote is a character: taking it for quoting would swallow rows.
     quoted = separator != "\t" and b'"' in block
@@ -143,18 +143,18 @@ def _read(block: bytes, first_line: int, separator: str, layout: Layout) -> tupl
     return chunk, first_line + int(spans.sum())
 
 
-def _is_allowed(row: pyarrow.csv.InvalidRow, separator: str, layout: Layout) -> bool:
+def _is_allowed(row: pyarrow.csv.InvalidRow, separator: str, layout: TableLayout) -> bool:
     """Separators at the end of a row do no harm."""
     spare = len(row.text) - len(row.text.rstrip(separator))
     return any(0 <= row.actual_columns - width <= spare for width in layout.widths)
 
 
-def _needed(layout: Layout) -> list[str]:
+def _needed(layout: TableLayout) -> list[str]:
     return [str(at) for at in sorted(set(layout.columns.values()))]
 
 
 def _parse(
-    block: bytes, separator: str, width: int, layout: Layout, quoted: bool
+    block: bytes, separator: str, width: int, layout: TableLayout, quoted: bool
 ) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
     """The rows of `width` fields, and the others."""
     others: list[pyarrow.csv.InvalidRow] = []

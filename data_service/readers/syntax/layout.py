@@ -15,7 +15,7 @@ SAMPLE_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     feed: Feed
     columns: dict[str, int]
     """Where the columns that are needed stand, by their roles."""
@@ -54,4 +54,4 @@ class Syntax(Protocol):
     def samples(self) -> Iterator[Sample]:
         """The ways to cut the first rows, the likeliest first. `chunks` uses the last one given."""
 
-    def chunks(self, layout: Layout) -> Iterator[Chunk]: ...
+    def chunks(self, layout: TableLayout) -> Iterator[Chunk]: ...

@@ -12,7 +12,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from cluster.common.errors import InputError
-from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Layout, Malformed, Sample
+from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Malformed, Sample, TableLayout
 
 ROWS_AT_ONCE = 2**17
 BAD_JSON = "not a JSON object of plain values"
@@ -34,7 +34,7 @@ class Parquet:
         rows = zip(*map(_sampled_column, first.columns), strict=True) if first else []
         yield [self._file.schema_arrow.names, *map(list, rows)]
 
-    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+    def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
         names = {role: self._file.schema_arrow.names[at] for role, at in layout.columns.items()}
         first = 1
         for batch in self._file.iter_batches(ROWS_AT_ONCE, columns=sorted(set(names.values()))):
@@ -71,7 +71,7 @@ class JsonLines:
             *([_sampled(record.get(name)) for name in names] for record in records),
         ]
 
-    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+    def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
         assert layout.header
         names = {role: layout.header[at] for role, at in layout.columns.items()}
         first = 1

@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from cluster.training.threads import ahead, side_by_side
+from cluster.training.threads import prefetch, run_in_threads
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def test_items_come_in_order_and_an_error_in_its_place(threads):
         raise KeyError
 
     found = []
-    with pytest.raises(KeyError), ahead(items(), threads) as coming:
+    with pytest.raises(KeyError), prefetch(items(), threads) as coming:
         for item in coming:
             found.append((*item, torch.get_num_threads()))
     assert found == [(number, threads or 4, 4 - threads) for number in range(5)]
@@ -31,7 +31,7 @@ def test_items_come_in_order_and_an_error_in_its_place(threads):
 
 def test_the_next_item_is_made_while_the_caller_works():
     made = [threading.Event() for _ in range(3)]
-    with ahead((event.set() for event in made), threads=1) as coming:
+    with prefetch((event.set() for event in made), threads=1) as coming:
         next(coming)
         assert made[1].wait(30)
         assert len(list(coming)) == 2
@@ -44,7 +44,7 @@ def test_work_runs_side_by_side_on_a_share_of_the_threads():
         both.wait(30)
         found[item] = torch.get_num_threads()
 
-    side_by_side(work, range(6), most=2)
+    run_in_threads(work, range(6), most=2)
     assert found == dict.fromkeys(range(6), 2)
     with pytest.raises(ZeroDivisionError):
-        side_by_side(lambda item: 1 / item, [1, 0], most=2)
+        run_in_threads(lambda item: 1 / item, [1, 0], most=2)

@@ -8,12 +8,12 @@ from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 from cluster.runtime.connection import ray_cluster
 from data_service.batching import shards
-from data_service.batching.batches import Feed
+from data_service.batching.batches import BatchSampler
 from tests.support import small_events, store_of
 
 if __name__ == "__main__":
     store, step = store_of(small_events(), sys.argv[1]), StreamingExecutor._scheduling_loop_step
-    planned = shards.PlannedShards(store, [Feed(lambda facts: facts, (0,), 10**6, 64)])
+    planned = shards.PlannedShards(store, [BatchSampler(lambda facts: facts, (0,), 10**6, 64)])
     with (
         ray_cluster(),
         patch.object(shards, "BLOCK_BYTES", 2**16),

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.batching.batches import Feed
+from data_service.batching.batches import BatchSampler
 from data_service.core.graph import with_inverses
 from tests.support import small_events
 
@@ -23,13 +23,13 @@ def test_any_number_of_ranks_shares_the_same_batches(
     times, batch_size, ranks, accumulation, by_time
 ):
     rows = rows_at(times)
-    feed = Feed(lambda facts: facts, (7,), 2, batch_size, accumulation, by_time)
-    plans = [feed.plan(rows, epoch) for epoch in range(2)]
+    sampler = BatchSampler(lambda facts: facts, (7,), 2, batch_size, accumulation, by_time)
+    plans = [sampler.plan(rows, epoch) for epoch in range(2)]
     for plan in plans:
         assert sorted(np.concatenate(plan)) == list(range(len(rows)))
     assert len(plans[0]) == len(plans[1])
 
-    dealt = [feed.deal(rows, rank, ranks) for rank in range(ranks)]
+    dealt = [sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks)]
     for step, (planned, *parts) in enumerate(zip([*plans[0], *plans[1]], *dealt, strict=True)):
         micro_batches = [micro for part in parts for micro in part.split(accumulation)]
         assert {(micro.step, len(micro.rows)) for micro in micro_batches} == {
@@ -54,10 +54,12 @@ def test_joined_batches_are_shared_out_and_never_mixed(
     times, batch_size, joined, ranks, accumulation
 ):
     rows = rows_at(times)
-    feed = Feed(np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined)
-    alone, trained = list(feed.deal(rows, 0, 1)), []
-    assert len(alone) == feed.steps_an_epoch(rows)
-    dealt = (feed.deal(rows, rank, ranks) for rank in range(ranks))
+    sampler = BatchSampler(
+        np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined
+    )
+    alone, trained = list(sampler.batches_for_rank(rows, 0, 1)), []
+    assert len(alone) == sampler.steps_an_epoch(rows)
+    dealt = (sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks))
     for whole, *parts in zip(alone, *dealt, strict=True):
         micro_batches = [micro for part in parts for micro in part.split(accumulation)]
         assert len(micro_batches) == np.lcm(joined, ranks) * accumulation
@@ -72,15 +74,15 @@ def test_joined_batches_are_shared_out_and_never_mixed(
 
 def test_batches_are_joined_with_their_like():
     rows = rows_at(np.repeat(np.arange(8), [1, 5, 9, 3, 3, 9, 5, 1]))
-    feed = Feed(np.asarray, (0,), 1, 9, by_time=True, joined=2)
-    sizes = sorted(batch.sizes.tolist() for batch in feed.deal(rows, 0, 1))
+    sampler = BatchSampler(np.asarray, (0,), 1, 9, by_time=True, joined=2)
+    sizes = sorted(batch.sizes.tolist() for batch in sampler.batches_for_rank(rows, 0, 1))
     assert sizes == [[1, 1], [3, 3], [5, 5], [9, 9]]
 
 
 def test_the_order_follows_the_seed_and_the_epoch():
     def order(seed, epoch):
-        feed = Feed(lambda facts: facts, (seed,), 2, 8)
-        return np.concatenate(feed.plan(rows_at([0] * 50), epoch)).tolist()
+        sampler = BatchSampler(lambda facts: facts, (seed,), 2, 8)
+        return np.concatenate(sampler.plan(rows_at([0] * 50), epoch)).tolist()
 
     assert order(0, 0) == order(0, 0)
     assert order(0, 1) != order(0, 0) != order(1, 0)
@@ -89,7 +91,8 @@ def test_the_order_follows_the_seed_and_the_epoch():
 def test_the_last_epoch_can_drift_from_early_to_late():
     rows = rows_at(np.arange(100))
     plain, drifting = (
-        Feed(np.asarray, (0,), 2, 8, by_time=True, recent_last=last) for last in (False, True)
+        BatchSampler(np.asarray, (0,), 2, 8, by_time=True, recent_last=last)
+        for last in (False, True)
     )
     np.testing.assert_equal(drifting.plan(rows, 0), plain.plan(rows, 0))
     times = np.concatenate(drifting.plan(rows, 1))
@@ -100,10 +103,12 @@ def test_the_last_epoch_can_drift_from_early_to_late():
 def test_both_ways_deals_what_the_array_of_inverses_would():
     facts = small_events().facts
     plain, lean = (
-        Feed(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
+        BatchSampler(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
         for select, both_ways in ((with_inverses, False), (np.asarray, True))
     )
-    batches = list(zip(plain.deal(facts, 1, 2), lean.deal(facts, 1, 2), strict=True))
+    batches = list(
+        zip(plain.batches_for_rank(facts, 1, 2), lean.batches_for_rank(facts, 1, 2), strict=True)
+    )
     assert len(batches) == 2 * lean.steps_an_epoch(facts)
     for one, other in batches:
         np.testing.assert_equal(vars(one), vars(other))

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.core.growth import ANY, TRAIN, Growth, Lifetimes, Snapshot
+from data_service.core.growth import ANY, TRAIN, FactLifetimes, Snapshot, SnapshotBuilder
 from data_service.datasets.snapshots import read_snapshots
 from data_service.datasets.sources import open_data
 from tests.support import write_snapshots
@@ -22,7 +22,7 @@ def named(graph, rows):
 
 @given(histories)
 def test_what_holds_at_each_snapshot_agrees_with_sets(snapshots):
-    growth = Growth()
+    growth = SnapshotBuilder()
     for snapshot in snapshots:
         growth.add(snapshot)
     graph, true, trained = growth.graph(), set(), set()
@@ -35,20 +35,20 @@ def test_what_holds_at_each_snapshot_agrees_with_sets(snapshots):
         }
         true = true - gone | {*snapshot.train, *snapshot.valid, *snapshot.test}
         trained = trained & true | set(snapshot.train)
-        holding = graph.facts[Lifetimes(graph.facts).holds(number)]
+        holding = graph.facts[FactLifetimes(graph.facts).holds(number)]
         assert sorted(named(graph, holding)) == sorted(true)
         assert set(named(graph, holding[holding[:, 4] == TRAIN])) == trained
 
 
 @given(histories)
 def test_growing_a_stored_graph_equals_reading_it_whole_and_a_repeat_adds_nothing(snapshots):
-    whole, stored = Growth(), None
+    whole, stored = SnapshotBuilder(), None
     for snapshot in snapshots:
         whole.add(snapshot)
-        later = Growth(stored)
+        later = SnapshotBuilder(stored)
         later.add(snapshot)
         stored = later.graph()
-        assert Growth(stored).add(snapshot) == 0
+        assert SnapshotBuilder(stored).add(snapshot) == 0
     assert stored.fingerprint == whole.graph().fingerprint
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.core.clock import Clock, label, time_of
+from data_service.core.clock import Clock, time_label, time_of
 from data_service.readers.feeds.dates import NO_TIME, DateReader
 from data_service.readers.syntax import regular
 from data_service.readers.syntax.columns import tidy
@@ -43,7 +43,7 @@ def test_a_moment_lies_in_its_step(second, step):
     clock = Clock.of(step)
     number = clock.steps(np.array(second))
     assert clock.starts(number) <= second < clock.starts(number + 1)
-    assert time_of(label(number, str(clock)), step) == number
+    assert time_of(time_label(number, str(clock)), step) == number
 
 
 @given(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from data_service.history import index as history_module
 from data_service.tensors.padding import EXACT, Padding, Subset
-from data_service.tensors.ragged import expand, sum_by
+from data_service.tensors.ragged import expand_ranges, segment_sum
 from tests.data_service.history.test_history import ENTITIES, entity, events, index, moments
 
 FIXED = Padding(fixed=True)
@@ -40,7 +40,10 @@ def test_distinct_keys(keys, padding):
 
 @given(ids, either)
 def test_a_subset(members, padding):
-    expected, subset = sorted(set(members) - {6}), Subset.of(longs(members), 6, padding)
+    expected, subset = (
+        sorted(set(members) - {6}),
+        Subset.of(longs(members), 6, padding),
+    )
     assert subset.ids.tolist() == padded(expected, min(len(members), 6) * padding.fixed, 6)
     places = [expected.index(one) if one in expected else subset.size for one in range(7)]
     assert subset.place.tolist() == places
@@ -51,16 +54,18 @@ def test_ranges_expand(ranges, padding, spare):
     expected = [(at, start + n) for at, (start, size) in enumerate(ranges) for n in range(size)]
     starts, sizes = longs(ranges).view(-1, 2).T
     bound = len(expected) + spare
-    found = zip(*(x.tolist() for x in expand(starts, starts + sizes, padding, bound)), strict=True)
+    found = zip(
+        *(x.tolist() for x in expand_ranges(starts, starts + sizes, padding, bound)), strict=True
+    )
     assert list(found) == padded(expected, bound * padding.fixed, (len(ranges), 0))
 
 
 def test_sums_do_not_depend_on_the_order_of_their_terms():
     chance = torch.Generator().manual_seed(0)
     groups, values = torch.randint(9, (900,), generator=chance), torch.rand(900, generator=chance)
-    sums = sum_by(groups, values, 8)
+    sums = segment_sum(groups, values, 8)
     assert sums.tolist() == pytest.approx([float(values[groups == n].sum()) for n in range(8)])
-    assert torch.equal(sum_by(groups.flip(0), values.flip(0), 8), sums)
+    assert torch.equal(segment_sum(groups.flip(0), values.flip(0), 8), sums)
 
 
 @given(events, moments, st.lists(entity, min_size=1, max_size=5), st.integers(1, 30))

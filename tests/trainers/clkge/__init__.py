@@ -2,7 +2,7 @@
 
 import random
 
-from data_service.core.growth import Growth, Snapshot
+from data_service.core.growth import Snapshot, SnapshotBuilder
 from trainers.clkge.settings import CLKGESettings
 
 SMALL = {"model.width": 16, "loss.negatives": 8, "train.batch_size": 8, "train.epochs": 2}
@@ -35,7 +35,7 @@ def snapshots():
 
 
 def graph_of(parts):
-    growth = Growth()
+    growth = SnapshotBuilder()
     for part in parts:
         growth.add(part)
     return growth.graph()

@@ -114,8 +114,8 @@ def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, nam
 @pytest.mark.parametrize("steps", JOINED)
 def test_two_workers_go_on_from_joined_batches_as_one_does(two_workers, store, tmp_path, steps):
     settings = tiny(NO_DROPOUT, EVERY_SYNC, JOINED[steps])
-    (feed,) = DiffuTKGLearner.feeds(settings, store)
-    assert feed.steps_an_epoch(feed.select(store.facts())) == steps
+    (sampler,) = DiffuTKGLearner.samplers(settings, store)
+    assert sampler.steps_an_epoch(sampler.select(store.facts())) == steps
     alone = fit_here(DiffuTKGLearner, settings, store, tmp_path)
     assert_same_run(two_workers(f"by-{steps}"), alone)
 
@@ -131,9 +131,11 @@ def test_workers_that_score_different_candidates_agree_however_they_exchange(two
     saved = SavedModel.find(rows.model)
     settings = DiffuTKGSettings.of(saved.manifest["settings"])
     learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
-    (feed,) = learner.feeds(settings, saved.store)
+    (sampler,) = learner.samplers(settings, saved.store)
     first, second = (
-        learner.inputs(0, next(feed.deal(learner.facts, rank, 2))).context.candidates.ids.tolist()
+        learner.inputs(
+            0, next(sampler.batches_for_rank(learner.facts, rank, 2))
+        ).context.candidates.ids.tolist()
         for rank in range(2)
     )
     assert first != second

@@ -12,7 +12,7 @@ from data_service.batching.batches import Batch
 from data_service.core.graph import OBJECT, RELATION, Facts, with_inverses
 from data_service.core.growth import REMOVED, ROLE, TRAIN
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import pick, sum_by
+from data_service.tensors.ragged import segment_sum, take
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops import randomness
 
@@ -131,7 +131,7 @@ class ExampleMaker:
             shares,
             randomness.key_of(settings.seed, self._stage, batch.step),
         )
-        return self._graphs(self._examples, *map(self._ranks.upload, given))
+        return self._graphs(self._examples, *map(self._ranks.to_device, given))
 
     def _examples(
         self,
@@ -170,10 +170,10 @@ class ExampleMaker:
             share=weights.sum(),
             negatives=torch.searchsorted(entity_ids, drawn),
             corrupted=corrupted,
-            sampling_offsets=pick(self._sampling, entities.ids).masked_fill_(
+            sampling_offsets=take(self._sampling, entities.ids).masked_fill_(
                 entity_ids != entities.ids, -torch.inf
             ),
-            rebalance_offsets=pick(self._rebalance, entities.ids),
+            rebalance_offsets=take(self._rebalance, entities.ids),
             old_rival_offset=self._old_rival_offset,
         )
 
@@ -185,7 +185,7 @@ class ExampleMaker:
         return among_old / (among_old + self._entities.counts.sum()).clamp(min=1)
 
     def _directed(self, rows: Facts) -> Tensor:
-        return self._ranks.upload(with_inverses(rows[:, :3]))
+        return self._ranks.to_device(with_inverses(rows[:, :3]))
 
 
 @dataclass(frozen=True)
@@ -208,10 +208,10 @@ class _TableStatistics:
         padded, places = padding.distinct(torch.cat([used, drawn]), none=size)
         padded = padded[:size]
         ids = padded.clamp(max=size - 1)
-        uses = self.uses_a_query * sum_by(places[: len(used)], shares, len(ids))
-        counts = pick(self.counts, ids) * (padded < size)
+        uses = self.uses_a_query * segment_sum(places[: len(used)], shares, len(ids))
+        counts = take(self.counts, ids) * (padded < size)
         old = counts > 0
-        retention = torch.where(old, self.retention * counts / pick(self.chances, ids), 0)
+        retention = torch.where(old, self.retention * counts / take(self.chances, ids), 0)
         drills = self.facts.sample(key)
         return padded, Touched(ids, uses, retention, old, padding.positions(old), key, drills)
 

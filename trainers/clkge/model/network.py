@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from data_service.tensors.ragged import pick
+from data_service.tensors.ragged import take
 from trainers.clkge.model.examples import Examples, Touched
 from trainers.clkge.model.scorers import make_scorer
 from trainers.clkge.settings import CLKGESettings
@@ -164,7 +164,7 @@ class CLKGE(nn.Module):
             old = touched.old_places * is_real
             previous, keys = table.previous_rows(touched, rows), key_of(touched.key, touched.ids)
             of_rows, of_energy = table.energy(
-                *(pick(values, old) for values in (rows, previous, keys)), is_real
+                *(take(values, old) for values in (rows, previous, keys)), is_real
             )
             yield "energy", retention.energy * of_rows
             yield "energy_model", of_energy

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cluster.training.ranks import Ranks
 from data_service.core.graph import Facts, with_inverses
-from data_service.core.growth import ROLE, SNAPSHOT, VALID, Lifetimes, in_use
+from data_service.core.growth import ROLE, SNAPSHOT, VALID, FactLifetimes, in_use
 from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_answers
 
 Scores = Callable[[Tensor, Tensor, int], Tensor]
@@ -23,11 +23,11 @@ class Protocol:
     filter_valid: bool = True
 
 
-class Judge:
+class FilteredEvaluator:
     """Ranks held-out facts as things stand at one snapshot: what has been removed is gone."""
 
     def __init__(self, facts: Facts, sizes: dict[str, list[int]], now: int, ranks: Ranks) -> None:
-        lifetimes, self._sizes, self._ranks = Lifetimes(facts), sizes, ranks
+        lifetimes, self._sizes, self._ranks = FactLifetimes(facts), sizes, ranks
         # A held-out fact that was later trained on is no longer asked, but is still filtered.
         self._facts, self._stated = facts[lifetimes.holds(now)], facts[lifetimes.stated(now)]
         self._relations = 2 * sizes["relations"][now]

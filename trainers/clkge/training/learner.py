@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Tensors
-from data_service.batching.batches import Batch, Feed
+from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.graph import Facts, with_inverses
 from data_service.core.growth import ROLE, TEST, TRAIN, VALID
 from data_service.store.store import Store
@@ -15,7 +15,7 @@ from trainers.clkge.model.examples import ExampleMaker, Examples
 from trainers.clkge.model.network import CLKGE
 from trainers.clkge.results import continual_metrics
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import Judge, Protocol
+from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
 from trainers.clkge.training.rows import new_rows, no_rows, training_rows
 from trainers.ranking.filtered import Metrics, summarize
 from trainers.training.learner import Learner
@@ -26,10 +26,10 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
     queries_a_row = 2
 
     @classmethod
-    def feeds(cls, settings: CLKGESettings, store: Store) -> list[Feed]:
+    def samplers(cls, settings: CLKGESettings, store: Store) -> list[BatchSampler]:
         memory, train = settings.memory, settings.train
 
-        def feed(stage: int) -> Feed:
+        def sampler(stage: int) -> BatchSampler:
             unlearn = settings.loss.unlearn and memory.weights
             rows = partial(
                 training_rows,
@@ -39,11 +39,11 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
                 seed=settings.seed,
             )
             select = rows if memory.train_later or not stage else no_rows
-            return Feed(
+            return BatchSampler(
                 select, (settings.seed, stage), train.epochs, train.batch_size, train.accumulation
             )
 
-        return [feed(stage) for stage in range(len(store.layout["entities"]))]
+        return [sampler(stage) for stage in range(len(store.layout["entities"]))]
 
     def build(self, stage: int, carried: Tensors) -> CLKGE:
         settings, sizes = self.settings, self.store.layout
@@ -58,7 +58,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
             if settings.transfer.old or settings.transfer.new:
                 model.transfer(added)
 
-        self._rows = self.feeds(settings, self.store)[stage].select(self.facts)
+        self._rows = self.samplers(settings, self.store)[stage].select(self.facts)
         counts = model.entities.counts.clone(), model.relations.counts.clone()
         self._examples = ExampleMaker(
             settings, stage, self._rows, *counts, self.ranks, self.padding
@@ -68,10 +68,10 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
                 table.counts += sign * facts[:, column].bincount(minlength=len(table.counts))
             table.counts.clamp_(min=0)
         # It reads the whole graph, so only the first evaluation makes it.
-        self._judge = cache(partial(Judge, self.facts, sizes, stage, self.ranks))
+        self._evaluator = cache(partial(FilteredEvaluator, self.facts, sizes, stage, self.ranks))
         return model
 
-    def begin(self, stage: int, model: CLKGE) -> Metrics:
+    def evaluate_untrained(self, stage: int, model: CLKGE) -> Metrics:
         # Forward transfer: after Eq. 1-4, and before any training on the snapshot.
         mrr = self._mrr(model, self._test_facts(stage), stage) if stage else None
         return {"mrr_before_training": mrr}
@@ -82,11 +82,13 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
     def validate(self, stage: int, model: CLKGE) -> float | None:
         # Whoever trains on everything again may also stop by everything.
         snapshots = range(stage + 1) if self.settings.memory.replay == "all" else [stage]
-        facts = np.concatenate([self._judge().held_out(snapshot, VALID) for snapshot in snapshots])
+        facts = np.concatenate(
+            [self._evaluator().held_out(snapshot, VALID) for snapshot in snapshots]
+        )
         return self._mrr(model, self._sample(facts), stage)
 
-    def conclude(self, stage: int, model: CLKGE) -> Metrics:
-        judge, sizes = self._judge(), self.store.layout
+    def evaluate(self, stage: int, model: CLKGE) -> Metrics:
+        judge, sizes = self._evaluator(), self.store.layout
         is_last = stage == len(sizes["entities"]) - 1
         ranks = []
         for snapshot in range(stage + 1):
@@ -114,10 +116,12 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         return continual_metrics(results)
 
     def _test_facts(self, snapshot: int) -> Facts:
-        return self.facts[:0] if self.blind else self._judge().held_out(snapshot, TEST)
+        return self.facts[:0] if self.skip_test else self._evaluator().held_out(snapshot, TEST)
 
     def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
-        return summarize(self._judge().rank(model.scores, facts, [Protocol(snapshot)])[:, 0])["mrr"]
+        return summarize(self._evaluator().rank(model.scores, facts, [Protocol(snapshot)])[:, 0])[
+            "mrr"
+        ]
 
     def _sample(self, facts: Facts) -> Facts:
         """The same facts in every epoch, and for every seed."""

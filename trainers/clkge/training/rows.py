@@ -3,7 +3,7 @@
 import numpy as np
 
 from data_service.core.graph import Facts
-from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, Lifetimes
+from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, FactLifetimes
 
 
 def new_rows(facts: Facts, snapshot: int) -> Facts:
@@ -21,7 +21,7 @@ def training_rows(
     if not replay:
         return rows
     earlier = (facts[:, SNAPSHOT] < snapshot) & (facts[:, ROLE] == TRAIN)
-    positions = np.flatnonzero(earlier & Lifetimes(facts).holds(snapshot))
+    positions = np.flatnonzero(earlier & FactLifetimes(facts).holds(snapshot))
     if isinstance(replay, int):
         # Each fact draws one ticket for life, and the lowest stay: a reservoir, with no state.
         tickets = np.random.default_rng(seed).random(len(facts))[positions]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from data_service.tensors.padding import EXACT, Padding, Subset
-from data_service.tensors.ragged import pick
+from data_service.tensors.ragged import take
 from trainers.diffutkg.features.names import NameWords, WordList
 from trainers.diffutkg.features.sparse import bag_starts
 from trainers.ops import randomness
@@ -46,8 +46,8 @@ class Candidates(Subset):
 
         chance = 1 - (1 - 1 / entities) ** draws
         offsets = torch.full((chosen.size + 1,), -torch.inf, device=key.device)  # For padding.
-        offsets.index_fill_(0, pick(chosen.place, drawn), -math.log(chance))
-        offsets.index_fill_(0, pick(chosen.place, named), 0)
+        offsets.index_fill_(0, take(chosen.place, drawn), -math.log(chance))
+        offsets.index_fill_(0, take(chosen.place, named), 0)
         own = words.of_some(chosen.ids, padding)
         starts = bag_starts(own.position, chosen.size, padding)
         return cls(chosen.ids, chosen.place, own, starts, offsets[:-1])

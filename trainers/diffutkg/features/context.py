@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from data_service.history.counts import Step
-from data_service.history.index import History, Past, Window
+from data_service.history.index import History, PairCounts, Window
 from data_service.tensors.padding import EXACT, Padding, Subset
-from data_service.tensors.ragged import pick, pick_or, sum_by
+from data_service.tensors.ragged import segment_sum, take, take_or
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords
-from trainers.diffutkg.features.pair_history import MeetingReader, Meetings
+from trainers.diffutkg.features.pair_history import PairHistory, PairHistoryReader
 from trainers.diffutkg.features.pair_table import PairTable
-from trainers.diffutkg.features.propagation import Spreads
+from trainers.diffutkg.features.propagation import Propagation
 from trainers.diffutkg.features.shortlist import SAME_RELATION, prospects, relevant_partners
 from trainers.diffutkg.features.sparse import SparseMatrix
 from trainers.diffutkg.features.time_step import TimeStep, count_features
@@ -27,34 +27,34 @@ PAIR_FEATURES = 4 * COUNT_FEATURES
 
 
 @dataclass(frozen=True)
-class Evidence:
+class PriorInputs:
     """What the learned prior reads. Each row has a shortlist with K slots."""
 
     shortlist: Tensor  # [rows, K]: places among the candidates; any one where a slot is empty
     is_listed: Tensor  # [rows, K]: 1, or 0 where a slot is empty
     features: Tensor  # [rows, K, PAIR_FEATURES + spreads]
     last_relation: Tensor  # [rows, K]
-    meetings: Meetings | None
+    meetings: PairHistory | None
     token_slots: Tensor  # [rows, length]: the slot, of all rows × K, that a history token names
     token_is_listed: Tensor  # [rows, length]: whether it names one of the row's listed partners
     activity: Tensor  # [candidates, COUNT_FEATURES]
     profiles: SparseMatrix | None  # [candidates, relations]
-    spreads: Spreads
+    spreads: Propagation
 
 
 @dataclass(frozen=True)
-class Context:
+class QueryContext:
     subjects: Tensor
     relations: Tensor
     window: Window
-    answers: Past
+    answers: PairCounts
     """F of Eq. 12: the earlier answers of each (s, r), with their counts."""
     summary: Tensor  # [rows, SUMMARY_FEATURES]
     candidates: Candidates
-    evidence: Evidence | None
+    evidence: PriorInputs | None
 
 
-class Training(NamedTuple):
+class TrainingInputs(NamedTuple):
     """What a training step adds to its queries."""
 
     answers: Tensor
@@ -71,12 +71,12 @@ class ContextBuilder:
     def __init__(self, history: History, words: NameWords, settings: DiffuTKGSettings) -> None:
         self.history, self.settings, self._words = history, settings, words
         self._everyone = Candidates.everyone(history.entity_count, words)
-        self._read_meetings = MeetingReader(history, settings.prior.meetings)
+        self._read_meetings = PairHistoryReader(history, settings.prior.meetings)
         self._kept = threading.local()
 
     def __call__(
-        self, subjects: Tensor, relations: Tensor, now: Step, training: Training | None = None
-    ) -> Context:
+        self, subjects: Tensor, relations: Tensor, now: Step, training: TrainingInputs | None = None
+    ) -> QueryContext:
         """The context of (subject, relation, ?, now). No row depends on the other rows."""
         history, prior, entities = self.history, self.settings.prior, self.history.entity_count
         padding, bound = (training.padding, training.partner_bound) if training else (EXACT, 0)
@@ -92,7 +92,7 @@ class ContextBuilder:
             partners = history.partners(asking, now, padding, bound)
             best = relevant_partners(partners, own, answers, entities, prior.partners, padding)
             reverse = history.answers(subjects, relations ^ 1, now, padding, bound)
-            shortlist = pick_or(partners.entity, best, entities)
+            shortlist = take_or(partners.entity, best, entities)
             known = _PastContacts(asking, own, partners, answers, reverse, shortlist)
             certain += [shortlist, *([step.busiest.ids] if prior.prospects else [])]
         if training and (draws := self.settings.loss.negatives):
@@ -104,7 +104,7 @@ class ContextBuilder:
             evidence = self._evidence(
                 subjects, relations, window, known, candidates, step, bool(training)
             )
-        return Context(subjects, relations, window, answers, summary, candidates, evidence)
+        return QueryContext(subjects, relations, window, answers, summary, candidates, evidence)
 
     def has_appeared(self, now: int) -> Tensor:
         return self._step(now, EXACT, keep=True).activity(self._everyone)[:, 0] > 0
@@ -118,21 +118,21 @@ class ContextBuilder:
         candidates: Candidates,
         step: TimeStep,
         for_training: bool,
-    ) -> Evidence:
+    ) -> PriorInputs:
         prior, padding, partners = self.settings.prior, step.padding, known.partners
         activity, graph = step.activity(candidates), step.graph(candidates)
         # Every answer is a partner, so these are all the columns that the three tables need.
-        columns = Subset.of(pick(candidates.place, partners.entity), candidates.size, padding)
+        columns = Subset.of(take(candidates.place, partners.entity), candidates.size, padding)
         in_partners = PairTable(partners, known.own, candidates, columns)
         rows = torch.arange(len(subjects), device=subjects.device)
         in_answers = PairTable(known.answers, rows, candidates, columns)
 
         shortlist = known.shortlist
-        places = pick(candidates.place, shortlist)
-        short, middle, long = pick_or(partners.counts.decayed, in_partners[places], 0).unbind(2)
+        places = take(candidates.place, shortlist)
+        short, middle, long = take_or(partners.counts.decayed, in_partners[places], 0).unbind(2)
         lately = None
         if prior.short_term:
-            same = pick_or(known.answers.counts.decayed[:, 0], in_answers[places], 0)
+            same = take_or(known.answers.counts.decayed[:, 0], in_answers[places], 0)
             lately = short + SAME_RELATION * same + 0.02 * middle
         spreads = graph.spreads(subjects, relations, shortlist, middle + 0.1 * long, lately)
         if prior.prospects:
@@ -141,32 +141,32 @@ class ContextBuilder:
                 spreads, candidates, step.busiest, excluded, prior.prospects, padding
             )
             shortlist = torch.cat([shortlist, further], dim=1)
-            places = pick(candidates.place, shortlist)
+            places = take(candidates.place, shortlist)
 
         # The partners that some shortlist names, each once however many queries its subject has.
         positions = in_partners[places]
         listed = Subset.of(positions, len(partners.query), padding)
-        pair, met = pick(listed.place, positions), partners.counts.at(listed.ids)
-        askers = pick_or(known.asking, pick_or(partners.query, listed.ids, 0), 0)
+        pair, met = take(listed.place, positions), partners.counts.at(listed.ids)
+        askers = take_or(known.asking, take_or(partners.query, listed.ids, 0), 0)
         meetings = None
         if prior.meetings:
             events = self._read_meetings(askers, met, step.now, padding, for_training)
-            meetings = Meetings(pair, events)
+            meetings = PairHistory(pair, events)
 
         in_reverse = PairTable(known.reverse, rows, candidates, columns)
         features = [
-            pick_or(count_features(known.answers.counts), in_answers[places], 0),
-            pick_or(count_features(known.reverse.counts), in_reverse[places], 0),
-            pick_or(count_features(met), pair, 0),
-            pick_or(activity, places, 0),
+            take_or(count_features(known.answers.counts), in_answers[places], 0),
+            take_or(count_features(known.reverse.counts), in_reverse[places], 0),
+            take_or(count_features(met), pair, 0),
+            take_or(activity, places, 0),
             spreads.at(places),
         ]
         is_named, slots = (window.objects[:, :, None] == known.shortlist[:, None]).max(2)
-        return Evidence(
+        return PriorInputs(
             shortlist=places.clamp(max=candidates.size - 1),
             is_listed=(places < candidates.size).float(),
             features=torch.cat(features, dim=2),
-            last_relation=pick_or(self.history.last_relation(askers, met), pair, 0),
+            last_relation=take_or(self.history.last_relation(askers, met), pair, 0),
             meetings=meetings,
             token_slots=rows[:, None] * shortlist.shape[1] + slots,
             token_is_listed=is_named & window.present,
@@ -190,16 +190,16 @@ class _PastContacts(NamedTuple):
 
     asking: Tensor  # The distinct subjects.
     own: Tensor  # [rows]: each query's subject among them
-    partners: Past  # (s, any, ?), of `asking`
-    answers: Past  # (s, r, ?)
-    reverse: Past  # (s, r⁻¹, ?)
+    partners: PairCounts  # (s, any, ?), of `asking`
+    answers: PairCounts  # (s, r, ?)
+    reverse: PairCounts  # (s, r⁻¹, ?)
     shortlist: Tensor  # [rows, prior.partners] entities
 
 
-def _summarize(answers: Past, rows: int) -> Tensor:
+def _summarize(answers: PairCounts, rows: int) -> Tensor:
     """How often and how lately each (s, r) was answered, by how many, and how many just once."""
     counts = answers.counts
     terms = torch.column_stack([counts.count, counts.decayed, counts.count > 0, counts.count == 1])
     recency = terms.new_zeros(rows + 1)
     recency.scatter_reduce_(0, answers.query, counts.gap.rsqrt(), "amax")
-    return torch.column_stack([sum_by(answers.query, terms, rows).log1p(), recency[:rows]])
+    return torch.column_stack([segment_sum(answers.query, terms, rows).log1p(), recency[:rows]])

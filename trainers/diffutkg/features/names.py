@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import expand, pick
+from data_service.tensors.ragged import expand_ranges, take
 
 WORD = re.compile(r"[^\W_]+")
 
@@ -62,6 +62,6 @@ class NameWords:
         bound = len(entities) * self.longest
         bound = bound if repeats else min(bound, len(self.word))
         ends = torch.stack([entities, entities + 1]).clamp_(max=len(self.starts) - 1)
-        starts, stops = pick(self.starts, ends)
-        position, pairs = expand(starts, stops, padding, bound)
-        return WordList(position, pick(self.word, pairs), pick(self.rarity, pairs))
+        starts, stops = take(self.starts, ends)
+        position, pairs = expand_ranges(starts, stops, padding, bound)
+        return WordList(position, take(self.word, pairs), take(self.rarity, pairs))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from data_service.history.counts import Counts, Step
 from data_service.history.index import History
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import pick, pick_or
+from data_service.tensors.ragged import take, take_or
 from trainers.diffutkg.features.sparse import SparseMatrix
 
 AGES = 8  # 1, 2, up to 4, 8, 16, 48 and 160 steps, and more.
@@ -16,14 +16,14 @@ OLDEST = (1, 2, 4, 8, 16, 48, 160)
 
 
 @dataclass(frozen=True)
-class Meetings:
+class PairHistory:
     """Queries with one subject share most of their candidates, so each pair is read only once."""
 
     pair: Tensor  # [queries, shortlist]: the row of each (subject, candidate), or the zero row
     events: SparseMatrix  # [pairs, relation × AGES + age]
 
 
-class MeetingReader:
+class PairHistoryReader:
     """Finds the last `most` events of pairs."""
 
     def __init__(self, history: History, most: int) -> None:
@@ -33,10 +33,10 @@ class MeetingReader:
     def __call__(
         self, subjects: Tensor, met: Counts, now: Step, padding: Padding, for_training: bool
     ) -> SparseMatrix:
-        """`Meetings.events`, of the pairs with these subjects and counts."""
+        """`PairHistory.events`, of the pairs with these subjects and counts."""
         pair, events = self._history.last_meetings(subjects, met, self._most, padding)
         kinds = events.relations * AGES + torch.bucketize(now - events.times, self._oldest)
-        weights = pick_or(met.count.clamp(1, self._most).rsqrt(), pair, 0)
+        weights = take_or(met.count.clamp(1, self._most).rsqrt(), pair, 0)
         matrix = SparseMatrix.of(pair, kinds, weights, len(subjects), padding)
         width = self._history.relation_count * AGES
         return matrix.with_transposed(pair, width, padding) if for_training else matrix
@@ -52,8 +52,8 @@ class Rules(nn.Module):
         self.fading = nn.Parameter(torch.full((AGES, width), 0.5))
         self.age = nn.Parameter(0.1 * torch.randn(AGES, width))
 
-    def forward(self, meetings: Meetings, relations: Tensor, gate: Tensor) -> Tensor:
+    def forward(self, meetings: PairHistory, relations: Tensor, gate: Tensor) -> Tensor:
         """[queries, shortlist, width]. `relations` and `gate` have a row for each query."""
         kinds = (self.body[:, None] * self.fading + self.age).flatten(0, 1)
-        bodies = pick(meetings.events @ kinds, meetings.pair)
-        return bodies * (gate + pick(self.head, relations))[:, None]
+        bodies = take(meetings.events @ kinds, meetings.pair)
+        return bodies * (gate + take(self.head, relations))[:, None]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from data_service.history.index import Events
 from data_service.tensors.padding import Padding, Subset
-from data_service.tensors.ragged import pick, pick_or, sum_by
+from data_service.tensors.ragged import segment_sum, take, take_or
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords, WordList
 from trainers.diffutkg.features.sparse import SparseMatrix
@@ -21,7 +21,7 @@ GAIN = 10  # A spread is log(1 + GAIN · weight). Hops are linear, so it goes in
 
 
 @dataclass(frozen=True)
-class Spreads:
+class Propagation:
     """Those that end in an event reach only the active candidates, and have rows only for them."""
 
     values: list[Tensor]  # Each is [candidates or active ones + 1, queries], with a last row of 0.
@@ -34,7 +34,7 @@ class Spreads:
 
     def total(self, places: Tensor) -> Tensor:
         """[n, queries]: the sum of all spreads, at n places among the candidates."""
-        first, *others = (pick(values, at) for values, at in self._rows(places))
+        first, *others = (take(values, at) for values, at in self._rows(places))
         for rows in others:
             first += rows
         return first
@@ -44,7 +44,7 @@ class Spreads:
         return _WeightedSum.apply(logits, gates, self)
 
     def _rows(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        among_active = pick(self.active.place, places)
+        among_active = take(self.active.place, places)
         for values, ends_in_event in zip(self.values, ENDS_IN_EVENT, strict=False):
             yield values, among_active if ends_in_event else places
 
@@ -53,7 +53,7 @@ class _WeightedSum(torch.autograd.Function):
     """Its cost is its passes over memory. Autograd would make twice as many."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, gates: Tensor, spreads: Spreads) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, gates: Tensor, spreads: Propagation) -> Tensor:
         # Padding has values of 0, so it may stand for any candidate.
         ctx.spreads, ctx.active = spreads, spreads.active.ids.clamp(max=logits.shape[0] - 1)
         by_event: list[tuple[Tensor, Tensor]] = []
@@ -70,7 +70,7 @@ class _WeightedSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        spreads, of_active = ctx.spreads, pick(gradient, ctx.active)
+        spreads, of_active = ctx.spreads, take(gradient, ctx.active)
         gates = [
             (values[:-1] * (of_active if ends_in_event else gradient)).sum(0)
             for values, ends_in_event in zip(spreads.values, ENDS_IN_EVENT, strict=False)
@@ -96,21 +96,21 @@ class RecentGraph:
         """`freshness` is [2, events]: their weights at the short and the middle half-life."""
         self._candidates, self._words, self._padding = candidates, words, padding
         self._entities, self._relations = len(candidates.place) - 1, relations
-        objects = pick(candidates.place, recent.objects)
+        objects = take(candidates.place, recent.objects)
         self._active = active = Subset.of(objects, candidates.size, padding)
-        targets = pick(active.place, objects)
+        targets = take(active.place, objects)
 
         # Actors meet the same few others again and again, in the same few ways.
         self._kind_targets, self._kinds, entry = self._edges(targets, recent.relations, relations)
-        self._kind_weights = sum_by(entry, freshness[1], len(self._kinds))
+        self._kind_weights = segment_sum(entry, freshness[1], len(self._kinds))
         targets, self._sources, entry = self._edges(targets, recent.subjects, self._entities)
-        self._short, middle = (sum_by(entry, weights, len(targets)) for weights in freshness)
+        self._short, middle = (segment_sum(entry, weights, len(targets)) for weights in freshness)
         self._events = SparseMatrix.of(targets, self._sources, middle, active.size, padding)
 
     def profiles(self, for_training: bool) -> SparseMatrix:
         """[candidates, relations]: how much each has lately been the object of each."""
         size, padding = self._candidates.size, self._padding
-        rows = pick_or(self._active.ids, self._kind_targets, size)
+        rows = take_or(self._active.ids, self._kind_targets, size)
         matrix = SparseMatrix.of(rows, self._kinds, self._kind_weights.log1p(), size, padding)
         return matrix.with_transposed(rows, self._relations, padding) if for_training else matrix
 
@@ -121,7 +121,7 @@ class RecentGraph:
         shortlist: Tensor,
         close: Tensor,
         lately: Tensor | None,
-    ) -> Spreads:
+    ) -> Propagation:
         """`close` weighs the [queries, n] `shortlist`, and `lately` does for the short term."""
         padding, words = self._padding, self._words
         partners = Subset.of(shortlist, self._entities, padding)
@@ -134,10 +134,10 @@ class RecentGraph:
             """[partners + 1, queries]."""
             weights = GAIN * weights / (weights.sum(1, keepdim=True) + 0.1)
             dense = weights.new_zeros(partners.size + 1, len(subjects))
-            return dense.scatter_(0, pick(partners.place, shortlist).T, weights.T)
+            return dense.scatter_(0, take(partners.place, shortlist).T, weights.T)
 
         def to_names_of(entities: WordList, count: int) -> SparseMatrix:
-            word = pick(used.place, entities.word)
+            word = take(used.place, entities.word)
             return SparseMatrix.of(entities.position, word, entities.rarity, count, padding)
 
         to_words = SparseMatrix.of_unsorted(
@@ -150,8 +150,8 @@ class RecentGraph:
         to_candidates = to_names_of(self._candidates.words, self._candidates.size)
         # A subject's namesakes need not be candidates, so these are found among all senders.
         to_senders = to_names_of(words.of_some(senders.ids, padding), senders.size)
-        from_partners = replace(self._events, columns=pick(partners.place, self._sources))
-        from_senders = replace(self._events, columns=pick(senders.place, self._sources))
+        from_partners = replace(self._events, columns=take(partners.place, self._sources))
+        from_senders = replace(self._events, columns=take(senders.place, self._sources))
         own, close = _one_hot(own_words, len(subjects), used), shares(close)
 
         values = [
@@ -165,7 +165,7 @@ class RecentGraph:
             latest = shares(lately)
             values.append(_log1p(to_candidates @ (to_words @ latest)))
             values.append(_log1p(replace(from_partners, weights=self._short) @ latest))
-        return Spreads(values, self._active)
+        return Propagation(values, self._active)
 
     def _usual_answers(self, relations: Tensor) -> Tensor:
         # A query picks one entry of each row, so the logarithm is taken of the few entries.
@@ -184,7 +184,7 @@ class RecentGraph:
 
 def _word_rows(words: WordList, entities: int, used: Subset) -> Tensor:
     """Each word's place among the `used` ones, with padding kept as padding."""
-    return pick(used.place, words.word).masked_fill_(words.position == entities, used.size)
+    return take(used.place, words.word).masked_fill_(words.position == entities, used.size)
 
 
 def _one_hot(words: WordList, queries: int, used: Subset) -> Tensor:

@@ -4,19 +4,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.history.index import Past
+from data_service.history.index import PairCounts
 from data_service.tensors.ordering import kth_largest, sort
 from data_service.tensors.padding import Padding, Subset
-from data_service.tensors.ragged import pick, pick_or
+from data_service.tensors.ragged import take, take_or
 from trainers.diffutkg.features.candidates import Candidates
-from trainers.diffutkg.features.propagation import Spreads
+from trainers.diffutkg.features.propagation import Propagation
 
 SAME_RELATION = 4.0
 """How much more an event counts if its relation is the one that is asked about."""
 
 
 def relevant_partners(
-    partners: Past, own: Tensor, answers: Past, entities: int, most: int, padding: Padding
+    partners: PairCounts,
+    own: Tensor,
+    answers: PairCounts,
+    entities: int,
+    most: int,
+    padding: Padding,
 ) -> Tensor:
     """[queries, most]: each query's most relevant past partners, as positions in `partners`.
 
@@ -26,10 +31,10 @@ def relevant_partners(
     """
     queries, none = len(own), len(partners.query)
     closeness = partners.counts.weight
-    closest = pick(best_of_each(partners.query, closeness, queries, most), own)
+    closest = take(best_of_each(partners.query, closeness, queries, most), own)
     answered = torch.searchsorted(
         partners.query * entities + partners.entity,
-        pick_or(own, answers.query, queries) * entities + answers.entity,
+        take_or(own, answers.query, queries) * entities + answers.entity,
     )
     # A pair's key sorts by query and then by entity. A close answer has two entries, but one key.
     stride, rows = none + 1, torch.arange(queries, device=own.device)[:, None]
@@ -41,8 +46,8 @@ def relevant_partners(
 
     bonus = closeness.new_zeros(len(keys) + 1)
     bonus.scatter_(0, pair[: len(answered)], SAME_RELATION * answers.counts.weight)
-    relevance = pick(closeness, at) + bonus[:-1]
-    return pick_or(at, best_of_each(query, relevance, queries, most), none)
+    relevance = take(closeness, at) + bonus[:-1]
+    return take_or(at, best_of_each(query, relevance, queries, most), none)
 
 
 def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> Tensor:
@@ -56,7 +61,7 @@ def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> T
 
 
 def prospects(
-    spreads: Spreads,
+    spreads: Propagation,
     candidates: Candidates,
     busiest: Subset,
     excluded: Tensor,
@@ -66,11 +71,11 @@ def prospects(
     """[queries, most]: the busy entities that the spreads favour, but for a query's `excluded`."""
     nobody = len(busiest.place) - 1
     entities = functional.pad(busiest.ids, (0, 1), value=nobody)
-    promise = spreads.total(pick(candidates.place, entities)).T.contiguous()
-    promise.scatter_(1, pick(busiest.place, excluded), 0)
+    promise = spreads.total(take(candidates.place, entities)).T.contiguous()
+    promise.scatter_(1, take(busiest.place, excluded), 0)
     is_best = is_clearly_best(promise, most).flatten()
     cells = padding.positions(is_best, bound=len(promise) * most)
-    best = pick(entities, cells % len(entities))
+    best = take(entities, cells % len(entities))
     return _first_of_each(cells // len(entities), best, len(promise), most, none=nobody)
 
 
@@ -86,4 +91,4 @@ def _first_of_each(query: Tensor, values: Tensor, queries: int, most: int, none:
     """[queries, most]: each query's first values, filled up with `none`. `query` is sorted."""
     starts = torch.searchsorted(query, torch.arange(queries + 1, device=query.device))[:, None]
     at = starts[:-1] + torch.arange(most, device=query.device)
-    return pick_or(values, at.masked_fill_(at >= starts[1:], len(query)), none)
+    return take_or(values, at.masked_fill_(at >= starts[1:], len(query)), none)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from data_service.tensors.ordering import sort
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import pick
+from data_service.tensors.ragged import take
 
 PADDING_A_BAG = 64
 
@@ -40,7 +40,7 @@ class SparseMatrix:
         cls, rows: Tensor, columns: Tensor, weights: Tensor, height: int, padding: Padding
     ) -> Self:
         rows, order = sort(rows)
-        return cls.of(rows, pick(columns, order), pick(weights, order), height, padding)
+        return cls.of(rows, take(columns, order), take(weights, order), height, padding)
 
     def with_transposed(self, rows: Tensor, width: int, padding: Padding) -> Self:
         """`rows` are those that it was made from."""

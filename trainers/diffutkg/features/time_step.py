@@ -6,7 +6,7 @@ from torch import Tensor
 from data_service.history.counts import Counts, Step
 from data_service.history.index import History
 from data_service.tensors.padding import Padding, Subset
-from data_service.tensors.ragged import sum_by
+from data_service.tensors.ragged import segment_sum
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.propagation import RecentGraph
@@ -24,7 +24,7 @@ class TimeStep:
         self.now, self.padding, self._history, self._words = now, padding, history, words
         self._recent = history.latest(now, events, padding)
         self._freshness = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
-        totals = sum_by(self._recent.objects, self._freshness[1], history.entity_count)
+        totals = segment_sum(self._recent.objects, self._freshness[1], history.entity_count)
         self.busiest = Subset.where(is_clearly_best(totals[None], BUSIEST)[0], padding, BUSIEST)
         self._activity: Tensor | None = None
         self._graph: RecentGraph | None = None

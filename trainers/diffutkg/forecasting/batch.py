@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.runtime.tasks import workers_for
+from cluster.runtime.tasks import task_runner
 from cluster.storage.folder import Folder
 from trainers.diffutkg.forecasting.forecaster import Forecaster
-from trainers.diffutkg.forecasting.questions import Asked
+from trainers.diffutkg.forecasting.questions import EncodedQueries
 from trainers.output.tables import format_of, table_bytes
 
 MANY_QUERIES = 200_000  # From here on, they repay the start of a cluster.
@@ -22,14 +22,15 @@ def answer_file(
 ) -> dict[str, Any]:
     file_format, asked = format_of(out.name), forecaster.read(queries, at)
     count = len(asked.known)
-    with workers_for(count > MANY_QUERIES, count > TASK_QUERIES) as (spread, _):
-        if spread.on_cluster:
+    with task_runner(count > MANY_QUERIES, count > TASK_QUERIES) as (run_tasks, _):
+        if run_tasks.on_cluster:
             starts = range(0, count, TASK_QUERIES)
             tasks = [
-                (s, Asked(*(column[s : s + TASK_QUERIES] for column in asked))) for s in starts
+                (s, EncodedQueries(*(column[s : s + TASK_QUERIES] for column in asked)))
+                for s in starts
             ]
             work = partial(_answer, forecaster, options)
-            table = pa.concat_tables(output.rows() for output in spread(work, tasks, "forecast"))
+            table = pa.concat_tables(output.rows() for output in run_tasks(work, tasks, "forecast"))
         else:
             table = forecaster.answer(asked, **options)
     if file_format == "csv" and "evidence" in table.column_names:
@@ -39,7 +40,7 @@ def answer_file(
 
 
 def _answer(
-    forecaster: Forecaster, options: dict[str, Any], task: tuple[int, Asked]
+    forecaster: Forecaster, options: dict[str, Any], task: tuple[int, EncodedQueries]
 ) -> Iterator[tuple[None, pa.Table]]:
     start, asked = task
     table = forecaster.answer(asked, **options)

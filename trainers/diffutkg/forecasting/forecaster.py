@@ -13,14 +13,14 @@ from torch import Tensor
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.training.ranks import Ranks
-from data_service.core.clock import label
+from data_service.core.clock import time_label
 from data_service.core.graph import TIME
 from data_service.core.timeline import Timeline
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.evidence import supporting_events
-from trainers.diffutkg.forecasting.new_events import News
-from trainers.diffutkg.forecasting.questions import Asked, Questions, step_of
-from trainers.diffutkg.scoring.builder import World
+from trainers.diffutkg.forecasting.new_events import NewEvents
+from trainers.diffutkg.forecasting.questions import EncodedQueries, QueryTable, step_of
+from trainers.diffutkg.scoring.builder import ModelBuilder
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -33,7 +33,7 @@ SCORES_AT_ONCE = 2**20
 
 
 class Forecaster:
-    def __init__(self, saved: SavedModel, news: News) -> None:
+    def __init__(self, saved: SavedModel, news: NewEvents) -> None:
         self.saved, self.graph, graph = saved, news.graph, news.graph
         self.timeline = Timeline(**graph.layout)
         self.entities = Vocabulary(graph.entities, "entity")
@@ -65,7 +65,9 @@ class Forecaster:
         known = self.entities.id_of(subject if subject is not None else object or "")
         asked = 2 * self.relations.id_of(relation) + (subject is None)
         now = self.next_step if at is None else step_of(at, self.timeline)
-        table = self.answer(Asked(*np.array([[known], [asked], [now]])), top, coverage, evidence)
+        table = self.answer(
+            EncodedQueries(*np.array([[known], [asked], [now]])), top, coverage, evidence
+        )
         names = [self.entities.names[known], self.relations.names[asked // 2], None]
         about = dict(
             zip(("subject", "relation", "object"), names[:: -1 if asked % 2 else 1], strict=True)
@@ -90,16 +92,18 @@ class Forecaster:
         """
         return self.answer(self.read(queries, at), top, coverage, evidence)
 
-    def read(self, queries: Any, at: Any = None) -> Asked:
+    def read(self, queries: Any, at: Any = None) -> EncodedQueries:
         now = self.next_step if at is None else step_of(at, self.timeline)
-        asked = Questions.of(queries).resolve(self.entities, self.relations, self.timeline, now)
+        asked = QueryTable.of(queries).resolve(self.entities, self.relations, self.timeline, now)
         for warning in dict.fromkeys(
             w for t in (min, max) for w in self._warnings(int(t(asked.steps)))
         ):
             say(f"Warning: {warning}")
         return asked
 
-    def answer(self, asked: Asked, top: int, coverage: float | None, evidence: int) -> pa.Table:
+    def answer(
+        self, asked: EncodedQueries, top: int, coverage: float | None, evidence: int
+    ) -> pa.Table:
         check_options(top, coverage, evidence)
         if asked.steps.min() <= self._steps[0]:
             raise InputError(f"No event lies before {self._label(int(asked.steps.min()))}.")
@@ -125,13 +129,18 @@ class Forecaster:
     @cached_property
     def predictor(self) -> Predictor:
         graph = self.graph
-        world = World(
+        builder = ModelBuilder(
             self._settings, graph.entities, len(graph.relations), graph.facts, self.timeline
         )
-        return world.predictor(world.model(self.weights).eval(), known=0)
+        return builder.predictor(builder.model(self.weights).eval(), known=0)
 
     def _answer(
-        self, asked: Asked, rows: np.ndarray, top: int, coverage: float | None, evidence: int
+        self,
+        asked: EncodedQueries,
+        rows: np.ndarray,
+        top: int,
+        coverage: float | None,
+        evidence: int,
     ) -> pa.Table:
         now = int(asked.steps[rows[0]])
         subjects, relations = (
@@ -191,7 +200,7 @@ class Forecaster:
         return pa.array(self.entities.names, "str"), pa.array(self.relations.names, "str")
 
     def _label(self, step: int) -> str | int:
-        return label(self.timeline.origin + step * self.timeline.step, self.timeline.clock)
+        return time_label(self.timeline.origin + step * self.timeline.step, self.timeline.clock)
 
     def _about(self, now: int, known: int) -> dict[str, Any]:
         earlier, warnings = self._steps[self._steps < now], self._warnings(now)
@@ -244,4 +253,4 @@ def calibration_of(saved: SavedModel) -> Calibration:
     say("This model has no calibration yet. Fitting one; `export` or `update` would keep it.")
     settings = DiffuTKGSettings.of(saved.manifest["settings"])
     learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
-    return learner.calibrate(learner.world.model(saved.weights()).eval())[1]
+    return learner.calibrate(learner.builder.model(saved.weights()).eval())[1]

@@ -26,7 +26,7 @@ from trainers.runs.saved_model import SavedModel
 
 
 @dataclass(frozen=True)
-class News:
+class NewEvents:
     graph: Graph
     """The model's events and the new ones. The model's names come first."""
     new: Facts
@@ -64,7 +64,7 @@ def store_of(run: RunFolder, saved: SavedModel, data: Url | None) -> Store:
     return store
 
 
-def history_of(run: RunFolder, saved: SavedModel, data: Url | None) -> News:
+def history_of(run: RunFolder, saved: SavedModel, data: Url | None) -> NewEvents:
     """To forecast from: the store's events or, failing that, the model's own."""
     if not data and not known_names(run, saved)["store"]:
         return news_of(run, saved, None)
@@ -81,12 +81,12 @@ def history_of(run: RunFolder, saved: SavedModel, data: Url | None) -> News:
 
 def news_of(
     run: RunFolder, saved: SavedModel, store: Store | None, whole_steps_only: bool = False
-) -> News:
+) -> NewEvents:
     """Whatever the model lacks, found by comparing facts: late events are then no special case."""
     own = saved.store.graph()
     view = ViewSettings.checked(section(saved.manifest["settings"], "data"))
     if store is None:
-        return News(own, own.facts[:0])
+        return NewEvents(own, own.facts[:0])
     is_as_trained = store.fingerprint == _pinned(run).get("store_fingerprint", own.fingerprint)
     if is_as_trained and view.until is None and "followed" not in saved.store.manifest:
         return _no_news(own, store, 0)
@@ -118,7 +118,7 @@ def news_of(
     layout["origin"] += min(int(merged[0, TIME]) - layout["origin"], 0) // step * step
     layout |= _ending(store, merged)
     graph = Graph("events", merged, entities, relations, layout, synthetic=own.synthetic)
-    return News(graph, new[time_keys(new).argsort()], held_back)
+    return NewEvents(graph, new[time_keys(new).argsort()], held_back)
 
 
 def _reaching(facts: Facts, count: int, entities: int) -> np.ndarray:
@@ -131,8 +131,8 @@ def _reaching(facts: Facts, count: int, entities: int) -> np.ndarray:
     return times
 
 
-def _no_news(own: Graph, store: Store, held_back: int) -> News:
-    return News(
+def _no_news(own: Graph, store: Store, held_back: int) -> NewEvents:
+    return NewEvents(
         replace(own, layout=own.layout | _ending(store, own.facts)), own.facts[:0], held_back
     )
 

@@ -23,7 +23,7 @@ ASKED_FOR = ("", "?", "NULL")
 FURTHEST = 10**7  # Steps.
 
 
-class Asked(NamedTuple):
+class EncodedQueries(NamedTuple):
     known: np.ndarray
     """The entity that each query names."""
     relations: np.ndarray
@@ -48,7 +48,7 @@ def step_of(moment: Any, timeline: Timeline) -> int:
 
 
 @dataclass(frozen=True)
-class Questions:
+class QueryTable:
     place: str
     """Says where a row is, before its number."""
     numbers: np.ndarray
@@ -56,7 +56,7 @@ class Questions:
     ignored: list[str]
 
     @classmethod
-    def of(cls, queries: Any) -> "Questions":
+    def of(cls, queries: Any) -> "QueryTable":
         """From a file, a list of dicts, or whatever `pyarrow.table` takes."""
         if isinstance(queries, str | os.PathLike):
             file = Folder.at(queries)
@@ -78,14 +78,14 @@ class Questions:
 
     def resolve(
         self, entities: Vocabulary, relations: Vocabulary, timeline: Timeline, now: int
-    ) -> Asked:
+    ) -> EncodedQueries:
         subjects, objects = (self._ids(role, entities.id_of) for role in ("subject", "object"))
         kinds = self._ids("relation", relations.id_of)
         self._refuse(kinds < 0, "the relation is empty.")
         self._refuse((subjects < 0) == (objects < 0), "give either the subject or the object.")
         iso = _in_iso(self._column("time").values, self.place) if timeline.clock else {}
         steps = self._ids("time", lambda text: step_of(iso.get(text, text), timeline))
-        return Asked(
+        return EncodedQueries(
             np.maximum(subjects, objects),
             2 * kinds + (subjects < 0),
             np.where(steps < 0, now, steps),

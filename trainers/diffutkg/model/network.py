@@ -10,14 +10,14 @@ from torch.nn import functional
 
 from cluster.training.ranks import Tensors
 from data_service.tensors.padding import EXACT
-from data_service.tensors.ragged import pick
+from data_service.tensors.ragged import take
 from trainers.diffutkg.features.candidates import Candidates
-from trainers.diffutkg.features.context import SUMMARY_FEATURES, Context
+from trainers.diffutkg.features.context import SUMMARY_FEATURES, QueryContext
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.sparse import bag_starts
 from trainers.diffutkg.model.denoiser import Denoiser
 from trainers.diffutkg.model.diffusion import Schedule
-from trainers.diffutkg.model.prior import STANDING_WIDTH, LearnedPrior, refine
+from trainers.diffutkg.model.prior import ACTIVITY_EMBEDDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops import randomness
 from trainers.ops.cross_entropy import CrossEntropy
@@ -27,7 +27,7 @@ SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at t
 EXACT_INTERVALS, INTERVAL_BUCKETS = 16, 64
 
 
-class Holding(NamedTuple):
+class RetentionAnchor(NamedTuple):
     """What an update keeps each entity's row near, and how firmly."""
 
     previous: Tensor
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
 
     target: Tensor  # [rows, width]
     history: Tensor  # [rows, length, width]
-    standing: Tensor | None
+    activity_embedding: Tensor | None
 
 
 class Prediction(NamedTuple):
@@ -52,7 +52,7 @@ class Prediction(NamedTuple):
 class Examples:
     """Queries with their answers, for training."""
 
-    context: Context
+    context: QueryContext
     answers: Tensor
     noise_keys: Tensor
     weights: Tensor
@@ -60,7 +60,7 @@ class Examples:
     """Whether the answer has completed this (s, r) before."""
     seen_share: Tensor
     """Of `seen`, over the whole training set."""
-    held: Holding | None = None
+    held: RetentionAnchor | None = None
 
 
 class DiffuTKG(nn.Module):
@@ -98,7 +98,7 @@ class DiffuTKG(nn.Module):
             maps = self.denoiser.attention_maps
             self.prior = LearnedPrior(settings.prior, width, 2 * relations, maps)
             if settings.prior.profiles and settings.model.subject:
-                self.read_standing = nn.Linear(STANDING_WIDTH, width)
+                self.read_standing = nn.Linear(ACTIVITY_EMBEDDING_WIDTH, width)
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
         return self.losses(examples, self.entity_table(examples.context.candidates))
@@ -107,8 +107,8 @@ class DiffuTKG(nn.Module):
         """The terms of Eq. 10, each summed over the rows with their weights."""
         context, loss, keys = examples.context, self.settings.loss, examples.noise_keys
         candidates = context.candidates
-        answers = pick(candidates.place, examples.answers)
-        clean = pick(table, answers)
+        answers = take(candidates.place, examples.answers)
+        clean = take(table, answers)
         steps = 1 + randomness.integers(randomness.key_of(keys), 1, self.schedule.steps)[:, 0]
         noisy = self.schedule.corrupt(clean, steps, self._noise(keys))
         condition = self._condition(table, context)
@@ -150,7 +150,7 @@ class DiffuTKG(nn.Module):
                 start = 0 if name == "entities" else old.unflatten(0, (-1, 2)).mean(0)
                 parameter[len(old) :].unflatten(0, (-1, 1 if name == "entities" else 2))[:] = start
 
-    def predict(self, context: Context, table: Tensor, now: int) -> Prediction:
+    def predict(self, context: QueryContext, table: Tensor, now: int) -> Prediction:
         """From noise that is a function of the query alone (Eq. 11). `table` is `entity_table`."""
         inference = self.settings.inference
         condition = self._condition(table, context)
@@ -195,32 +195,34 @@ class DiffuTKG(nn.Module):
     def _noise(self, keys: Tensor) -> Tensor:
         return SCALE * randomness.normal(keys, self.settings.model.width)
 
-    def _condition(self, table: Tensor, context: Context) -> Condition:
+    def _condition(self, table: Tensor, context: QueryContext) -> Condition:
         """Eq. 1 and 5: every token is entity + relation + interval."""
         window, place = context.window, context.candidates.place
-        history = pick(table, pick(place, window.objects))
+        history = take(table, take(place, window.objects))
         target = table.new_zeros(context.subjects.shape[0], table.shape[1])
         if self.relations is not None:
-            history = history + pick(self.relations, window.relations)
-            target = target + pick(self.relations, context.relations)
+            history = history + take(self.relations, window.relations)
+            target = target + take(self.relations, context.relations)
         if self.intervals is not None:
-            history = history + pick(self.intervals, interval_bucket(window.gaps))
+            history = history + take(self.intervals, interval_bucket(window.gaps))
             target = target + self.intervals[0]
-        standing = (
-            self.prior.standing(context.evidence) if self.prior and context.evidence else None
+        activity_embedding = (
+            self.prior.activity_embedding(context.evidence)
+            if self.prior and context.evidence
+            else None
         )
-        for read, source in ((self.read_subject, table), (self.read_standing, standing)):
+        for read, source in ((self.read_subject, table), (self.read_standing, activity_embedding)):
             if read and source is not None:
-                target = target + read(pick(source, pick(place, context.subjects)))
-        return Condition(target, history, standing)
+                target = target + read(take(source, take(place, context.subjects)))
+        return Condition(target, history, activity_embedding)
 
     def _denoise(
-        self, noisy: Tensor, steps: Tensor, condition: Condition, context: Context
+        self, noisy: Tensor, steps: Tensor, condition: Condition, context: QueryContext
     ) -> tuple[Tensor, Tensor]:
         """f_θ of Eq. 5, at unit scale: SCALE times it is the predicted embedding."""
         target, history, _ = condition
         if self.steps is not None:
-            step = pick(self.steps, steps - 1)
+            step = take(self.steps, steps - 1)
             target = target + noisy + step
             if self.settings.model.denoiser == "encoder":
                 history = history + step[:, None]
@@ -232,16 +234,18 @@ class DiffuTKG(nn.Module):
         attention: Tensor,
         table: Tensor,
         condition: Condition,
-        context: Context,
+        context: QueryContext,
         weight: float = 1,
     ) -> Tensor:
         """[candidates, rows]."""
         queries = weight * SCALE * self.dropout(denoised)
         if not self.prior:
             return (table @ queries.T).float()  # Eq. 6
-        return self.prior(table, queries, denoised, attention, condition.standing, context)
+        return self.prior(
+            table, queries, denoised, attention, condition.activity_embedding, context
+        )
 
-    def _seen_logit(self, denoised: Tensor, context: Context) -> Tensor:
+    def _seen_logit(self, denoised: Tensor, context: QueryContext) -> Tensor:
         """Eq. 8, over τ: the evidence that the answer has been seen with this (s, r)."""
         logit = self.confidence(torch.cat([denoised, context.summary], dim=1))[:, 0]
         return logit.float() / self.settings.loss.temperature

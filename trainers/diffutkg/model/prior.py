@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from data_service.history.index import Past
+from data_service.history.index import PairCounts
 from trainers.diffutkg.features.context import (
     COUNT_FEATURES,
     PAIR_FEATURES,
     SUMMARY_FEATURES,
-    Context,
-    Evidence,
+    PriorInputs,
+    QueryContext,
 )
 from trainers.diffutkg.features.pair_history import Rules
 from trainers.diffutkg.features.propagation import SHORT_TERM_SPREADS, SPREADS
@@ -17,7 +17,7 @@ from trainers.diffutkg.features.sparse import sum_of_rows
 from trainers.diffutkg.model.readout import read_out
 from trainers.diffutkg.settings import PriorSettings
 
-STANDING_WIDTH, ACTIVITY_WIDTH = 32, 8
+ACTIVITY_EMBEDDING_WIDTH, ACTIVITY_WIDTH = 32, 8
 TYPICAL_SHORTLIST = 16
 
 
@@ -29,7 +29,7 @@ class LearnedPrior(nn.Module):
     ) -> None:
         super().__init__()
         width, spreads = settings.width, SPREADS + SHORT_TERM_SPREADS * settings.short_term
-        activity = STANDING_WIDTH if settings.profiles else ACTIVITY_WIDTH
+        activity = ACTIVITY_EMBEDDING_WIDTH if settings.profiles else ACTIVITY_WIDTH
         self.gate_widths = [width, width, activity, spreads, width if settings.meetings else 0]
         self.gates = nn.Sequential(
             nn.Linear(model_width + SUMMARY_FEATURES, 2 * width),
@@ -41,18 +41,22 @@ class LearnedPrior(nn.Module):
         nn.init.normal_(self.last_relation.weight, std=0.1)
         self.pair_layer = nn.Linear(width, width)
         self.read_activity = nn.Sequential(
-            nn.Linear(COUNT_FEATURES, STANDING_WIDTH),
+            nn.Linear(COUNT_FEATURES, ACTIVITY_EMBEDDING_WIDTH),
             nn.SiLU(),
-            nn.Linear(STANDING_WIDTH, activity, bias=False),  # A bias would cancel in the softmax.
+            nn.Linear(
+                ACTIVITY_EMBEDDING_WIDTH, activity, bias=False
+            ),  # A bias would cancel in the softmax.
         )
         self.rules = Rules(relations, width) if settings.meetings else None
         self.read_rivals = nn.Linear(width, width, bias=False) if settings.rivals else None
         self.read_profile = None
         if settings.profiles:
-            self.read_profile = nn.Parameter(0.03 * torch.randn(relations, STANDING_WIDTH))
-            self.read_standing = nn.Linear(STANDING_WIDTH, width, bias=False)
+            self.read_profile = nn.Parameter(
+                0.03 * torch.randn(relations, ACTIVITY_EMBEDDING_WIDTH)
+            )
+            self.read_standing = nn.Linear(ACTIVITY_EMBEDDING_WIDTH, width, bias=False)
 
-    def standing(self, evidence: Evidence) -> Tensor:
+    def activity_embedding(self, evidence: PriorInputs) -> Tensor:
         """[candidates, STANDING_WIDTH]: how active each one is, and in which relations."""
         hidden = self.read_activity[0](evidence.activity)
         if self.read_profile is not None and evidence.profiles:
@@ -65,8 +69,8 @@ class LearnedPrior(nn.Module):
         queries: Tensor,
         denoised: Tensor,
         attention: Tensor,
-        standing: Tensor,
-        context: Context,
+        activity_embedding: Tensor,
+        context: QueryContext,
     ) -> Tensor:
         """[candidates, rows]: the logits `table @ queries.T`, with the prior added."""
         evidence = context.evidence
@@ -74,7 +78,7 @@ class LearnedPrior(nn.Module):
         gates = self.gates(torch.cat([denoised, context.summary], dim=1))
         shift, pair_gate, activity_gate, spread_gate, rule_gate = gates.split(self.gate_widths, 1)
 
-        hidden = self._read_shortlist(evidence, attention, standing, shift)
+        hidden = self._read_shortlist(evidence, attention, activity_embedding, shift)
         if self.rules:
             hidden = self.rules(evidence.meetings, context.relations, rule_gate).add_(hidden)
         # What a candidate is worth depends on what else is on offer.
@@ -83,20 +87,20 @@ class LearnedPrior(nn.Module):
         bonus = read_out(hidden, shares, rivals, layer.weight, layer.bias, pair_gate)
 
         # One product gives Eq. 6 and the term of each candidate's standing.
-        table = torch.cat([table, self.read_activity[2](standing)], dim=1)
+        table = torch.cat([table, self.read_activity[2](activity_embedding)], dim=1)
         logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
         logits = evidence.spreads.added_to(logits, spread_gate.float())
         return logits.scatter_add_(0, evidence.shortlist.T, (bonus * evidence.is_listed).T)
 
     def _read_shortlist(
-        self, evidence: Evidence, attention: Tensor, standing: Tensor, shift: Tensor
+        self, evidence: PriorInputs, attention: Tensor, activity_embedding: Tensor, shift: Tensor
     ) -> Tensor:
         """[rows, shortlist, width]."""
         rows, slots, features = evidence.features.shape
         of_features, of_attention = self.read_pair.weight.split([features, attention.shape[1]], 1)
         terms = [(self.last_relation.weight, evidence.last_relation)]
         if self.read_profile is not None:
-            terms.append((self.read_standing(standing), evidence.shortlist))
+            terms.append((self.read_standing(activity_embedding), evidence.shortlist))
         hidden = sum_of_rows(shift + self.read_pair.bias, terms)
         hidden.addmm_(evidence.features.flatten(0, 1), of_features.T)
         attended = (attention * evidence.token_is_listed[:, None]).mT.flatten(0, 1)
@@ -104,7 +108,7 @@ class LearnedPrior(nn.Module):
         return hidden.view(rows, slots, -1)
 
 
-def refine(logits: Tensor, answers: Past, confidence: Tensor, strength: float) -> Tensor:
+def refine(logits: Tensor, answers: PairCounts, confidence: Tensor, strength: float) -> Tensor:
     """Eq. 12: seen answers gain λ·softmax(their counts) and unseen ones lose λ, by `confidence`."""
     query, counts, stakes = answers.query, answers.counts.count.float(), strength * confidence
     most = torch.zeros_like(stakes).scatter_reduce_(0, query, counts, "amax")

@@ -15,7 +15,7 @@ from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 
 
-class World:
+class ModelBuilder:
     def __init__(
         self,
         settings: DiffuTKGSettings,

@@ -14,7 +14,7 @@ from trainers.diffutkg.scoring.evaluation import Queries
 
 
 @dataclass(frozen=True)
-class Examination:
+class QueryResults:
     """How a predictor did on some queries, with a row for each."""
 
     ranks: Tensor
@@ -24,8 +24,8 @@ class Examination:
     observed: np.ndarray
     assessed: np.ndarray
 
-    def of(self, rows: np.ndarray | slice) -> "Examination":
-        return Examination(*(column[rows] for column in vars(self).values()))
+    def of(self, rows: np.ndarray | slice) -> "QueryResults":
+        return QueryResults(*(column[rows] for column in vars(self).values()))
 
     def refresh(self, calibration: Calibration) -> Calibration:
         return calibration.learn(self.observed, self.seen_logits, self.is_seen)
@@ -66,9 +66,9 @@ class Predictor:
     def scores(self, subjects: Tensor, relations: Tensor, now: int) -> Tensor:
         return self(subjects, relations, now).scores
 
-    def examine(
+    def evaluate(
         self, queries: Queries, observe_last: int = 0, calibration: Calibration | None = None
-    ) -> Examination:
+    ) -> QueryResults:
         """In one pass: the ranks, what a calibration learns from, and how `calibration` does."""
         widths = [2, 1, 1, 1, 1 + len(NODES), 2 + 2 * len(COVERAGES)]
 
@@ -88,4 +88,4 @@ class Predictor:
 
         ranks, *others = queries.measure(self, judge, sum(widths)).split(widths, dim=1)
         logits, is_seen, past, observed, assessed = (part.cpu().numpy() for part in others)
-        return Examination(ranks, logits[:, 0], is_seen[:, 0] > 0, past[:, 0], observed, assessed)
+        return QueryResults(ranks, logits[:, 0], is_seen[:, 0] > 0, past[:, 0], observed, assessed)

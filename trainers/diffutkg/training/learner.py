@@ -8,17 +8,17 @@ from torch import Tensor
 
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks, Tensors
-from data_service.batching.batches import Batch, Feed
+from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.graph import SUBJECT, TIME, Facts, row_keys
 from data_service.core.timeline import Timeline
 from data_service.store.store import Store
-from trainers.diffutkg.features.context import Training
+from trainers.diffutkg.features.context import TrainingInputs
 from trainers.diffutkg.model.network import DiffuTKG, Examples
 from trainers.diffutkg.scoring import baseline
-from trainers.diffutkg.scoring.builder import World
+from trainers.diffutkg.scoring.builder import ModelBuilder
 from trainers.diffutkg.scoring.calibration import MEMORY, Calibration
 from trainers.diffutkg.scoring.evaluation import Queries
-from trainers.diffutkg.scoring.predictor import Examination
+from trainers.diffutkg.scoring.predictor import QueryResults
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops.randomness import key_of
 from trainers.ranking.filtered import Metrics, summarize
@@ -35,10 +35,10 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         self.timeline = Timeline(**store.layout)
         # A store holds no repeats, so every occurrence of a triple but its first is seen.
         triples = self.timeline.split(facts, "train")[:, :TIME]
-        self._seen_share = ranks.upload(_share_of_repeats(triples))
+        self._seen_share = ranks.to_device(_share_of_repeats(triples))
         names = store.entities(), len(store.relations())
-        self.world = World(settings, *names, facts, self.timeline, ranks.device)
-        self.history = self.world.history
+        self.builder = ModelBuilder(settings, *names, facts, self.timeline, ranks.device)
+        self.history = self.builder.history
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
 
     @property
@@ -48,14 +48,16 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         return torch.get_num_threads() // 2 if on_cpu else 0
 
     @classmethod
-    def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
+    def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
         train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
         sizes = train.epochs, train.batch_size, train.accumulation
         order = {"by_time": True, "both_ways": True, "recent_last": train.recent_last}
-        return [Feed(events, (settings.seed,), *sizes, **order, joined=train.joined_batches)]
+        return [
+            BatchSampler(events, (settings.seed,), *sizes, **order, joined=train.joined_batches)
+        ]
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
-        return self.world.model(carried)
+        return self.builder.model(carried)
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         assert len(batch.sizes) == 1, "Joined batches would see each other's time steps."
@@ -64,43 +66,45 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         bound = self.history.partner_bound(columns[SUBJECT]) if self.padding.fixed else 0
         noise_keys = key_of(seed, batch.step, torch.from_numpy(batch.positions))
         given = columns, batch.weights, key_of(seed, batch.step), noise_keys
-        return self._graphs(self._examples, *map(self.ranks.upload, given), bound)
+        return self._graphs(self._examples, *map(self.ranks.to_device, given), bound)
 
     def _examples(
         self, columns: Tensor, weights: Tensor, key: Tensor, noise_keys: Tensor, partner_bound: int
     ) -> Examples:
         subjects, relations, answers, times = columns
-        now, training = times[0], Training(answers, key, self.padding, partner_bound)
-        context = self.world.context(subjects, relations, now, training)
+        now, training = times[0], TrainingInputs(answers, key, self.padding, partner_bound)
+        context = self.builder.context(subjects, relations, now, training)
         seen = self.history.occurrences(subjects, relations, answers, now).count > 0
         return Examples(context, answers, noise_keys, weights, seen, self._seen_share)
 
     def validate(self, stage: int, model: DiffuTKG) -> float | None:
-        return summarize(self._valid.rank(self.world.predictor(model).scores)[:, 1])["mrr"]
+        return summarize(self._valid.rank(self.builder.predictor(model).scores)[:, 1])["mrr"]
 
-    def calibrate(self, model: DiffuTKG) -> tuple[Examination, Calibration]:
+    def calibrate(self, model: DiffuTKG) -> tuple[QueryResults, Calibration]:
         """On the validation queries that lie nearest to the future."""
-        valid = self.world.predictor(model).examine(self._valid, observe_last=MEMORY)
+        valid = self.builder.predictor(model).evaluate(self._valid, observe_last=MEMORY)
         return valid, valid.of(slice(-MEMORY, None)).refresh(Calibration())
 
-    def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+    def evaluate(self, stage: int, model: DiffuTKG) -> Metrics:
         valid, calibration = self.calibrate(model)
         results = {"valid": self._valid.summary(valid.ranks), "calibration": calibration.as_json()}
-        if self.blind:
+        if self.skip_test:
             return results
         test = Queries(self.timeline.split(self.facts, "test"), self.history, self.ranks)
-        tested = self.world.predictor(model).examine(test, calibration=calibration)
+        tested = self.builder.predictor(model).evaluate(test, calibration=calibration)
         # For multi-step, the test events are not in the index at all.
         before_test = self.facts[self.facts[:, TIME] < self.timeline.test_from]
-        frozen = self.world.index(before_test, self.settings.prior.half_lives)
+        frozen = self.builder.index(before_test, self.settings.prior.half_lives)
         results |= {
             "test": test.summary(tested.ranks),
-            "test_multi_step": test.metrics(self.world.predictor(model, history=frozen).scores),
+            "test_multi_step": test.metrics(self.builder.predictor(model, history=frozen).scores),
             "uncertainty": tested.uncertainty(calibration),
         }
         indexes = [self.history, frozen]
         if self.settings.prior.half_lives != baseline.HALF_LIVES:
-            indexes = [self.world.index(f, baseline.HALF_LIVES) for f in (self.facts, before_test)]
+            indexes = [
+                self.builder.index(f, baseline.HALF_LIVES) for f in (self.facts, before_test)
+            ]
         single_step, multi_step = (partial(baseline.baseline_scores, index) for index in indexes)
         results["baseline"] = {
             "valid": self._valid.metrics(single_step),

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from cluster.common.errors import DivergedError
-from data_service.batching.batches import Batch, Feed
-from data_service.core.clock import label
+from data_service.batching.batches import Batch, BatchSampler
+from data_service.core.clock import time_label
 from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
 from data_service.core.timeline import Timeline
 from data_service.store.store import Store, read_parquet, to_facts
 from trainers.config.settings import TrainSettings
-from trainers.diffutkg.model.network import DiffuTKG, Examples, Holding
+from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -34,12 +34,14 @@ class OnlineLearner(DiffuTKGLearner):
         return self.settings.update.as_training(self.settings.train)
 
     @classmethod
-    def feeds(cls, settings: DiffuTKGSettings, store: Store) -> list[Feed]:
+    def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
         update, stage = settings.update, store.manifest["update"]["stage"]
         rows = Timeline(**store.layout).in_steps(_new_events(store))
         sizes = update.epochs, update.batch_size, settings.train.accumulation
-        feed = Feed(lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True)
-        return [feed] * (stage + 1)  # The earlier stages are done, and never read theirs.
+        sampler = BatchSampler(
+            lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True
+        )
+        return [sampler] * (stage + 1)  # The earlier stages are done, and never read theirs.
 
     def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
         self._known, self._new = len(carried["entities"]), _new_events(self.store)
@@ -51,7 +53,7 @@ class OnlineLearner(DiffuTKGLearner):
         self._counts = self._degrees(self.facts[is_learned]) - self._degrees(self._new[is_new])
         return super().build(stage, carried)
 
-    def begin(self, stage: int, model: DiffuTKG) -> Metrics:
+    def evaluate_untrained(self, stage: int, model: DiffuTKG) -> Metrics:
         events = self.timeline.in_steps(self._new)
         results = self._score(model, events)
         if share := self.settings.update.transfer:
@@ -70,18 +72,27 @@ class OnlineLearner(DiffuTKGLearner):
         retention *= self.settings.model.embedding_rate**2  # It holds the rows as they are stored.
         # Each micro-batch of each rank has its share of the rows, and so of this term.
         weights = retention * float(batch.weights.sum()) / (2 * len(self._new)) * self._counts
-        return replace(examples, held=Holding(self._previous, weights)) if retention else examples
+        return (
+            replace(examples, held=RetentionAnchor(self._previous, weights))
+            if retention
+            else examples
+        )
 
     def validate(self, stage: int, model: nn.Module) -> None:
         """Nothing is held out. The next update's events will be the test."""
 
-    def conclude(self, stage: int, model: DiffuTKG) -> Metrics:
+    def evaluate(self, stage: int, model: DiffuTKG) -> Metrics:
         """Nothing has judged the weights since their last step, and these would be published."""
         subjects, relations, *_ = (
             torch.from_numpy(self._new[-64:]).to(self.ranks.device).T.contiguous()
         )
         after = int(self.timeline.in_steps(self._new[-1:])[0, TIME]) + 1
-        if not self.world.predictor(model).scores(subjects, 2 * relations, after).isfinite().all():
+        if (
+            not self.builder.predictor(model)
+            .scores(subjects, 2 * relations, after)
+            .isfinite()
+            .all()
+        ):
             raise DivergedError(f"The update has diverged, and is not published. {self.remedy}")
         return {}
 
@@ -96,9 +107,9 @@ class OnlineLearner(DiffuTKGLearner):
         queries = Queries(events, self.history, self.ranks, timeline.in_steps(self.facts[steps]))
         calibration, predictor = (
             Calibration(**update["calibration"]),
-            self.world.predictor(model, self._known),
+            self.builder.predictor(model, self._known),
         )
-        exam = predictor.examine(queries, len(queries.answers), calibration)
+        exam = predictor.evaluate(queries, len(queries.answers), calibration)
 
         # The model has learned from after a late event's time, so that is no forecast.
         is_ahead = queries.times * timeline.step + timeline.origin > update["learned_before"]
@@ -106,8 +117,8 @@ class OnlineLearner(DiffuTKGLearner):
         has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
         ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
         online = {
-            "first": label(self._new[0, TIME], timeline.clock),
-            "last": label(self._new[-1, TIME], timeline.clock),
+            "first": time_label(self._new[0, TIME], timeline.clock),
+            "last": time_label(self._new[-1, TIME], timeline.clock),
             "events": len(self._new),
             "new_entities": len(self._counts) - self._known,
             **summarize(ranks[is_ahead]),

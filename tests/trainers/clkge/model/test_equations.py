@@ -129,7 +129,7 @@ def last_stage(settings, folder):
         for parameter in model.parameters():
             parameter.data += 0.1 * torch.randn_like(parameter)
         weights = model.state_dict()
-    batches = learner.feeds(settings, learner.store)[3].deal(learner.facts, 0, 1)
+    batches = learner.samplers(settings, learner.store)[3].batches_for_rank(learner.facts, 0, 1)
     return learner, model, before, list(batches)
 
 

@@ -14,7 +14,7 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service.core.graph import with_inverses
-from data_service.core.growth import Lifetimes, Snapshot
+from data_service.core.growth import FactLifetimes, Snapshot
 from data_service.datasets.demo_graph import demo_snapshots
 from tests.support import (
     Run,
@@ -30,7 +30,7 @@ from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers import clkge
 from trainers.clkge.results import continual_metrics
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import Judge, Protocol
+from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.runs.saved_model import SavedModel
 
@@ -67,7 +67,7 @@ def test_the_three_protocols_agree_with_a_plain_loop(finished):
         small(), store_of(GRAPH, f"{finished.folder}/data"), GRAPH.facts, Ranks()
     ).build(3, {})
     model.load_state_dict(final_weights(finished))
-    lifetimes = Lifetimes(GRAPH.facts)
+    lifetimes = FactLifetimes(GRAPH.facts)
     directed, stated = (
         with_inverses(GRAPH.facts[rows]).tolist()
         for rows in (lifetimes.holds(3), lifetimes.stated(3))
@@ -153,9 +153,11 @@ def test_the_default_never_reads_an_earlier_snapshots_training_facts(tmp_path):
             self.facts = self.facts[(self.facts[:, 3] >= stage) | (self.facts[:, 4] != 0)]
             return super().build(stage, carried)
 
-    blind = fit_here(Forgetful, settings, store_of(graph, tmp_path / "store"), tmp_path / "blind")
+    forgetful = fit_here(
+        Forgetful, settings, store_of(graph, tmp_path / "store"), tmp_path / "blind"
+    )
     usual = fit(settings, tmp_path / "usual", graph)
-    torch.testing.assert_close(final_weights(blind), final_weights(usual), rtol=0, atol=0)
+    torch.testing.assert_close(final_weights(forgetful), final_weights(usual), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -185,9 +187,9 @@ def test_each_way_of_learning_trains_on_the_rows_that_it_should(tmp_path, config
 
 
 def test_on_the_demo_the_default_forgets_less_than_fine_tuning(tmp_path):
-    graph, narrow = demo_snapshots(), {"model.width": 64}
+    graph, narrow_to_int32 = demo_snapshots(), {"model.width": 64}
     default, plain = (
-        fit(CLKGESettings.load(name, narrow), tmp_path / name, graph).metrics()
+        fit(CLKGESettings.load(name, narrow_to_int32), tmp_path / name, graph).metrics()
         for name in ("default", "fine_tuning")
     )
     assert default["test_all_entities"]["mrr"] > plain["test_all_entities"]["mrr"] > 0.1
@@ -265,7 +267,7 @@ def test_a_copy_of_the_model_alone_can_be_updated(finished, update_here, tmp_pat
 def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked():
     b, c = ("a", "p", "b"), ("a", "p", "c")
     graph = graph_of([Snapshot(test=[b, c]), Snapshot(train=[c])])
-    judge = Judge(graph.facts, graph.layout, 1, Ranks())
+    judge = FilteredEvaluator(graph.facts, graph.layout, 1, Ranks())
     asked = judge.held_out(0, 2)
     assert asked[:, :3].tolist() == [[0, 0, 1]]
     ranks = judge.rank(lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), asked, [Protocol(0)])
@@ -288,7 +290,7 @@ def test_a_bad_update_is_refused(finished, tmp_path, data, overrides, message):
 
 def test_predictions_are_by_name_in_both_directions(finished):
     model = clkge.load(finished.folder.url)
-    holding = GRAPH.facts[Lifetimes(GRAPH.facts).holds(3)].tolist()
+    holding = GRAPH.facts[FactLifetimes(GRAPH.facts).holds(3)].tolist()
     facts = {(GRAPH.entities[h], GRAPH.relations[r], GRAPH.entities[t]) for h, r, t, *_ in holding}
     for side, true in (
         ("head", {t for h, r, t in facts if (h, r) == ("e1", "r0")}),

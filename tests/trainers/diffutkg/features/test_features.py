@@ -13,7 +13,7 @@ from data_service.tensors.padding import EXACT
 from tests.support import NO_DROPOUT, TINY, small_events
 from trainers.diffutkg.features import time_step
 from trainers.diffutkg.features.candidates import Candidates
-from trainers.diffutkg.features.context import ContextBuilder, Training
+from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.pair_history import AGES, OLDEST
 from trainers.diffutkg.features.shortlist import best_of_each, is_clearly_best, relevant_partners
@@ -36,7 +36,7 @@ def settings_with(**changes):
 
 def evidence_with(**changes):
     builder = ContextBuilder(HISTORY, WORDS, settings_with(**changes, **{"loss.negatives": 0}))
-    return builder(SUBJECTS, RELATIONS, NOW, Training(SUBJECTS, key_of(0))).evidence
+    return builder(SUBJECTS, RELATIONS, NOW, TrainingInputs(SUBJECTS, key_of(0))).evidence
 
 
 def listed(evidence, row):
@@ -161,7 +161,7 @@ def sampled(monkeypatch):
     changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
     settings = settings_with(**changes, **{"inference.embedding_weight": 1})
     build, queries = ContextBuilder(HISTORY, WORDS, settings), (SUBJECTS[4:6], RELATIONS[4:6], NOW)
-    sampling = Training(torch.tensor([70, 2]), key_of(0))
+    sampling = TrainingInputs(torch.tensor([70, 2]), key_of(0))
     whole, some = build(*queries), build(*queries, sampling)
     assert len(some.candidates.ids) < SIZE / 2
     ones = torch.ones(2)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from data_service.history.counts import Counts
-from data_service.history.index import Past
+from data_service.history.index import PairCounts
 from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser, plain_layer
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.model.denoiser import ROWS_AT_ONCE, Denoiser, attend
@@ -72,7 +72,7 @@ def test_the_uncertainty_loss_is_the_seen_mean_plus_the_unseen_mean():
 
 def test_refinement_raises_seen_answers_by_frequency_and_lowers_the_rest():
     counts = Counts(torch.tensor([1, 3]), None, None, None)
-    answers = Past(torch.tensor([0, 0]), torch.tensor([0, 2]), counts)
+    answers = PairCounts(torch.tensor([0, 0]), torch.tensor([0, 2]), counts)
     refined = refine(torch.ones(2, 3), answers, torch.tensor([0.5, 0.25]), strength=4)
     rare = 1 / (1 + math.e**2)
     assert refined[0].tolist() == pytest.approx([1 + 2 * rare, -1, 1 + 2 * (1 - rare)])

@@ -95,7 +95,9 @@ def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     store = store_of(GRAPH, tmp_path)
     learner = DiffuTKGLearner(settings, store, GRAPH.facts, Ranks())
     batch = next(
-        b for b in learner.feeds(settings, store)[0].deal(GRAPH.facts, 0, 1) if b.rows[0, 3] == 5
+        b
+        for b in learner.samplers(settings, store)[0].batches_for_rank(GRAPH.facts, 0, 1)
+        if b.rows[0, 3] == 5
     )
     batch = batch.padded(learner.padding.rows(len(batch.rows)))
     real = torch.from_numpy(batch.weights > 0)

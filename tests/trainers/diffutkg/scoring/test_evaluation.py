@@ -60,7 +60,7 @@ def test_multi_step_scores_a_later_step_without_the_test_events_before_it(tmp_pa
         store = store_of(replace(graph, facts=facts), tmp_path / str(test_days))
         learner = DiffuTKGLearner(settings, store, facts, Ranks())
         torch.manual_seed(0)
-        results = learner.conclude(0, learner.build(0, {}).eval())
+        results = learner.evaluate(0, learner.build(0, {}).eval())
         parts = [
             r[key] for key in ("test_multi_step", "test") for r in (results, results["baseline"])
         ]
