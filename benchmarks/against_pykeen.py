@@ -26,13 +26,13 @@ from pykeen.triples import CoreTriplesFactory
 
 from benchmarks.bare import BareLoop, alone, stored
 from cluster.training.ranks import Ranks
-from data_service.core.graph import with_inverses
+from data_service.core.facts import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol, Scores
 from trainers.clkge.training.learner import CLKGELearner
-from trainers.ranking.filtered import summarize
+from trainers.ranking.metrics import summarize
 
 GOAL, VALID_FACTS, CHECKS_AN_EPOCH = 0.22, 2000, 10
 
@@ -67,15 +67,14 @@ class _EnoughError(Exception):
 
 class Referee:
     def __init__(self, store: Store) -> None:
-        self.last = len(store.layout["entities"]) - 1
-        self._evaluator = FilteredEvaluator(store.facts(), store.layout, self.last, Ranks())
+        self.last = store.snapshots.count - 1
+        self._evaluator = FilteredEvaluator(store.facts(), store.snapshots, self.last, Ranks())
         valid = self._evaluator.held_out(self.last, VALID)
         self._facts = np.random.default_rng(0).permutation(valid)[:VALID_FACTS]
 
     def mrr(self, scores: Scores) -> float:
-        return summarize(self._evaluator.rank(scores, self._facts, [Protocol(self.last)])[:, 0])[
-            "mrr"
-        ]
+        ranks = self._evaluator.rank(scores, self._facts, [Protocol(self.last)])
+        return summarize(ranks[:, 0]).mrr or 0.0
 
 
 def continual(store: Store, changes: dict[str, Any]) -> Reached:
@@ -109,12 +108,12 @@ def afresh(
     store: Store, set_up: SetUp, snapshot: int, epochs: float = 5, limit: float = np.inf
 ) -> Reached:
     """For `epochs`, for `limit` seconds or, on the last snapshot, until the goal."""
-    facts, sizes, referee = store.facts(), store.layout, Referee(store)
+    facts, sizes, referee = store.facts(), store.snapshots, Referee(store)
     known = facts[(facts[:, SNAPSHOT] <= snapshot) & (facts[:, ROLE] == TRAIN)]
     triples = CoreTriplesFactory(
         torch.from_numpy(with_inverses(known[:, :3])).long(),
-        sizes["entities"][snapshot],
-        2 * sizes["relations"][snapshot],
+        sizes.entities[snapshot],
+        2 * sizes.relations[snapshot],
     )
     small = partial(torch.nn.init.normal_, std=0.03)
     model = ComplEx(
@@ -137,15 +136,15 @@ def afresh(
         loop, rows = SLCWATrainingLoop(**options, negative_sampler_kwargs=sampling), 2 * len(known)
     else:
         loop, rows = LCWATrainingLoop(**options), len(triples.mapped_triples[:, :2].unique(dim=0))
-    steps_an_epoch = -(-rows // set_up.batch_size)
+    steps_per_epoch = -(-rows // set_up.batch_size)
     steps, started, reached = count(1), time.perf_counter(), Reached(0, 0, 0)
 
     class Watch(TrainingCallback):
         def post_batch(self, *_: Any, **__: Any) -> None:
             nonlocal started, reached
             step, paused = next(steps), time.perf_counter()
-            reached = Reached(paused - started, step / steps_an_epoch, reached.mrr)
-            if snapshot == referee.last and step % max(steps_an_epoch // CHECKS_AN_EPOCH, 1) == 0:
+            reached = Reached(paused - started, step / steps_per_epoch, reached.mrr)
+            if snapshot == referee.last and step % max(steps_per_epoch // CHECKS_AN_EPOCH, 1) == 0:
                 mrr = referee.mrr(lambda h, r, _: model.score_t(torch.stack([h, r], 1)))
                 reached, started = reached._replace(mrr=mrr), started + time.perf_counter() - paused
             if reached.mrr >= GOAL or reached.epochs >= epochs or reached.seconds >= limit:
@@ -157,7 +156,7 @@ def afresh(
 
 
 def retrained(store: Store) -> Reached:
-    last = afresh(store, BEST, final := len(store.layout["entities"]) - 1)
+    last = afresh(store, BEST, final := store.snapshots.count - 1)
     earlier = sum(afresh(store, BEST, at, last.epochs).seconds for at in range(final))
     return last._replace(seconds=last.seconds + earlier)
 
@@ -167,7 +166,7 @@ def main(data: Annotated[str, typer.Argument()] = "FACT", search: bool = False) 
         store, limit = stored(data, "snapshots", scratch), np.inf
         if search:
             for set_up in SEARCHED:
-                found, _ = alone(afresh, store, set_up, len(store.layout["entities"]) - 1, 5, limit)
+                found, _ = alone(afresh, store, set_up, store.snapshots.count - 1, 5, limit)
                 limit = min(limit, found.seconds) if found.mrr >= GOAL else limit
                 print(set_up, found, flush=True)
             return

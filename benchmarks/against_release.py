@@ -8,6 +8,7 @@ python -m benchmarks.against_release COMMIT [DATA [key.path=value ...]]
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,8 @@ from benchmarks.bare import ROUNDS, stored
 
 HERE = Path(__file__).parent.parent
 THREADS = (1, 2)
-ENVIRONMENT = "import json, cluster.memory as m; print(json.dumps(m.CPU_ENVIRONMENT))"
+# A checkout that has no script of its own, such as release 0.2.0, runs this version of it.
+EARLIEST_SCRIPT = "3fd658f:benchmarks/timed_stage.py"
 
 
 def last_json(checkout: Path, *arguments: str, **variables: str) -> dict:
@@ -28,7 +30,11 @@ def last_json(checkout: Path, *arguments: str, **variables: str) -> dict:
 
 
 def speeds(checkout: Path, url: str, threads: int, changes: tuple[str, ...]) -> dict[str, float]:
-    script, variables = HERE / "benchmarks/timed_stage.py", last_json(checkout, "-c", ENVIRONMENT)
+    (memory,) = checkout.glob("cluster/**/memory.py")
+    variables = runpy.run_path(str(memory))["CPU_ENVIRONMENT"]
+    script = checkout / "benchmarks/timed_stage.py"
+    if not script.exists():
+        script.write_bytes(subprocess.check_output(["git", "show", EARLIEST_SCRIPT], cwd=HERE))
     return last_json(checkout, str(script), url, str(threads), *changes, **variables)
 
 

@@ -16,11 +16,11 @@ from cluster.common.memory import CPU_ENVIRONMENT, peak_bytes
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch
-from data_service.core.graph import Kind
+from data_service.core.facts import Kind
 from data_service.datasets.sources import open_data
 from data_service.store.store import Store
+from trainers.ops.optimizers import make_optimizer
 from trainers.training.learner import Learner
-from trainers.training.optimizers import make_optimizer
 
 Result = TypeVar("Result")
 ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.
@@ -53,7 +53,7 @@ class BareLoop:
 
     def rate(self, batches: list[Batch]) -> float:
         """Queries a second."""
-        return rate(self.step, batches) * self.learner.queries_a_row
+        return rate(self.step, batches) * self.learner.queries_per_row
 
 
 def backward(losses: Tensors) -> None:

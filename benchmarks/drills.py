@@ -42,7 +42,7 @@ def report(drill: str, result: str, since: float) -> None:
 
 def same_result(run: str, reference: str) -> str:
     models = [SavedModel.find(Folder.at(f"{url}/model")) for url in (run, reference)]
-    one, other = (model.metrics["test"]["mrr"] for model in models if model)
+    one, other = (model.metrics.as_json()["test"]["mrr"] for model in models if model)
     if abs(one - other) > 0.002:
         sys.exit(f"{run} has test MRR {one}, and {reference} {other}.")
     return f"test MRR {one:.5f}, against {other:.5f} unbroken on one node"

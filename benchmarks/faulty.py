@@ -7,10 +7,11 @@ import torch
 
 from cluster.common.shell import new_app, run_app
 from data_service.batching.batches import Batch
-from trainers.diffutkg.api import SPEC
 from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.spec import SPEC
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.training.launch import train_run
+from trainers.training.launch import execute
+from trainers.training.plan import plan_run
 
 
 class _Faulty(DiffuTKGLearner):
@@ -39,8 +40,8 @@ class Bug(_Faulty):
 
 
 def main(fault: str, run: str, changes: list[str]) -> None:
-    method = replace(SPEC, learner=f"benchmarks.faulty:{fault}")
-    train_run(method, method.settings.load("default", changes), "demo", run)
+    spec = replace(SPEC, learner=f"benchmarks.faulty:{fault}")
+    execute(plan_run(spec, "default", changes, "demo", run))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.measuring import seconds
-from data_service.core.graph import OBJECT, SUBJECT
+from data_service.core.facts import OBJECT, SUBJECT
 from trainers import diffutkg
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.scoring.builder import ModelBuilder
@@ -40,7 +40,7 @@ def speed(url: str, model: Forecaster) -> None:
 def causes(model: Forecaster) -> None:
     """Takes events out of the history, and sees how far a candidate's log-probability falls."""
     graph, now, chance = model.graph, model.next_step, np.random.default_rng(0)
-    settings, facts = DiffuTKGSettings.of(model.saved.manifest["settings"]), graph.facts
+    settings, facts = DiffuTKGSettings.of(model.saved.manifest.settings), graph.facts
     network = model.predictor.model
     builder = ModelBuilder(settings, graph.entities, len(graph.relations), facts, model.timeline)
     row_of = {tuple(fact): row for row, fact in enumerate(facts.tolist())}

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cluster.storage.folder import Folder
-from data_service.core.timeline import event_graph
+from data_service.core.graph import event_graph
 from data_service.store.store import Store
 
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000

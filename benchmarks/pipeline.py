@@ -15,7 +15,7 @@ from typing import NamedTuple
 from benchmarks.bare import ROUNDS, BareLoop, alone, stored
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
-from data_service.core.graph import TIME
+from data_service.core.facts import TIME
 from data_service.store.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -39,8 +39,8 @@ def bare_epoch(store: Store, changes: list[str]) -> tuple[float, int]:
 def with_little_to_evaluate(store: Store, folder: str) -> Store:
     """All of training, and the first time step of validation and of test."""
     graph = store.graph()
-    times, layout = graph.facts[:, TIME], graph.layout
-    kept = (times <= layout["valid_from"]) | (times == layout["test_from"])
+    times, timeline = graph.facts[:, TIME], graph.timeline
+    kept = (times <= timeline.valid_from) | (times == timeline.test_from)
     return Store.create(Folder.at(folder), replace(graph, facts=graph.facts[kept]))
 
 

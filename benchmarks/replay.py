@@ -23,58 +23,54 @@ from benchmarks.measuring import seconds
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service import ingest
-from data_service.core.graph import COLUMNS, OBJECT, SUBJECT, TIME
+from data_service.core.facts import COLUMNS, OBJECT, SUBJECT, TIME
 from data_service.store.store import Store
-from trainers.config.settings import parse_overrides
+from trainers.config.recipes import parse_overrides
 from trainers.diffutkg.forecasting.forecaster import calibration_of
-from trainers.diffutkg.results import pooled
+from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult, pooled_mrr
 from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.diffutkg.training.online import OnlineLearner
 from trainers.diffutkg.updates import update_run
-from trainers.ranking.filtered import summarize
+from trainers.ranking.metrics import summarize
+from trainers.runs.records import StageResult
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 from trainers.training.loop import Loop
+from trainers.training.plan import Plan
 
 
-def fit_here(
-    _: str, settings: DiffuTKGSettings, store: Store, run: RunFolder, launched: float
-) -> SavedModel:
-    learner = OnlineLearner(settings, store, store.facts(), Ranks())
-    batches = learner.samplers(settings, store)[-1].batches_for_rank(learner.facts, 0, 1)
-    Loop(learner, run, lambda _: batches, lambda _: None, launched).fit()
-    return SavedModel.open(run.model, settings.learner)
+def fit_here(plan: Plan) -> SavedModel:
+    learner = plan.spec.learner_class()(plan.settings, plan.store, plan.store.facts(), Ranks())
+    Loop.without_ray(plan, learner).fit()
+    return SavedModel.open(plan.run.model, plan.settings.learner)
 
 
-def frozen_on_newcomers(saved: SavedModel) -> float:
+def frozen_on_newcomers(saved: SavedModel) -> float | None:
     """The test MRR of the queries that name an entity which training does not."""
-    settings = DiffuTKGSettings.of(saved.manifest["settings"])
+    settings = DiffuTKGSettings.of(saved.manifest.settings)
     learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
     train, test = (learner.timeline.split(learner.facts, name) for name in ("train", "test"))
     is_new = ~np.isin(test[:, [SUBJECT, OBJECT]], train[:, [SUBJECT, OBJECT]]).all(1)
     queries = Queries(test[is_new], learner.history, Ranks(), test)
     predictor = learner.builder.predictor(learner.build(0, saved.weights()).eval())
-    return summarize(queries.rank(predictor.scores)[:, 1])["mrr"]
+    return summarize(queries.rank(predictor.scores)[:, 1]).mrr
 
 
 def main(url: str, changes: list[str], scratch: Path) -> None:
     saved = SavedModel.open(RunFolder(Folder.at(url)).model, "diffutkg")
     graph, run = saved.store.graph(), RunFolder(Folder.at(scratch / "run"))
-    times, layout = graph.facts[:, TIME], graph.layout
-    early = replace(graph, facts=graph.facts[times < layout["valid_from"]])
+    times, timeline = graph.facts[:, TIME], graph.timeline
+    early = replace(graph, facts=graph.facts[times < timeline.valid_from])
     store = Store.create(Folder.at(scratch / "store"), early)
-    results = [saved.manifest["results"][0] | {"calibration": calibration_of(saved).as_json()}]
-    SavedModel.publish(
-        run.model,
-        store,
-        {"weights": saved.weights(), "optimizer": {}},
-        saved.manifest | {"results": results},
+    calibration = ForecastResult(calibration=calibration_of(saved).as_json())
+    record = saved.manifest.replace(
+        results=[StageResult.of(saved.manifest.results[0], calibration)]
     )
+    SavedModel.publish(run.model, store, record, saved.weights())
 
     costs, names = [], [pa.array(n) for n in (graph.entities, graph.relations, graph.entities)]
-    for step in np.unique(times[times >= layout["valid_from"]]):
+    for step in np.unique(times[times >= timeline.valid_from]):
         *ids, time_column = graph.facts[times == step].T
         columns = [*(some.take(at) for some, at in zip(names, ids, strict=True)), time_column]
         pq.write_table(pa.table(columns, list(COLUMNS["events"])), scratch / f"{step}.parquet")
@@ -85,13 +81,14 @@ def main(url: str, changes: list[str], scratch: Path) -> None:
         )
         costs.append((wall, time.process_time() - started))
 
-    online = SavedModel.open(run.model, "diffutkg").metrics["online"]
-    valid, test = ([u for u in online if (u["first"] >= layout["test_from"]) == t] for t in (0, 1))
-    frozen, (wall, cpu) = saved.metrics, map(median, zip(*costs, strict=True))
+    online = ForecastMetrics.of(SavedModel.open(run.model, "diffutkg").metrics).online
+    valid = [update for update in online if int(update.first) < timeline.test_from]
+    test = online[len(valid) :]
+    frozen, (wall, cpu) = saved.metrics.as_json(), map(median, zip(*costs, strict=True))
     print(f"{url} {' '.join(changes)}: online (frozen)")
-    print(f"validation MRR  {pooled(valid):.4f} ({frozen['valid']['mrr']:.4f})")
-    print(f"test MRR        {pooled(test):.4f} ({frozen['test']['mrr']:.4f})")
-    newcomers = pooled([update["with_newcomers"] for update in test])
+    print(f"validation MRR  {pooled_mrr(valid):.4f} ({frozen['valid']['mrr']:.4f})")
+    print(f"test MRR        {pooled_mrr(test):.4f} ({frozen['test']['mrr']:.4f})")
+    newcomers = pooled_mrr([update.with_newcomers for update in test])
     print(f"… of newcomers  {newcomers:.4f} ({frozen_on_newcomers(saved):.4f})")
     print(f"an update takes {wall:.1f} s, and {cpu:.1f} s of CPU")
     print(f"training took   {frozen['seconds']['total']:.0f} s")

@@ -1,7 +1,4 @@
-"""Prints how fast the product's own loop trains and ranks. benchmarks/against_release.py runs it.
-
-It runs under other checkouts too, so it uses only what release 0.2.0 already had.
-"""
+"""Prints how fast the product's own loop trains and ranks. against_release.py runs it."""
 
 import json
 import sys
@@ -36,8 +33,8 @@ def main(url: str, threads: str, *changes: str) -> None:
     stage.train(learner.build(0, {}).eval(), lambda: iter(batches))
     first, last = stage.state.history
     ranked = 2 * len(learner.timeline.split(learner.facts, "valid"))
-    speeds = {"training": last["queries_per_second"], "ranking": ranked / last["seconds"]["valid"]}
-    warming = first["seconds"]["train"] - last["seconds"]["train"]
+    speeds = {"training": last.queries_per_second, "ranking": ranked / last.seconds["valid"]}
+    warming = first.seconds["train"] - last.seconds["train"]
     print(json.dumps({**speeds, "warming": warming}))
 
 

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -14,11 +16,13 @@ import numpy as np
 import pytest
 
 from cluster.storage.folder import Folder
-from data_service.core.timeline import event_graph
+from data_service.core.graph import event_graph
 from data_service.store.store import Store
-from trainers.config.settings import flatten
+from trainers.config.recipes import flatten
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
+from trainers.training.plan import Plan
+from trainers.training.spec import LearnerSpec
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -84,7 +88,7 @@ def store_of(graph, folder):
 def write_benchmark(graph, folder):
     """The graph in the benchmark layout."""
     folder.mkdir(parents=True, exist_ok=True)
-    split = np.digitize(graph.facts[:, 3], [graph.layout["valid_from"], graph.layout["test_from"]])
+    split = np.digitize(graph.facts[:, 3], [graph.timeline.valid_from, graph.timeline.test_from])
     for number, name in enumerate(("train", "valid", "test")):
         np.savetxt(folder / f"{name}.txt", graph.facts[split == number], fmt="%d", delimiter="\t")
     for name, names in (("entity2id", graph.entities), ("relation2id", graph.relations)):
@@ -117,10 +121,26 @@ class Interrupted(Exception):
 
 
 def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
-    """The product's loop and engine, on the current process group, with the batches dealt here.
+    """A whole run with the product's loop and engine, on the current process group.
 
     `stop_at` is the (stage, step) at which to break off.
     """
+    import torch.distributed as dist
+
+    run = Run(folder.folder if isinstance(folder, RunFolder) else Folder.at(folder))
+    if dist.get_rank() == 0:
+        run.pin(settings, "a test", store)
+    plan = Plan(LearnerSpec("", store.kind, type(settings)), settings, store, run)
+    with suppress(Interrupted):
+        saved = fit_plan(plan, stop_at, device, learner_type)
+        if dist.get_rank() == 0:
+            run.show(saved)
+    dist.barrier()
+    return run
+
+
+def fit_plan(plan, stop_at=None, device="cpu", learner_type=None):
+    """In place of `launch.fit`, without Ray. At `stop_at` it raises `Interrupted`."""
     import torch
     import torch.distributed as dist
 
@@ -128,28 +148,21 @@ def fit_here(learner_type, settings, store, folder, stop_at=None, device="cpu"):
     from trainers.training.loop import Loop
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))
-    learner = learner_type(settings, store, store.facts(), ranks)
-    run = Run(**vars(folder)) if isinstance(folder, RunFolder) else Run(Folder.at(folder))
-    if ranks.is_main and not run.update:
-        run.pin(settings, "a test", store)
+    learner_type = learner_type or plan.spec.learner_class()
+    loop = Loop.without_ray(
+        plan, learner_type(plan.settings, plan.store, plan.store.facts(), ranks)
+    )
 
     def batches(stage):
-        sampler = learner.samplers(settings, store)[stage]
-        for batch in sampler.batches_for_rank(learner.facts, ranks.rank, ranks.count):
+        for batch in loop.batches(stage):
             if (stage, batch.step) == stop_at:
                 raise Interrupted
             yield batch
 
-    try:
-        Loop(learner, run, batches, lambda line: None, time.time()).fit()
-    except Interrupted:
-        assert stop_at
-    else:
-        assert not stop_at, "the run ended before it could be interrupted"
-        if ranks.is_main and not run.update:
-            run.show(SavedModel.find(run.model))
+    replace(loop, batches=batches).fit()
+    assert not stop_at, "the run ended before it could be interrupted"
     ranks.barrier()
-    return run
+    return SavedModel.find(plan.run.model)
 
 
 def fit_on_ranks(count, jobs, scratch):

@@ -19,7 +19,7 @@ from trainers.clkge.training.learner import CLKGELearner
 from trainers.config.earlier_defaults import earlier_readings
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.runs.run_folder import digest_of
+from trainers.runs.naming import digest_of
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.search import next_trial
 from trainers.sweep.settings import Sweep

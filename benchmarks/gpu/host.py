@@ -1,7 +1,7 @@
 """The checks of a real host. Each says whether it passed, and what it found."""
 
-import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 from trainers.training.learner import Learner
 from trainers.training.loop import Loop
+from trainers.training.plan import Plan
+from trainers.training.spec import LearnerSpec
 
 Outcome = tuple[bool, str]
 Check = Callable[[], Outcome]
@@ -66,16 +68,11 @@ def checks(
 
 def trains(learner: Learner[Any, Any], folder: Path) -> Outcome:
     """In this process, with the product's loop and engine, and without the test set."""
-    run, lines = RunFolder(Folder.at(folder), skip_test=True), list[Any]()
-    samplers = learner.samplers(learner.settings, learner.store)
-    run.pin(learner.settings, "the GPU check", learner.store)
-    Loop(
-        learner,
-        run,
-        lambda at: samplers[at].batches_for_rank(learner.facts, 0, 1),
-        lines.append,
-        time.time(),
-    ).fit()
+    settings, store = learner.settings, learner.store
+    run, lines = RunFolder(Folder.at(folder)), list[Any]()
+    run.pin(settings, "the GPU check", store)
+    plan = Plan(LearnerSpec.find(settings.learner), settings, store, run, skip_test=True)
+    replace(Loop.without_ray(plan, learner), tell=lines.append).fit()
     if refused := [line for line in lines if "not compiled" in str(line)]:
         return False, refused[0]
     return _learned(SavedModel.open(run.model, learner.settings.learner))
@@ -99,7 +96,7 @@ def trains_on_ray(device: torch.device, store: Store, folder: Path) -> Outcome:
 def learn_alike(name: str, *runs: Path) -> Outcome:
     """A wrongly compiled gradient may still lower the loss, but not as far."""
     models = (SavedModel.open(RunFolder(Folder.at(run)).model, name) for run in runs)
-    plain, compiled = (saved.manifest["history"][-1]["loss"] for saved in models)
+    plain, compiled = (saved.manifest.history[-1].loss for saved in models)
     return abs(compiled / plain - 1) < LOSS_TOLERANCE, f"last loss {compiled:.3f} and {plain:.3f}"
 
 
@@ -120,20 +117,20 @@ def never_waits(device: torch.device, name: str, recipe: str, store: Store) -> O
 
 
 def _learned(saved: SavedModel) -> Outcome:
-    history, metrics = saved.manifest["history"], saved.metrics
-    first, *_, last = (epoch for epoch in history if not epoch["stage"])
-    return last["loss"] < first["loss"], (
-        f"an epoch in {last['seconds']['train']:.2f} s ({last['queries_per_second']:,.0f} "
-        f"queries/s), all {len(history)} in {metrics['seconds']['train']:.1f} s, validation MRR "
-        f"{metrics['valid']['mrr']:.3f}, {metrics['cluster']['precision']}"
+    history, metrics = saved.manifest.history, saved.metrics
+    first, *_, last = (epoch for epoch in history if not epoch.stage)
+    return last.loss < first.loss, (
+        f"an epoch in {last.seconds['train']:.2f} s ({last.queries_per_second:,.0f} "
+        f"queries/s), all {len(history)} in {metrics.seconds.train:.1f} s, validation MRR "
+        f"{metrics.valid.mrr:.3f}, {metrics.cluster.precision}"
     )
 
 
 @torch.no_grad()
 def _scores(name: str, run: Path, device: torch.device) -> torch.Tensor:
     saved = SavedModel.open(RunFolder(Folder.at(run)).model, name)
-    learner: Any = learner_on(device, name, "default", saved.store, saved.manifest["settings"])
-    model = learner.build(len(saved.manifest["results"]) - 1, {}).to(device).eval()
+    learner: Any = learner_on(device, name, "default", saved.store, saved.manifest.settings)
+    model = learner.build(len(saved.manifest.results) - 1, {}).to(device).eval()
     model.load_state_dict(saved.weights())
     facts = torch.from_numpy(learner.facts[-SCORED_FACTS:]).long().to(device)
     subjects, relations = facts[:, 0].contiguous(), 2 * facts[:, 1]

@@ -13,15 +13,15 @@ from torch import nn
 from cluster.training.engine import Engine
 from cluster.training.ranks import Ranks
 from data_service.batching.batches import Batch
-from data_service.core.graph import Kind
+from data_service.core.facts import Kind
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.ops.optimizers import make_optimizer
 from trainers.training.learner import Learner
-from trainers.training.optimizers import make_optimizer
 
 LEARNERS: dict[str, tuple[Any, Any, Kind]] = {
     "diffutkg": (DiffuTKGLearner, DiffuTKGSettings, "events"),
@@ -53,7 +53,7 @@ class Steps:
         sampler = samplers[self._stage]
         batches = sampler.batches_for_rank(learner.facts, 0, 1)
         self.batches = [
-            next(batches) for _ in range(sampler.steps_an_epoch(sampler.select(learner.facts)))
+            next(batches) for _ in range(sampler.steps_per_epoch(sampler.select(learner.facts)))
         ]
 
     def inputs(self, batch: Batch) -> Any:

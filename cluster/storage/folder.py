@@ -146,6 +146,23 @@ class Folder:
 
         return self._do("write", name, exclusively)
 
+    def copy_to(self, target: "Folder", name: str) -> None:
+        """Give `target` a file that never changes, if possible without moving its bytes.
+
+        On one disk the two names are hard links. On one S3 server, the server makes the copy.
+        """
+        if self.is_local and target.is_local:
+            link = Path(target.url, name)
+            with suppress(OSError):  # Another disk, or the file is there: it is written below.
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.hardlink_to(Path(self.url, name))
+                return
+        elif self.url.startswith("s3://") and target.url.startswith("s3://"):
+            source = self.locate(name)[1]
+            target._do("write", name, lambda filesystem, path: filesystem.cp_file(source, path))
+            return
+        target.write(name, self.read(name))
+
     def remove(self, name: str) -> None:
         self._remove(name, lambda filesystem, path: filesystem.rm_file(path))
 

@@ -11,7 +11,7 @@ train:
   schedule: hold_then_fall
 
 model:
-  scorer: complex           # or transe, rotate
+  scorer: complex           # or transe, rotate, or module:Class for one of your own
   width: 512                # real numbers in a row
   initial_scale: 0.01
   margin: 4                 # of transe and rotate

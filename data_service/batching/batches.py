@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from data_service.core.graph import TIME, Facts, with_inverses
+from data_service.core.facts import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
 WINDOW = 32  # Batches are joined with their like among so many. More would undo `recent_last`.
@@ -95,7 +95,7 @@ class BatchSampler:
             places = np.argsort(np.arange(len(batches)) + places / 2, kind="stable")
         return [batches[index] for index in places]
 
-    def steps_an_epoch(self, rows: Facts) -> int:
+    def steps_per_epoch(self, rows: Facts) -> int:
         sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]
         batches = sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes)
         return int(-(-batches // self.joined))

@@ -19,8 +19,9 @@ from cluster.common.memory import release_freed_memory
 from cluster.runtime.tasks import configure_ray_data
 from cluster.storage.folder import StorageError
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.graph import Facts
-from data_service.store.store import Store, read_parquet, to_facts
+from data_service.core.facts import Facts
+from data_service.store.parquet import read_parquet, to_facts
+from data_service.store.store import Store
 
 FACTS = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
@@ -61,12 +62,11 @@ def read_store(store: Store) -> ray.data.Dataset:
 class PlannedShards(ray.train.DataConfig):
     """Gives every rank all facts, for history and filters, and its own batches of each stage."""
 
-    def __init__(self, store: Store, samplers: list[BatchSampler]) -> None:
+    def __init__(self, store: Store, samplers: list[BatchSampler], first_stage: int = 0) -> None:
         super().__init__(datasets_to_split=[])
-        self._fact_count = store.manifest["counts"]["facts"]
-        first = store.manifest.get("update", {}).get("stage", 0)
+        self._fact_count = store.manifest.counts.facts
         self._samplers = {
-            _stage_name(at): sampler for at, sampler in enumerate(samplers) if at >= first
+            _stage_name(at): sampler for at, sampler in enumerate(samplers) if at >= first_stage
         }
 
     def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
@@ -117,7 +117,7 @@ def batch_tables(
     facts: pa.Table, sampler: BatchSampler, rank: int, ranks: int
 ) -> Iterator[pa.Table]:
     """One rank's batches, as tables with a row for each step."""
-    batches = sampler.batches_for_rank(to_facts(facts, narrowly=sampler.by_time), rank, ranks)
+    batches = sampler.batches_for_rank(to_facts(facts, prefer_int32=sampler.by_time), rank, ranks)
     while group := list(islice(batches, STEPS_A_TABLE)):
         if not group[0].step:
             release_freed_memory()
@@ -127,7 +127,7 @@ def batch_tables(
 
 def worker_facts(store: Store) -> Facts:
     """Inside a Ray Train worker: all facts of the store."""
-    return to_facts(pa.concat_tables(_tables(FACTS)), narrowly=store.kind == "events")
+    return to_facts(pa.concat_tables(_tables(FACTS)), prefer_int32=store.kind == "events")
 
 
 def worker_batches(stage: int) -> Iterator[Batch]:

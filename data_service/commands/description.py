@@ -12,7 +12,6 @@ from data_service.readers.feeds.codebooks import relation_name
 from data_service.store.store import Store, open_store
 
 GAPS_LISTED, GAPS_PRINTED = 100, 5
-COUNTS = ("rows_read", "facts", "dropped", "entities", "relations")
 
 
 def describe(url: Url) -> dict[str, Any]:
@@ -28,21 +27,23 @@ def description(store: Store) -> dict[str, Any]:
         "kind": store.kind,
         "synthetic": store.synthetic,
         "fingerprint": store.fingerprint,
-        **{key: manifest["counts"][key] for key in COUNTS},
-        "layout": store.layout,
-        **{key: manifest[key] for key in ("files", "malformed") if key in manifest},
+        **manifest.counts.as_json(),
+        "layout": store.layout.as_json(),
     }
-    if result.get("malformed"):
+    if manifest.files is not None:
+        result |= {"files": manifest.files, "malformed": manifest.malformed}
+    if manifest.malformed:
         result["malformed_rows_in"] = (store.folder / "malformed").url
+    if store.is_ingested:
+        result |= {"choices": manifest.choices, "entities_by_feed": manifest.entities_by_feed}
     if store.kind == "events":
-        result |= {key: manifest[key] for key in ("choices", "entities_by_feed") if key in manifest}
         result["time"] = _time(store)
         result["by_cameo_root"] = {
             root: {
                 "label": relation_name(root, "root"),
-                **counts_of({(root, f): n for f, n in fates.items()}),
+                **counts_of({(root, outcome): rows for outcome, rows in outcomes.items()}),
             }
-            for root, fates in manifest.get("fates", {}).items()
+            for root, outcomes in (manifest.fates or {}).items()
             if root
         }
     return result

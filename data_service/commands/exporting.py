@@ -1,7 +1,7 @@
 """A store in a benchmark's layout, so that other tools can be compared on the same facts."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,14 @@ import pyarrow.csv
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from data_service.core.clock import time_label
-from data_service.core.graph import SPLITS, TIME, Facts, Graph
+from data_service.core.facts import SPLITS, TIME, Facts
+from data_service.core.graph import FactSource, Graph
 from data_service.core.growth import REMOVED, ROLE, SNAPSHOT
 from data_service.datasets.snapshots import PARTS
 from data_service.datasets.sources import select
 from data_service.readers.syntax.headers import QUOTED
 from data_service.store.store import Store, open_store
-from data_service.store.views import View, ViewSettings
+from data_service.store.views import ViewSettings
 
 
 def export(url: Url, to: Url, **view: Any) -> dict[str, Any]:
@@ -29,19 +30,20 @@ def export(url: Url, to: Url, **view: Any) -> dict[str, Any]:
         raise InputError(f"{folder} is not empty: it holds {held[0]}. Choose another place.")
     data = select(store, "snapshots" if settings.period else store.kind, settings)
     data = data.graph() if isinstance(data, Store) else data
-    files = _events(data) if isinstance(data, View) or data.kind == "events" else _snapshots(data)
+    is_growing = isinstance(data, Graph) and data.kind == "snapshots"
+    files = _snapshots(cast(Graph, data)) if is_growing else _events(data)
     for name, content in files.items():
         folder.write(name, content)
     return {"to": folder.url, "files": {name: text.count(b"\n") for name, text in files.items()}}
 
 
-def _events(data: Graph | View) -> dict[str, bytes]:
-    layout, clock = data.layout, data.layout.get("clock")
-    shift = layout["origin"] if clock else 0  # Other tools expect steps from 0.
+def _events(data: FactSource) -> dict[str, bytes]:
+    timeline, clock = data.timeline, data.timeline.clock
+    shift = timeline.origin if clock else 0  # Other tools expect steps from 0.
     parts: dict[str, list[bytes]] = defaultdict(list)
     times: set[int] = set()
     for facts in data.chunks():
-        splits = np.digitize(facts[:, TIME], [layout["valid_from"], layout["test_from"]])
+        splits = np.digitize(facts[:, TIME], [timeline.valid_from, timeline.test_from])
         times.update(np.unique(facts[:, TIME]).tolist())
         for number, split in enumerate(SPLITS):
             parts[f"{split}.txt"].append(_numbers(facts[splits == number] - [0, 0, 0, shift]))
@@ -59,7 +61,7 @@ def _events(data: Graph | View) -> dict[str, bytes]:
 def _snapshots(graph: Graph) -> dict[str, bytes]:
     rows: dict[str, list[list[str]]] = {
         f"{snapshot}/{split}.txt": []
-        for snapshot in range(len(graph.layout["entities"]))
+        for snapshot in range(graph.snapshots.count)
         for split in SPLITS
     }
     for fact in graph.facts.tolist():

@@ -1,109 +1,104 @@
-"""A data set in memory, as the readers deliver it and the store keeps it."""
+"""A data set in memory, and the interface that it shares with stores and their views."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Protocol
 
 import numpy as np
-import xxhash
-from numpy.typing import NDArray
 
-Kind = Literal["events", "snapshots"]
-Facts = NDArray[Any]
-"""One row of integers for each fact, with the columns of its kind."""
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, Kind
+from data_service.core.layouts import HasLayout, Layout, Timeline
 
-SUBJECT, RELATION, OBJECT, TIME = range(4)
-COLUMNS: dict[Kind, tuple[str, ...]] = {
-    "events": ("subject", "relation", "object", "time"),
-    "snapshots": ("subject", "relation", "object", "snapshot", "role"),
-}
 CHUNK_FACTS = 2**17
-SPLITS = ("train", "valid", "test")
+
+
+class FactSource(Protocol):
+    """A data set that can be written to a store: a `Graph`, a `Store` or a `View`."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def entities(self) -> list[str]:
+        """Names. A name's position is its id."""
+
+    @property
+    def relations(self) -> list[str]: ...
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def timeline(self) -> Timeline: ...
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many rows were read but not kept, by reason."""
+
+    @property
+    def synthetic(self) -> bool: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """A short hash of the content. Default run folders are named after it."""
+
+    def chunks(self) -> Iterator[Facts]:
+        """All facts in their fixed order, a few at a time."""
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(HasLayout):
+    """A whole data set in memory, as the readers of benchmark folders deliver it."""
+
     kind: Kind
     facts: Facts
     entities: list[str]
-    """Names; a name's position is its id."""
     relations: list[str]
-    layout: dict[str, Any]
-    """How the facts divide into time steps and splits, or how large each snapshot is."""
+    layout: Layout
     dropped: dict[str, int] = field(default_factory=dict)
-    """Rows that were read but not kept, by reason."""
     synthetic: bool = False
 
     clock: ClassVar[None] = None
     """A graph's times are plain numbers."""
 
     def chunks(self) -> Iterator[Facts]:
-        """Of one size, so that versions of a model share all files of their facts but the last."""
+        """Chunks have one size, so versions of a model share all fact files but the last."""
         yield from np.split(self.facts, range(CHUNK_FACTS, len(self.facts), CHUNK_FACTS))
 
     def times(self) -> tuple[Facts, Facts]:
-        """The distinct times of events, and how many each has."""
+        """The distinct times of the events, and how many events each has."""
         return np.unique(self.facts[:, TIME], return_counts=True)
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for equal content, however the files spelled it."""
         digest = hashlib.sha256(self.facts.astype("<i8").tobytes())
-        digest.update(json.dumps([self.kind, self.entities, self.relations, self.layout]).encode())
+        described = [self.kind, self.entities, self.relations, self.layout.as_json()]
+        digest.update(json.dumps(described).encode())
         return digest.hexdigest()[:16]
 
 
-def with_inverses(facts: Facts) -> Facts:
-    """Every fact in both directions: (s, 2r, o, ...) and then (o, 2r + 1, s, ...).
-
-    Interleaving the directed relations keeps their ids fixed when relations are added.
-    """
-    directed = np.repeat(facts, 2, axis=0)
-    directed[:, RELATION] *= 2
-    directed[1::2, RELATION] += 1
-    directed[1::2, SUBJECT], directed[1::2, OBJECT] = facts[:, OBJECT], facts[:, SUBJECT]
-    return directed
-
-
-def narrow_to_int32(facts: Facts) -> Facts:
-    """In 32 bits if they fit, which halves what a large store takes."""
-    fits = np.abs([facts.min(initial=0), facts.max(initial=0)]).max() < 2**30
-    return facts.astype(np.int32, copy=False) if fits else facts
-
-
-def row_keys(rows: Facts) -> NDArray[np.int64]:
-    """One integer for each row: equal for equal rows, and in their order."""
-    if not len(rows):
-        return np.zeros(0, np.int64)
-    columns = [column - column.min() for column in rows.T]
-    try:
-        return np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
-    except ValueError:  # They need more than 63 bits.
-        return np.unique(rows, axis=0, return_inverse=True)[1]
-
-
-def time_keys(events: Facts) -> NDArray[np.int64]:
-    """Keys for the order that a store's events are read in."""
-    return row_keys(events[:, [TIME, SUBJECT, RELATION, OBJECT]])
-
-
-def row_hashes(*columns: NDArray[Any]) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row. Stores keep such hashes, so it must never change."""
-    bits = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        bits = (bits + column.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-        bits = (bits ^ bits >> 32) * np.uint64(0xD6E8FEB86659FD93)
-        bits ^= bits >> 32
-    return bits
-
-
-def name_hashes(names: list[str]) -> NDArray[np.uint64]:
-    return np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
-
-
-def checksum(facts: Facts) -> int:
-    """Of a set of facts: the checksums of disjoint sets add up, modulo 2⁶⁴."""
-    return int(row_hashes(*facts.T).sum())
+def event_graph(
+    events: Facts,
+    entities: list[str],
+    relations: list[str],
+    valid_from: int,
+    test_from: int,
+    synthetic: bool = False,
+) -> Graph:
+    """A graph of `events` without their repeats, sorted by time, subject, relation and object."""
+    time_first = np.unique(events[:, [TIME, SUBJECT, RELATION, OBJECT]], axis=0)
+    facts = np.roll(time_first, -1, axis=1)
+    times = np.unique(facts[:, TIME])
+    timeline = Timeline(
+        origin=int(times[0]),
+        step=int(np.gcd.reduce(np.diff(times))),
+        valid_from=valid_from,
+        test_from=test_from,
+    )
+    repeats = len(events) - len(facts)
+    dropped = {"repeat": repeats} if repeats else {}
+    return Graph("events", facts, entities, relations, timeline, dropped, synthetic)

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from data_service.core.graph import OBJECT, RELATION, SUBJECT, Facts, Graph, row_keys
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, Facts, row_keys
+from data_service.core.graph import Graph
+from data_service.core.layouts import SnapshotSizes
 
 SNAPSHOT, ROLE = 3, 4
 TRAIN, VALID, TEST, REMOVED, WITHDRAWN = range(5)
@@ -39,9 +41,8 @@ class SnapshotBuilder:
         self._entities = {name: at for at, name in enumerate(graph.entities if graph else [])}
         self._relations = {name: at for at, name in enumerate(graph.relations if graph else [])}
         self._parts = [graph.facts] if graph else []
-        self._sizes = {
-            key: list(graph.layout[key]) if graph else [] for key in ("entities", "relations")
-        }
+        self._entity_counts = list(graph.snapshots.entities) if graph else []
+        self._relation_counts = list(graph.snapshots.relations) if graph else []
         self._dropped = Counter(graph.dropped if graph else {})
         self._role_of: dict[Ids, int] = {}  # Of the facts that hold now.
         if graph:
@@ -50,7 +51,7 @@ class SnapshotBuilder:
 
     @property
     def snapshots(self) -> int:
-        return len(self._sizes["entities"])
+        return len(self._entity_counts)
 
     def add(self, snapshot: Snapshot, skip_if_empty: bool = False) -> int:
         """Append a snapshot, and return how many of its rows change anything."""
@@ -74,14 +75,15 @@ class SnapshotBuilder:
         if skip_if_empty and not rows:
             return 0
         self._parts.append(np.array(rows, dtype=np.int64).reshape(-1, 5))
-        self._sizes["entities"].append(len(self._entities))
-        self._sizes["relations"].append(len(self._relations))
+        self._entity_counts.append(len(self._entities))
+        self._relation_counts.append(len(self._relations))
         return len(rows)
 
     def graph(self, synthetic: bool = False) -> Graph:
         names = list(self._entities), list(self._relations)
         facts = np.concatenate(self._parts)
-        return Graph("snapshots", facts, *names, self._sizes, dict(self._dropped), synthetic)
+        sizes = SnapshotSizes(entities=self._entity_counts, relations=self._relation_counts)
+        return Graph("snapshots", facts, *names, sizes, dict(self._dropped), synthetic)
 
     def _ids(self, triple: Triple) -> Ids:
         tables = self._entities, self._relations, self._entities

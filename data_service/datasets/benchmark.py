@@ -7,8 +7,8 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.core.graph import COLUMNS, OBJECT, RELATION, SPLITS, SUBJECT, TIME, Facts, Graph
-from data_service.core.timeline import event_graph
+from data_service.core.facts import COLUMNS, OBJECT, RELATION, SPLITS, SUBJECT, TIME, Facts
+from data_service.core.graph import Graph, event_graph
 from data_service.readers.syntax.headers import Table, find_file, read_table
 
 FILES = ("train.txt", "valid.txt", "test.txt", "entity2id.txt", "relation2id.txt")

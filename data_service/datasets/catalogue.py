@@ -14,7 +14,7 @@ import yaml
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
-from data_service.core.graph import Kind
+from data_service.core.facts import Kind
 
 MIRROR_VARIABLE = "TIDEGRAPH_MIRROR"
 GITHUB = "https://raw.githubusercontent.com"

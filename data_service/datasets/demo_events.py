@@ -5,8 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from data_service.core.graph import Graph
-from data_service.core.timeline import event_graph
+from data_service.core.graph import Graph, event_graph
 
 COUNTRIES = (
     *("Aldoria", "Brevia", "Caldera", "Dunmark", "Estrel", "Fenwick"),

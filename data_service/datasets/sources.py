@@ -5,7 +5,8 @@ from tempfile import TemporaryDirectory
 
 from cluster.common.errors import InputError, did_you_mean
 from cluster.storage.folder import Folder, Url, default_storage
-from data_service.core.graph import Graph, Kind
+from data_service.core.facts import Kind
+from data_service.core.graph import FactSource, Graph
 from data_service.datasets.benchmark import FILES, read_benchmark
 from data_service.datasets.catalogue import Entry, catalogue, download
 from data_service.datasets.demo_events import demo_events
@@ -16,7 +17,6 @@ from data_service.store.periods import cut_by_period, hold_out
 from data_service.store.store import Store
 from data_service.store.views import View, ViewSettings
 
-Data = Store | Graph | View
 DEMO = "demo"
 WHOLE = ViewSettings()
 INGEST_FIRST = "Raw files go into a store first: python -m data_service ingest FILES --to STORE"
@@ -41,7 +41,7 @@ def open_data(source: Url, kind: Kind, view: ViewSettings = WHOLE) -> Store | Gr
     return _catalogue_store(found) if isinstance(found, Entry) else found
 
 
-def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> Data:
+def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> FactSource:
     """What a learner of `kind` gets of the data, under the `data.*` settings."""
     given = set(view.model_dump(exclude_defaults=True))
     allowed = {"since", "until", "min_count"} if data.kind == "events" else set()
@@ -52,8 +52,8 @@ def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> Data:
         return cut_by_period(View.of(data, view, split=False), view.period, view.held_out)
     if view.held_out is not None:
         return hold_out(data.graph() if isinstance(data, Store) else data, view.held_out)
-    is_appended = isinstance(data, Store) and "parts" in data.manifest
-    return View.of(data, view) if given or is_appended else data
+    is_ingested = isinstance(data, Store) and data.is_ingested
+    return View.of(data, view) if given or is_ingested else data
 
 
 def read_files(place: Folder, expected: Kind | None = None) -> Graph:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, narrow_to_int32
+from data_service.core.facts import OBJECT, SUBJECT, TIME, Facts, narrow_to_int32
 from data_service.history.counts import Counts, DecayedCountIndex, Step
 from data_service.tensors.padding import EXACT, Padding
 from data_service.tensors.ragged import expand_ranges, keys_with_prefix, take, take_or

@@ -21,7 +21,7 @@ class Aliases:
     @classmethod
     def of(cls, store: Store | None, file: Folder | None = None) -> "Aliases":
         """The store's own, and those in a file of `alias, name` rows."""
-        kept = store and store.manifest.get("aliases_file")
+        kept = store and store.manifest.aliases_file
         names = store.folder.read_json(kept) if store and kept else {}
         if file is None:
             return cls(names)
@@ -33,7 +33,7 @@ class Aliases:
         aliases = cls(names)
         if change := aliases._first_change(list(names.values())):
             raise InputError(f"{file}: {change[0]!r} has aliases, and is one of {change[1]!r}.")
-        if change := aliases._first_change(store.entities() if store else []):
+        if change := aliases._first_change(store.entities if store else []):
             raise InputError(
                 f"{file}: {change[0]!r} has an id in the store, and ids never change. "
                 f"Make {change[1]!r} its alias instead, or start a new store."

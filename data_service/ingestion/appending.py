@@ -21,7 +21,8 @@ from data_service.ingestion.parsing import Parser, Report, too_many_malformed
 from data_service.ingestion.triples import append_snapshots
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import File
-from data_service.store.store import FORMAT, Store, require_room
+from data_service.store.manifest import FORMAT
+from data_service.store.store import Store, require_room
 
 ALONE_BYTES = 32 * 2**20  # Read in this process sooner than a cluster starts.
 TASK_BYTES = 512 * 2**20
@@ -82,7 +83,7 @@ def parse(
 
 
 def _parser(request: Request, store: Store | None) -> Parser:
-    fixed = store.manifest.get("choices", {}) if store else {}
+    fixed = (store.manifest.choices if store else None) or {}
     choices = FactOptions.checked(fixed | request.choices)
     for name, value in fixed.items():
         if getattr(choices, name) != value:
@@ -171,20 +172,17 @@ def _commit(
     else:
         passed_over = {report.name for report in parsed} - {report.name for report in new}
         manifest, fates = EventAppend(versions, store, run_tasks).write(blocks, new, passed_over)
-    accounts = ledger.with_entries(versions, new, fates)
-    has_aliases = bool(parser.aliases.names)
-    manifest |= {
-        **accounts,
-        "counts": manifest["counts"] | accounts["counts"],
-        "synthetic": bool(store and store.synthetic),
-        "choices": parser.choices.model_dump(),
-        "clock": parser.choices.step if time == "dates" else None,
-        "aliases_file": (
-            versions.add_file("aliases", ".json", parser.aliases.as_json()) if has_aliases else None
-        ),
-    }
+    aliases_file = None
+    if parser.aliases.names:
+        aliases_file = versions.add_file("aliases", ".json", parser.aliases.as_json())
+    manifest = ledger.with_entries(manifest, versions, new, fates).replace(
+        synthetic=bool(store and store.synthetic),
+        choices=parser.choices.model_dump(),
+        clock=parser.choices.step if time == "dates" else None,
+        aliases_file=aliases_file,
+    )
     version = (store.version if store else 0) + 1
-    if not versions.commit(version, manifest):
+    if not versions.commit(version, manifest.as_json()):
         return Store.find(versions.folder), None
     if worst := max((report for report in new if report.malformed), key=_malformed, default=None):
         count = sum(map(_malformed, new))

@@ -10,16 +10,19 @@ import pyarrow as pa
 
 from cluster.runtime.tasks import TaskRunner
 from cluster.storage.versions import Versions
-from data_service.core.graph import checksum
+from data_service.core.facts import checksum
+from data_service.core.layouts import Undivided
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block, Rows, touches, without_rows
 from data_service.ingestion.ledger import RowOutcomes, outcomes_of
-from data_service.ingestion.merging import FACTS, Merged, Numbering, merge
+from data_service.ingestion.merging import Merged, Numbering, merge
 from data_service.ingestion.parsing import KEPT, Report
-from data_service.ingestion.revisions import ISSUES, Revisions, find_revisions
+from data_service.ingestion.revisions import Revisions, find_revisions
 from data_service.ingestion.spans import Span, add_rows, add_up, plan_spans
 from data_service.readers.feeds.codebooks import root_of
-from data_service.store.store import Store, parquet_bytes, read_parquet, vocabulary_table
+from data_service.store.manifest import Part, StoreCounts, StoreManifest
+from data_service.store.parquet import parquet_bytes, read_parquet, vocabulary_table
+from data_service.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -30,17 +33,23 @@ class EventAppend:
 
     def write(
         self, blocks: list[Block], reports: list[Report], known: set[str]
-    ) -> tuple[dict[str, Any], RowOutcomes]:
+    ) -> tuple[StoreManifest, RowOutcomes]:
         """Write the files of the next version. The rows of the `known` tables are passed over."""
-        before = self.store.manifest if self.store else {}
+        before = self.store.manifest if self.store else None
         old_times = self.store.times() if self.store else add_up([])
         new_times = add_up((block.summary.times, block.summary.counts) for block in blocks)
         spans = plan_spans(self.store.parts if self.store else [], old_times, new_times)
         busy = [s for s in spans if s.is_cut or any(touches(b, s.first, s.last) for b in blocks)]
 
         blocks, revisions = self._without_revisions(blocks, busy, known)
-        entities, entity_files = self._number("entity", [b.summary.entities for b in blocks])
-        relations, relation_files = self._number("relation", [b.summary.relations for b in blocks])
+        entities, entity_files = self._number(
+            "entities", before.entity_files if before else [], [b.summary.entities for b in blocks]
+        )
+        relations, relation_files = self._number(
+            "relations",
+            before.relation_files if before else [],
+            [b.summary.relations for b in blocks],
+        )
         if any(block.summary.feed == "table" for block in blocks):
             warn_of_lookalikes(entities.names.to_pylist(), relations.names.to_pylist())
         with_ids = list(zip(blocks, entities.ids, relations.ids, strict=True))
@@ -50,21 +59,31 @@ class EventAppend:
         times, counts = add_up([old_times, *(result.times for result in merged.values())])
         parts = [_part(span, times, merged, revisions) for span in spans]
         total = (self._checksum() + sum(result.checksum for result in merged.values())) % 2**64
-        ends = [r.covered_until for r in reports] + [before.get("covered_until")]
-        manifest = {
-            "kind": "events",
-            "fingerprint": _fingerprint(total, entities.names, relations.names),
-            "checksum": total,
-            "layout": before.get("layout", {}),
-            "covered_until": max((end for end in ends if end is not None), default=None),
-            "parts": [part for part in parts if part[FACTS]],
-            "fact_files": [file for part in parts for file in part[FACTS]],
-            "entity_files": entity_files,
-            "relation_files": relation_files,
-            "times_file": self._add("times", {"time": times, "facts": counts}),
-            **self._feeds(blocks, entities),
-            "counts": {"entities": len(entities.names), "relations": len(relations.names)},
-        }
+        ends = [r.covered_until for r in reports] + [before.covered_until if before else None]
+        feeds_file, entities_by_feed = self._feeds(blocks, entities)
+        manifest = StoreManifest(
+            kind="events",
+            fingerprint=_fingerprint(total, entities.names, relations.names),
+            synthetic=False,
+            checksum=total,
+            layout=before.layout if before else Undivided(),
+            covered_until=max((end for end in ends if end is not None), default=None),
+            parts=[part for part in parts if part.facts],
+            fact_files=[file for part in parts for file in part.facts],
+            entity_files=entity_files,
+            relation_files=relation_files,
+            times_file=self._add("times", {"time": times, "facts": counts}),
+            feeds_file=feeds_file,
+            entities_by_feed=entities_by_feed,
+            # The ledger adds the rows that were dropped.
+            counts=StoreCounts(
+                rows_read=int(counts.sum()),
+                facts=int(counts.sum()),
+                dropped={},
+                entities=len(entities.names),
+                relations=len(relations.names),
+            ),
+        )
         return manifest, _fates(reports, list(merged.values()), revisions, relations.names)
 
     def _without_revisions(
@@ -77,7 +96,7 @@ class EventAppend:
             if any(table in known for table, _ in block.summary.tables)
         }
         if not any(block.summary.has_keys for block in blocks):
-            spans = [span for span in spans if span.is_cut and span.old.get(ISSUES)]
+            spans = [span for span in spans if span.is_cut and span.old.issues]
         work = partial(find_revisions, self.versions, blocks, dict(dropped))
         outputs = list(self.run_tasks(work, spans, "revisions"))
         for output in outputs:
@@ -88,20 +107,20 @@ class EventAppend:
         revisions = {span.first: out.summary for span, out in zip(spans, outputs, strict=True)}
         return [smaller.get(number, block) for number, block in enumerate(blocks)], revisions
 
-    def _number(self, kind: str, by_block: list[pa.Array]) -> tuple[Numbering, list[str]]:
-        files = self.store.manifest[f"{kind}_files"] if self.store else []
+    def _number(
+        self, folder: str, files: list[str], by_block: list[pa.Array]
+    ) -> tuple[Numbering, list[str]]:
         tables = [read_parquet(self.versions.folder, file) for file in files]
         known = pa.chunked_array([c for table in tables for c in table["name"].chunks], "str")
         numbering = Numbering.of(known.combine_chunks(), by_block)
         new = vocabulary_table(numbering.names[len(known) :], first_id=len(known))
-        folder = {"entity": "entities", "relation": "relations"}[kind]
         return numbering, add_rows(self.versions, folder, files, tables, new)
 
-    def _feeds(self, blocks: list[Block], entities: Numbering) -> dict[str, Any]:
+    def _feeds(self, blocks: list[Block], entities: Numbering) -> tuple[str | None, dict[str, int]]:
         """Which feeds have named each entity."""
         feeds = {block.summary.feed for block in blocks if len(block.summary.entities)}
         named = {feed: np.zeros(len(entities.names), bool) for feed in feeds}
-        if self.store and (file := self.store.manifest.get("feeds_file")):
+        if self.store and (file := self.store.manifest.feeds_file):
             old = read_parquet(self.store.folder, file)
             for feed in old.column_names:
                 named[feed] = np.pad(old[feed], (0, len(entities.names) - len(old)))
@@ -112,12 +131,12 @@ class EventAppend:
         if len(named) > 1:
             sizes["shared"] = int((np.sum(list(named.values()), 0) > 1).sum())
         file = self._add("feeds", dict(sorted(named.items()))) if named else None
-        return {"feeds_file": file, "entities_by_feed": sizes}
+        return file, sizes
 
     def _checksum(self) -> int:
         if self.store is None:
             return 0
-        kept = self.store.manifest.get("checksum")
+        kept = self.store.manifest.checksum
         return checksum(self.store.facts()) if kept is None else kept
 
     def _add(self, kind: str, columns: dict[str, Any]) -> str:
@@ -126,11 +145,14 @@ class EventAppend:
 
 def _part(
     span: Span, times: np.ndarray, merged: dict[int, Merged], revisions: dict[int, Revisions]
-) -> dict[str, Any]:
+) -> Part:
     held = times[slice(*np.searchsorted(times, [span.first, span.last + 1]))].tolist() or [0]
-    results = {FACTS: merged.get(span.first), ISSUES: revisions.get(span.first)}
-    files = {key: r.files if r else span.old.get(key, []) for key, r in results.items()}
-    return {"first": held[0], "last": held[-1], **files}
+    facts, issues = span.old.facts, span.old.issues
+    if span.first in merged:
+        facts = tuple(merged[span.first].files)
+    if span.first in revisions:
+        issues = tuple(revisions[span.first].files)
+    return Part(first=held[0], last=held[-1], facts=facts, issues=issues)
 
 
 def _fates(

@@ -9,7 +9,9 @@ import pyarrow as pa
 from cluster.storage.versions import Versions
 from data_service.ingestion.parsing import KEPT, Report
 from data_service.ingestion.spans import add_rows
-from data_service.store.store import Store, read_parquet
+from data_service.store.manifest import StoreManifest
+from data_service.store.parquet import read_parquet
+from data_service.store.store import Store
 
 SCHEMA = pa.schema(
     {"source": "str", "digest": "str", "stamp": "str", "feed": "str"}
@@ -21,8 +23,8 @@ RowOutcomes = Counter[tuple[str, str]]
 
 class Ledger:
     def __init__(self, store: Store | None) -> None:
-        self._manifest = store.manifest if store else {}
-        self._files = self._manifest.get("source_files", [])
+        self._before = store.manifest if store else None
+        self._files = store.manifest.source_files if store else ()
         self._tables = [read_parquet(store.folder, file) for file in self._files] if store else []
 
     def known(self, column: str) -> set[str]:
@@ -35,9 +37,9 @@ class Ledger:
         return [report for report in reports if first.setdefault(report.digest, report) is report]
 
     def with_entries(
-        self, versions: Versions, reports: list[Report], fates: RowOutcomes
-    ) -> dict[str, Any]:
-        """The keys of the next manifest that account for the rows."""
+        self, manifest: StoreManifest, versions: Versions, reports: list[Report], fates: RowOutcomes
+    ) -> StoreManifest:
+        """The next version's `manifest`, with an account of the old rows and the new ones."""
         rows = [
             {**vars(report), "source": report.name, "rows": report.rows.total()}
             for report in reports
@@ -48,19 +50,23 @@ class Ledger:
         by_root: dict[str, dict[str, int]] = {}
         for (root, fate), count in sorted((+total).items()):
             by_root.setdefault(root, {})[fate] = count
-        return {
-            "source_files": add_rows(versions, "sources", self._files, self._tables, new),
-            "fates": by_root,
-            "files": self._manifest.get("files", 0) + len(reports),
-            "malformed": self._manifest.get("malformed", 0) + sum(r.malformed for r in reports),
-            "counts": counts_of(total),
-        }
+        before = self._before
+        files_before, malformed_before = (before.files, before.malformed) if before else (0, 0)
+        return manifest.replace(
+            source_files=add_rows(versions, "sources", self._files, self._tables, new),
+            fates=by_root,
+            files=(files_before or 0) + len(reports),
+            malformed=(malformed_before or 0) + sum(report.malformed for report in reports),
+            counts=manifest.counts.replace(**counts_of(total)),
+        )
 
     def _fates(self) -> dict[tuple[str, str], int]:
-        by_root = self._manifest.get("fates")
-        if by_root is None and (counts := self._manifest.get("counts")):  # From a benchmark.
-            by_root = {"": {KEPT: counts["facts"], **counts["dropped"]}}
-        return {(r, fate): n for r, fates in (by_root or {}).items() for fate, n in fates.items()}
+        if self._before is None:
+            return {}
+        by_root, counts = self._before.fates, self._before.counts
+        if by_root is None:  # The store was made from a benchmark.
+            by_root = {"": {KEPT: counts.facts, **counts.dropped}}
+        return {(r, fate): n for r, fates in by_root.items() for fate, n in fates.items()}
 
 
 def counts_of(fates: Mapping[tuple[str, str], int]) -> dict[str, Any]:

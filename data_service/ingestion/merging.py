@@ -7,12 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.core.graph import RELATION, TIME, checksum, time_keys
+from data_service.core.facts import RELATION, TIME, checksum, time_keys
 from data_service.ingestion.blocks import Block, rows_between, touches
 from data_service.ingestion.spans import Histogram, Span
-from data_service.store.store import facts_table, to_facts
-
-FACTS = "facts"
+from data_service.store.parquet import facts_table, to_facts
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def merge(
     versions: Versions, blocks: list[tuple[Block, np.ndarray, np.ndarray]], span: Span
 ) -> Iterator[tuple[Merged, None]]:
     """Each block comes with the ids of its entities and of its relations."""
-    old = span.old_tables(versions, FACTS)
+    old = span.old_tables(versions, span.old.facts)
     arrived = [
         with_ids(rows_between(block, span.first, span.last)[1], *ids)
         for block, *ids in blocks
@@ -58,6 +56,6 @@ def merge(
     facts = np.concatenate([np.zeros((0, 4), np.int64), *map(to_facts, old), *arrived])
     firsts = np.unique(time_keys(facts), return_index=True)[1]
     new = facts[firsts[firsts >= sum(map(len, old))]]
-    files = span.add(versions, FACTS, old, facts_table("events", new))
+    files = span.add(versions, "facts", span.old.facts, old, facts_table("events", new))
     times = np.unique(new[:, TIME], return_counts=True)
     yield Merged(files, times, np.bincount(new[:, RELATION]), checksum(new)), None

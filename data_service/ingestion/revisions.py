@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.core.graph import name_hashes, row_hashes, row_keys
+from data_service.core.facts import name_hashes, row_hashes, row_keys
 from data_service.ingestion.blocks import Block, Rows, rows_between, touches
 from data_service.ingestion.spans import Span
 from data_service.readers.feeds.codebooks import root_of
 
-ISSUES = "issues"
 COLUMNS = ("key", "version", "time")
 
 
@@ -33,7 +32,7 @@ class Revisions:
 def find_revisions(
     versions: Versions, blocks: list[Block], passed_over: dict[int, Rows], span: Span
 ) -> Iterator[tuple[Revisions, None]]:
-    old = span.old_tables(versions, ISSUES)
+    old = span.old_tables(versions, span.old.issues)
     found = [np.zeros((0, 6), np.int64)]  # COLUMNS, and the block, row and relation.
     for number, block in enumerate(blocks):
         if block.summary.has_keys and touches(block, span.first, span.last):
@@ -66,4 +65,7 @@ def find_revisions(
         number: later[later[:, 3] == number, 4] for number in np.unique(later[:, 3]).tolist()
     }
     unseen = pa.table(dict(zip(COLUMNS, new[is_unseen].T, strict=False)))
-    yield Revisions(rows_of, by_root, span.add(versions, ISSUES, old, unseen)), None
+    yield (
+        Revisions(rows_of, by_root, span.add(versions, "issues", span.old.issues, old, unseen)),
+        None,
+    )

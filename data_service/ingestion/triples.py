@@ -1,7 +1,6 @@
 """The next version of a store of snapshots, from tables without time: each is one snapshot."""
 
 from collections import Counter
-from typing import Any
 
 from cluster.storage.versions import Versions
 from data_service.core.growth import Snapshot, SnapshotBuilder, Triple
@@ -9,12 +8,13 @@ from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.ledger import RowOutcomes, outcomes_of
 from data_service.ingestion.parsing import KEPT, Report
+from data_service.store.manifest import StoreManifest
 from data_service.store.store import Store, write_files
 
 
 def append_snapshots(
     versions: Versions, store: Store | None, blocks: list[Block], reports: list[Report]
-) -> tuple[dict[str, Any], RowOutcomes]:
+) -> tuple[StoreManifest, RowOutcomes]:
     """In this process, since the learner holds such a graph in one process too."""
     triples: dict[str, list[Triple]] = {report.name: [] for report in reports}
     for block in blocks:

@@ -6,17 +6,10 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from data_service.core.clock import Clock, Times
-from data_service.core.graph import (
-    OBJECT,
-    RELATION,
-    SUBJECT,
-    TIME,
-    Facts,
-    Graph,
-    row_hashes,
-    row_keys,
-)
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, row_hashes, row_keys
+from data_service.core.graph import Graph
 from data_service.core.growth import ROLE, SNAPSHOT, TEST, TRAIN, VALID
+from data_service.core.layouts import SnapshotSizes
 from data_service.store.views import View
 
 USUALLY_HELD_OUT = 0.1
@@ -38,7 +31,7 @@ def cut_by_period(view: View, period: int | str, held_out: float | None) -> Grap
     rows = np.column_stack([facts[:, :TIME], snapshots, np.full(len(facts), TRAIN)])
     entities, entity_sizes = _renumber(rows, [SUBJECT, OBJECT], view.entities)
     relations, relation_sizes = _renumber(rows, [RELATION], view.relations)
-    layout = {"entities": entity_sizes, "relations": relation_sizes}
+    layout = SnapshotSizes(entities=entity_sizes, relations=relation_sizes)
     graph = Graph("snapshots", rows, entities, relations, layout, synthetic=view.synthetic)
     return hold_out(graph, USUALLY_HELD_OUT if held_out is None else held_out)
 
@@ -55,7 +48,7 @@ def hold_out(graph: Graph, share: float) -> Graph:
 
 def _periods(view: View, times: Times, period: int | str) -> Times:
     if str(period).isdecimal() and int(period):
-        return (times - view.layout["origin"]) // (view.layout["step"] * int(period))
+        return view.timeline.step_of(times) // int(period)
     if not view.source.clock:
         raise InputError(f"This data has no dates, so data.period={period} must count time steps.")
     return Clock.of(str(period)).steps(Clock.of(view.source.clock).starts(times))

@@ -14,8 +14,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.tensors.ordering import sort
-
 FEWEST_ROWS = 64
 CPU_ROW_MULTIPLE = 8  # Matrix products take up to half as long again on other widths.
 
@@ -53,7 +51,7 @@ class Padding:
 
         Keys equal to `none` get the position after the last real one. Padding is `none`.
         """
-        keys, order = sort(keys)
+        keys, order = keys.sort(stable=True)
         places = functional.pad(keys.diff() != 0, (1, 0))[: len(keys)].cumsum(0)
         is_real = keys < none
         size = self.size(functional.pad((places + 1) * is_real, (1, 0)).max(), len(keys))

@@ -4,7 +4,7 @@ import csv
 import io
 
 from cluster.storage.folder import Folder
-from data_service.core.clock import label
+from data_service.core.clock import time_label
 from data_service.store.store import Store
 
 ACTOR = ["Code", "Name", "CountryCode", *(f"Extra{n}" for n in range(7))]
@@ -55,8 +55,8 @@ def write(file, rows, **style):
 
 def named_facts(url, version=None):
     store = Store.find(Folder.at(url), version)
-    entities, relations = store.entities(), store.relations()
+    entities, relations = store.entities, store.relations
     return sorted(
-        (entities[s], relations[r], entities[o], label(t, store.clock))
+        (entities[s], relations[r], entities[o], time_label(t, store.clock))
         for s, r, o, t, *_ in store.facts().tolist()
     )

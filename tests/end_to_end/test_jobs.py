@@ -216,7 +216,7 @@ def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp
         ("finished", True),
     ]
     assert "train.learning_rate" in rows[0]["cause"]
-    assert "test" not in SavedModel.find(folder / "trials/0001/model").at(1).metrics
+    assert SavedModel.find(folder / "trials/0001/model", 1).metrics.test is None
     assert DiffuTKGSettings.load(f"{folder}/best.yaml").train.learning_rate == 0.01
 
     again = command(*arguments, "--json")

@@ -3,7 +3,6 @@
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from unittest.mock import patch
 
 import torch
@@ -13,7 +12,16 @@ from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service.datasets.sources import open_data, select
 from data_service.store.store import Store
-from tests.support import NO_DROPOUT, TINY, Interrupted, Run, fit_here, store_of, write_snapshots
+from tests.support import (
+    NO_DROPOUT,
+    TINY,
+    Interrupted,
+    Run,
+    fit_here,
+    fit_plan,
+    store_of,
+    write_snapshots,
+)
 from tests.trainers import clkge
 from tests.trainers.diffutkg.forecasting.test_forecasts import NAMES, add, events
 from trainers.clkge import updates as clkge_updates
@@ -48,19 +56,18 @@ class Case:
         own.mkdir(parents=True)
         start = _forecaster if self.learner == "diffutkg" else _embeddings
         learner, settings, store, update = start(self.recipe, changes, own, run)
-        steps = (sampler := learner.samplers(settings, store)[0]).steps_an_epoch(
+        steps = (sampler := learner.samplers(settings, store)[0]).steps_per_epoch(
             sampler.select(store.facts())
         )
         fit_here(learner, settings, store, run, stop_at=(0, steps + 1), device=device)
         fit_here(learner, settings, store, run, device=device)
 
-        def fit(*job):
+        def fit(plan=None):
             """Only the first rank plans an update, as the command does, and tells the others."""
             if ranks.is_main:
-                (folder / "job").write_bytes(pickle.dumps(job))
+                (folder / "job").write_bytes(pickle.dumps(plan))
             ranks.barrier()
-            name, settings, store, work, _ = pickle.loads((folder / "job").read_bytes())
-            fit_here(resolve_name(name), settings, store, work, device=device)
+            fit_plan(pickle.loads((folder / "job").read_bytes()), device=device)
             raise Interrupted  # The model is published. What is left is the report.
 
         with suppress(Interrupted):

@@ -15,7 +15,7 @@ from tests.trainers import clkge
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.runs.run_folder import digest_of
+from trainers.runs.naming import digest_of
 
 SAMPLING = {"loss.negatives": 5, "prior.prospects": 3, "prior.recent_events": 151}
 

@@ -68,8 +68,8 @@ def pretended(tmp_path_factory):
 
 def losses_until_updated(folder):
     saved = SavedModel.find(Folder.at(folder / "run/model"))
-    assert (saved.version, len(saved.manifest["results"])) == (2, 2)
-    return [epoch["loss"] for epoch in saved.manifest["history"]]
+    assert (saved.version, len(saved.manifest.results)) == (2, 2)
+    return [epoch.loss for epoch in saved.manifest.history]
 
 
 @pytest.mark.parametrize(("ranks", "case"), EVERY_CASE)

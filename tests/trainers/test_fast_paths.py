@@ -8,8 +8,7 @@ from data_service.tensors.padding import Padding, Subset
 from trainers.diffutkg.features.propagation import ENDS_IN_EVENT, Propagation
 from trainers.diffutkg.features.sparse import PADDING_A_BAG, SparseMatrix, sum_of_rows
 from trainers.diffutkg.model.readout import read_out
-from trainers.ops.cross_entropy import CrossEntropy
-from trainers.training.optimizers import RowAdagrad
+from trainers.ops.optimizers import RowAdagrad
 
 
 @pytest.fixture(autouse=True)
@@ -94,13 +93,3 @@ def test_row_adagrad_is_torchs_adagrad():
             optimizer.step()
         found.append([table, bias, optimizer.state[table]["sum"]])
     torch.testing.assert_close(*found)
-
-
-@pytest.mark.parametrize("shift", [0, 200, -200])
-def test_the_cross_entropy(shift):
-    answers = torch.tensor([0, 4, 4, 2])
-    assert_alike(
-        lambda logits: CrossEntropy.apply(logits + shift, answers),
-        lambda logits: -(logits + shift).log_softmax(0)[answers, range(4)],
-        (5, 4),
-    )

@@ -1,5 +1,6 @@
 """python -m trainers.clkge [train] | update | evaluate | predict | export"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -7,8 +8,18 @@ import typer
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from trainers.clkge import api
 from trainers.clkge.results import sections
-from trainers.config.options import Changes, Config, Data, ExportTo, NewRun, Run
-from trainers.output.report import Section, print_result, print_sections
+from trainers.output.sections import Section
+from trainers.output.terminal import print_sections
+from trainers.runs.commands import (
+    Changes,
+    Config,
+    Data,
+    ExportTo,
+    NewRun,
+    Run,
+    print_files,
+    print_result,
+)
 
 app = new_app("Embed a growing knowledge graph with CLKGE. Without a command, `train` is run.")
 
@@ -28,7 +39,7 @@ def train(
     """Learn the snapshots in turn, evaluate and report. The same command again resumes."""
     others = compare or ()
     result = api.train(config=config, data=data, run=run, overrides=changes or (), compare=others)
-    print_result(result, sections(result, api.compared_runs(others)), as_json)
+    print_result(result, partial(sections, others=api.compared_runs(others)), as_json)
 
 
 @app.command()
@@ -42,14 +53,14 @@ def update(
 ) -> None:
     """Learn one more snapshot, and publish the model's next version."""
     result = api.update(run, data, overrides=changes or ())
-    print_result(result, sections(result, {}), as_json)
+    print_result(result, sections, as_json)
 
 
 @app.command()
 def evaluate(run: Run, as_json: JsonFlag = False) -> None:
     """Evaluate a run's newest model again, without a cluster."""
     result = api.evaluate(run)
-    print_result(result, sections(result, {}), as_json)
+    print_result(result, sections, as_json)
 
 
 @app.command()
@@ -82,11 +93,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write named embeddings as Parquet, and as the TSV pair of TensorBoard's projector."""
-    files = api.export(run, to)
-    if as_json:
-        print_json(files)
-    else:
-        print(*files, sep="\n")
+    print_files(api.export(run, to), as_json)
 
 
 if __name__ == "__main__":

@@ -5,25 +5,22 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from trainers.clkge.results import sections
-from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.updates import LEARNER, update_run
-from trainers.config.settings import Overrides, parse_overrides
+from trainers.clkge.settings import SCORERS, CLKGESettings, ModelSettings
+from trainers.clkge.spec import SPEC
+from trainers.clkge.updates import update_run
+from trainers.config.recipes import Overrides, parse_overrides
+from trainers.runs.records import RunMetrics
+from trainers.runs.report import result_of
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import LearnerSpec, train_run
+from trainers.training.launch import execute
+from trainers.training.plan import plan_run
 
 if TYPE_CHECKING:
     from trainers.clkge.embeddings import Embeddings
-
-SPEC = LearnerSpec(
-    LEARNER,
-    "snapshots",
-    CLKGESettings,
-    partial(sections, others={}),
-    changes_epoch_validation=("evaluation.valid_facts", "memory.replay"),
-)
 
 
 def train(
@@ -40,13 +37,17 @@ def train(
     numbered snapshots or a file of triples. `overrides` changes settings by their dotted keys.
     The report sets this run's forgetting beside that of the finished runs in `compare`.
     """
-    settings = CLKGESettings.load(config, overrides)
     others = compared_runs(compare)
-    method = replace(SPEC, sections=partial(sections, others=others))
-    return train_run(method, settings, data, run, others)
+    spec = replace(SPEC, sections=partial(sections, others=others))
+    plan = plan_run(spec, config, overrides, data, run)
+    for name, other in others.items():
+        if other.data != plan.data.fingerprint:
+            raise InputError(f"The run {name} learned from other data, and cannot be compared.")
+    _check_scorer(CLKGESettings.of(plan.settings.flat()).model)
+    return execute(plan)
 
 
-def compared_runs(runs: Iterable[Url]) -> dict[str, dict[str, Any]]:
+def compared_runs(runs: Iterable[Url]) -> dict[str, RunMetrics]:
     """The runs' metrics, by their folders' names or, where those repeat, their URLs."""
     folders = [Folder.at(run) for run in runs]
     distinct = len({folder.name for folder in folders}) == len(folders)
@@ -68,12 +69,11 @@ def evaluate(run: Url) -> dict[str, Any]:
 
     The earlier rows of the matrix belong to earlier models, and are given as they were recorded.
     """
-    from trainers.clkge.training.learner import CLKGELearner
-
     saved = _saved(run)
-    settings = CLKGESettings.of(saved.manifest["settings"])
-    metrics = CLKGELearner.evaluate_saved(saved, settings)["metrics"]
-    return {"run": str(Folder.at(run)), **saved.metrics, **metrics}
+    settings = CLKGESettings.of(saved.manifest.settings)
+    return result_of(
+        RunFolder(Folder.at(run)), SPEC.learner_class().evaluate_saved(saved, settings)
+    )
 
 
 def load(run: Url) -> "Embeddings":
@@ -100,6 +100,14 @@ def predict(
 def export(run: Url, to: Url) -> list[str]:
     """Write named embeddings as Parquet and for TensorBoard's projector; return the files' URLs."""
     return load(run).export(to)
+
+
+def _check_scorer(model: ModelSettings) -> None:
+    """Refuse a user's own scorer that cannot be made, before a run is pinned to its name."""
+    if model.scorer not in SCORERS:
+        from trainers.clkge.model.scorers import make_scorer
+
+        make_scorer(model.scorer, model.margin)
 
 
 def _saved(run: Url) -> SavedModel:

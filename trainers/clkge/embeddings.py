@@ -7,7 +7,7 @@ import torch
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from data_service.core.graph import OBJECT, RELATION, SUBJECT
+from data_service.core.facts import OBJECT, RELATION, SUBJECT
 from data_service.core.growth import FactLifetimes, in_use
 from data_service.readers.vocabulary import Vocabulary
 from trainers.clkge.model.network import CLKGE
@@ -22,13 +22,13 @@ class Embeddings:
     def __init__(self, saved: SavedModel) -> None:
         store = saved.store
         self.version, self.synthetic = saved.version, store.synthetic
-        self._entities = Vocabulary(store.entities(), "entity")
-        self._relations = Vocabulary(store.relations(), "relation")
+        self._entities = Vocabulary(store.entities, "entity")
+        self._relations = Vocabulary(store.relations, "relation")
         sizes = len(self._entities.names), len(self._relations.names)
         facts = store.facts()
-        self._facts = facts[FactLifetimes(facts).holds(len(store.layout["entities"]) - 1)]
+        self._facts = facts[FactLifetimes(facts).holds(store.snapshots.count - 1)]
         self._entity_alive, self._relation_alive = in_use(self._facts, *sizes)
-        self._model = CLKGE(CLKGESettings.of(saved.manifest["settings"]), *sizes)
+        self._model = CLKGE(CLKGESettings.of(saved.manifest.settings), *sizes)
         self._model.load_state_dict(saved.weights())
         self._model.eval().requires_grad_(False)
 

@@ -8,19 +8,31 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from cluster.common.settings import Settings
 from trainers.config.settings import RunSettings
 
+SCORERS = ("complex", "transe", "rotate")
+
 
 class ModelSettings(Settings):
-    scorer: Literal["complex", "transe", "rotate"]
+    scorer: str
     width: int = Field(gt=0, multiple_of=2)
     initial_scale: PositiveFloat
     margin: NonNegativeFloat
     self_bias: bool
+
+    @field_validator("scorer")
+    @classmethod
+    def _names_a_scorer(cls, name: str) -> str:
+        module, _, attribute = name.partition(":")
+        is_import_path = all(part.isidentifier() for part in (*module.split("."), attribute))
+        if name not in SCORERS and not is_import_path:
+            raise ValueError(f"give one of {', '.join(SCORERS)}, or module:Class")
+        return name
 
 
 class LossSettings(Settings):

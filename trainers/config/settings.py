@@ -1,11 +1,10 @@
-"""Settings that every learner has, and how a recipe and overrides become typed settings."""
+"""The typed settings that every learner has."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from importlib import resources
+from collections.abc import Iterator, Mapping
+from importlib.resources.abc import Traversable
 from typing import Any, ClassVar, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     Field,
@@ -14,17 +13,32 @@ from pydantic import (
     PositiveInt,
     ValidationError,
 )
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.settings import ClusterSettings, Settings
-from cluster.storage.folder import Folder
 from data_service.store.views import ViewSettings
+from trainers.config.recipes import (
+    Overrides,
+    flatten,
+    nest,
+    parse_overrides,
+    read_recipe,
+    shipped_recipes,
+)
 
-Overrides = Iterable[str] | Mapping[str, Any]
-"""Either `["train.epochs=3"]` or `{"train.epochs": 3}`."""
-
-PINNED = "pinned"
-"""The part of a run's config.yaml that records facts rather than settings."""
+SCHEDULE = ("train.epochs", "train.patience")
+"""A run may raise these when it resumes."""
+PLACEMENT = (
+    *("cluster.workers", "cluster.device", "cluster.zero_stage", "cluster.wait_seconds"),
+    *("cluster.retries", "train.accumulation", "train.checkpoint_seconds"),
+    *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds", "cluster.offload"),
+    "cluster.compile",
+)
+"""These decide where and how steps are computed, not what they compute. A run may change them."""
+WARM_UP_SHARE = 0.1  # Of `one_cycle`.
+FALLING_SHARE = 0.6  # Of `hold_then_fall`.
 
 
 class TrainSettings(Settings):
@@ -48,30 +62,49 @@ class TrainSettings(Settings):
         if self.schedule == "constant":
             return self.learning_rate
         if self.schedule == "hold_then_fall":
-            return self.learning_rate * min(1, (1 - progress) / 0.6)
-        warm_up = 0.1
-        if progress < warm_up:
-            return self.learning_rate * progress / warm_up
-        return (
-            self.learning_rate * (1 + math.cos(math.pi * (progress - warm_up) / (1 - warm_up))) / 2
-        )
+            return self.learning_rate * min(1, (1 - progress) / FALLING_SHARE)
+        if progress < WARM_UP_SHARE:
+            return self.learning_rate * progress / WARM_UP_SHARE
+        angle = math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE)
+        return self.learning_rate * (1 + math.cos(angle)) / 2
 
 
 class RunSettings(Settings):
-    """A stored run lacks the keys of later releases, so those need a default that it ran under."""
+    """The base of each learner's settings.
+
+    Stored runs lack the keys of later releases. So a new key needs a default in its class, and
+    that default must be what earlier releases did. Nothing else has to be registered.
+    """
 
     learner: ClassVar[str]
-    """The folder of `configs/` that holds the recipes."""
-
+    """The name that run folders and models record."""
     earlier_defaults: ClassVar[tuple[str, ...]] = ()
     """The recipes that were `default` in earlier releases, oldest first."""
-    before_added: ClassVar[dict[str, Any]] = {}
-    """Keys that the first release lacked, with the values that it ran under."""
+    always_named: ClassVar[tuple[str, ...]] = (
+        *("seed", "cluster.precision", "data.since", "data.until", "data.min_count"),
+        *("data.valid_from", "data.test_from", "data.period", "data.held_out"),
+    )
+    """Keys whose defaults are part of the names of released folders. Never add to them."""
+    before_added: ClassVar[dict[str, Any]]
+    """Every other key that has a default, with that default. It is derived from the fields."""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     train: TrainSettings
     data: ViewSettings = ViewSettings()
     cluster: ClusterSettings = ClusterSettings()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.before_added = {
+            key: to_jsonable_python(field.get_default(call_default_factory=True))
+            for key, field in _fields(cls)
+            if not field.is_required() and key not in (*cls.always_named, *PLACEMENT)
+        }
+
+    @classmethod
+    def recipes(cls) -> Traversable:
+        """The folder that holds `default.yaml` and the learner's other recipes."""
+        return shipped_recipes(cls.learner)
 
     @classmethod
     def load(cls, config: str = "default", overrides: Overrides = ()) -> Self:
@@ -80,8 +113,8 @@ class RunSettings(Settings):
 
     @classmethod
     def recipe(cls, config: str) -> dict[str, Any]:
-        """By dotted key, and not yet checked."""
-        default, own = (flatten(read_recipe(cls.learner, name)) for name in ("default", config))
+        """The default recipe, changed by `config`: by dotted key, and not yet checked."""
+        default, own = (flatten(read_recipe(cls.recipes(), name)) for name in ("default", config))
         # A run's config.yaml and a sweep's best.yaml are complete. What such a file lacks did not
         # exist when it was written, and must stay off.
         lacking = default.keys() - own.keys()
@@ -91,23 +124,26 @@ class RunSettings(Settings):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """Settings from values by dotted key."""
-        known = list(_keys(cls))
-        tree: dict[str, Any] = {}
-        for key, value in values.items():
+        """Checked settings from values by dotted key."""
+        known = [key for key, _ in _fields(cls)]
+        for key in values:
             if key not in known:
                 by_ending = [name for name in known if name.endswith(f".{key}")]
                 hint = did_you_mean(by_ending[0] if by_ending else key, known)
                 raise InputError(f"There is no setting {key!r}.{hint}")
-            *sections, name = key.split(".")
-            branch = tree
-            for section in sections:
-                branch = branch.setdefault(section, {})
-            branch[name] = value
         try:
-            return cls.model_validate(tree)
+            return cls.model_validate(nest(values))
         except ValidationError as error:
             raise InputError(_explain(error, known)) from None
+
+    @classmethod
+    def without_added_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Drop the keys that are at their `before_added` value, so that they change no name."""
+        return {k: v for k, v in values.items() if (k, v) not in cls.before_added.items()}
+
+    @property
+    def schedule(self) -> dict[str, int]:
+        return {key: self.flat()[key] for key in SCHEDULE}
 
     @property
     def carries_optimizer(self) -> bool:
@@ -116,78 +152,22 @@ class RunSettings(Settings):
 
     @property
     def sparse(self) -> bool:
-        """Whether a step touches only its own rows. Everything else here needs whole tables."""
+        """Whether a step updates only the rows that it uses, through sparse gradients."""
         train = self.train
-        whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
-        return train.optimizer == "adagrad" and not whole_tables
+        needs_whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
+        return train.optimizer == "adagrad" and not needs_whole_tables
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
 
 
-def parse_overrides(overrides: Overrides) -> dict[str, Any]:
-    if isinstance(overrides, Mapping):
-        return flatten(overrides)
-    values = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise InputError(f"{override!r} is not a setting. Write settings as key.path=value.")
-        values[key.strip()] = parse_yaml(text, override)
-    return flatten(values)
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name}.")
-        else:
-            flat[f"{prefix}{name}"] = value
-    return flat
-
-
-def section(flat: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """The values under `name.`, by the rest of their keys."""
-    prefix = f"{name}."
-    return {key.removeprefix(prefix): v for key, v in flat.items() if key.startswith(prefix)}
-
-
-def parse_yaml(text: str | bytes, place: object) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{place} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def read_recipe(kind: str, config: str) -> dict[str, Any]:
-    """A YAML file, or one of those in `configs/<kind>/` by its name."""
-    shipped = {
-        file.name.removesuffix(".yaml"): file
-        for file in resources.files("configs").joinpath(kind).iterdir()
-    }
-    if config in shipped:
-        content = shipped[config].read_bytes()
-    elif any(mark in config for mark in "./"):
-        file = Folder.at(config)
-        content = file.parent.read(file.name)
-    else:
-        raise InputError(
-            f"There is no recipe {config!r}: there are {', '.join(sorted(shipped))}, or give a "
-            f"YAML file.{did_you_mean(config, shipped)}"
-        )
-    recipe = parse_yaml(content, config) or {}
-    if not isinstance(recipe, dict):
-        raise InputError(f"{config} must hold settings as `key: value` lines.")
-    return {key: value for key, value in recipe.items() if key != PINNED}
-
-
-def _keys(settings: type[BaseModel]) -> Iterator[str]:
+def _fields(settings: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting with its dotted key."""
     for name, field in settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from (f"{name}.{key}" for key in _keys(field.annotation))
+            yield from _fields(field.annotation, f"{prefix}{name}.")
         else:
-            yield name
+            yield f"{prefix}{name}", field
 
 
 def _explain(error: ValidationError, known: list[str]) -> str:

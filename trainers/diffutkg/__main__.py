@@ -1,17 +1,29 @@
 """python -m trainers.diffutkg [train] | forecast | update | rollback | evaluate | export"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from cluster.common.errors import InputError
 from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
-from trainers.config.options import Changes, Config, Data, ExportTo, NewRun, Run
 from trainers.diffutkg import api
-from trainers.diffutkg.results import online_sections, print_forecast, sections
-from trainers.output.report import print_result
+from trainers.diffutkg.forecasting.printing import print_forecast
+from trainers.diffutkg.results import online_sections, sections
+from trainers.runs.commands import (
+    Changes,
+    Config,
+    Data,
+    ExportTo,
+    NewRun,
+    Run,
+    print_files,
+    print_result,
+)
 
 app = new_app("Forecast events with DiffuTKG. Without a command, `train` is run.")
+latest_updates = partial(online_sections, last=5)
+
 Name = str | None
 Moved = Annotated[
     str | None, typer.Option("--data", metavar="URL", help="The run's store, if it has moved.")
@@ -28,7 +40,7 @@ def train(
 ) -> None:
     """Train, evaluate and report. The same command again resumes."""
     result = api.train(config=config, data=data, run=run, overrides=changes or ())
-    print_result(result, sections(result), as_json)
+    print_result(result, sections, as_json)
 
 
 @app.command()
@@ -77,7 +89,11 @@ def forecast(
         evidence=3 if evidence is None else evidence,
     )
     rows = answers.drop_columns("chance_new").to_pylist()
-    (print_json if as_json else print_forecast)(api.about(answers) | {"answers": rows})
+    result = api.about(answers) | {"answers": rows}
+    if as_json:
+        print_json(result)
+    else:
+        print_forecast(result)
 
 
 @app.command()
@@ -87,7 +103,7 @@ def update(
     """Learn from the store's new events, after scoring the model on them. Safe to run from cron."""
     result = api.update(run, data=data, overrides=changes or ())
     if as_json or result["new_events"]:
-        print_result(result, online_sections(result, last=5), as_json)
+        print_result(result, latest_updates, as_json)
 
 
 @app.command()
@@ -100,21 +116,20 @@ def rollback(
 ) -> None:
     """Undo an update: the model and its record of accuracy together."""
     result = api.rollback(run, to=to)
-    print_result(result, online_sections(result, last=5), as_json)
+    print_result(result, latest_updates, as_json)
 
 
 @app.command()
 def evaluate(run: Run, changes: Changes = None, as_json: JsonFlag = False) -> None:
     """Evaluate a run's model again, without a cluster. `inference.*` may be changed."""
     result = api.evaluate(run, overrides=changes or ())
-    print_result(result, sections(result), as_json)
+    print_result(result, sections, as_json)
 
 
 @app.command()
 def export(run: Run, to: ExportTo, data: Moved = None, as_json: JsonFlag = False) -> None:
     """Write named embeddings, and a bundle that forecasts without the store."""
-    files = api.export(run, to, data=data)
-    (print_json if as_json else print)(files if as_json else "\n".join(files))
+    print_files(api.export(run, to, data=data), as_json)
 
 
 if __name__ == "__main__":

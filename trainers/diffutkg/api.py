@@ -1,29 +1,26 @@
-"""The functions behind the commands."""
+"""The functions behind the commands. Torch is imported late, so that bad input fails at once."""
 
 import json
 from typing import TYPE_CHECKING, Any
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from trainers.config.earlier_defaults import earlier_readings
-from trainers.config.settings import Overrides, parse_overrides
-from trainers.diffutkg.forecasting.new_events import history_of, known_names
-from trainers.diffutkg.results import sections
+from trainers.config.recipes import Overrides, parse_overrides
+from trainers.diffutkg.forecasting.new_events import events_to_forecast_from, last_followed
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.spec import SPEC
 from trainers.diffutkg.updates import roll_back, update_run
 from trainers.output.tables import format_of
+from trainers.runs.report import result_of
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import LearnerSpec, train_run
+from trainers.training.launch import execute
+from trainers.training.plan import plan_run
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from trainers.diffutkg.forecasting.forecaster import Forecaster
-
-SPEC = LearnerSpec(
-    "trainers.diffutkg.training.learner:DiffuTKGLearner", "events", DiffuTKGSettings, sections
-)
 
 
 def train(
@@ -38,9 +35,7 @@ def train(
     `config` is a recipe's name or a YAML file. `data` is a catalogue name, a store, or a folder
     in the benchmark layout. `overrides` changes settings by their dotted keys.
     """
-    changes = parse_overrides(overrides)
-    earlier = earlier_readings(DiffuTKGSettings, config, changes)
-    return train_run(SPEC, DiffuTKGSettings.load(config, changes), data, run, earlier=earlier)
+    return execute(plan_run(SPEC, config, overrides, data, run))
 
 
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
@@ -51,15 +46,12 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     """
     folder, newest = _open(run)
     saved, changes = newest.before_updates(), parse_overrides(overrides)
-    settings = DiffuTKGSettings.of({**saved.manifest["settings"], **changes})
+    settings = DiffuTKGSettings.of({**saved.manifest.settings, **changes})
     if fixed := [key for key in changes if not key.startswith("inference.")]:
         raise InputError(f"{fixed[0]} was fixed by training. Only inference.* can change here.")
-    if "trained_entities" in saved.store.layout:
+    if saved.store.timeline.trained_entities is not None:
         raise InputError(f"{run} was exported with later events. Evaluate the run that it is from.")
-    from trainers.diffutkg.training.learner import DiffuTKGLearner
-
-    metrics = DiffuTKGLearner.evaluate_saved(saved, settings)["metrics"]
-    return {"run": str(folder.folder), **saved.metrics, **metrics}
+    return result_of(folder, SPEC.learner_class().evaluate_saved(saved, settings))
 
 
 def load(run: Url, *, data: Url | None = None) -> "Forecaster":
@@ -68,10 +60,10 @@ def load(run: Url, *, data: Url | None = None) -> "Forecaster":
     It needs no cluster. `data` names the store if it has moved.
     """
     folder, saved = _open(run)
-    news = history_of(folder, saved, data)
+    events = events_to_forecast_from(folder, saved, data)
     from trainers.diffutkg.forecasting.forecaster import Forecaster
 
-    return Forecaster(saved, news)
+    return Forecaster(saved, events)
 
 
 def forecast(run: Url, *, data: Url | None = None, **question: Any) -> "pa.Table":
@@ -124,7 +116,7 @@ def export(run: Url, to: Url, *, data: Url | None = None) -> list[str]:
     forecaster = load(run, data=data)
     from trainers.diffutkg.forecasting.bundle import write_bundle
 
-    return write_bundle(forecaster, known_names(*_open(run)), Folder.for_results(to))
+    return write_bundle(forecaster, last_followed(*_open(run)), Folder.for_results(to))
 
 
 def _open(run: Url) -> tuple[RunFolder, SavedModel]:

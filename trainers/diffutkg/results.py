@@ -1,39 +1,47 @@
-"""A forecaster's metrics and answers, for people."""
+"""A forecaster's metrics as tables and plots, for the terminal and the report."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING
 
-from cluster.common.shell import say
-from trainers.output.report import Part, Plot, Section, metrics_section, plain_axes
+from trainers.diffutkg.metrics import (
+    ForecastMetrics,
+    OnlineMetrics,
+    ReliabilityBin,
+    SplitMetrics,
+    Uncertainty,
+    pooled_mrr,
+)
+from trainers.output.sections import Part, Plot, Section, metrics_section, plain_axes
+from trainers.runs.records import RunMetrics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 UPDATES_LISTED = 30
+TIME_TICKS = 8
+QUERY_KINDS = {
+    "seen": "answer seen before",
+    "unseen": "answer unseen",
+    "absent_from_training": "absent from train, valid",
+    "objects": "(s, r, ?)",
+    "subjects": "(?, r, o)",
+}
 
 
-def sections(metrics: dict[str, Any]) -> list[Part]:
-    if "test" not in metrics:  # A sweep's trial.
-        return [metrics_section("Time-aware filtered ranking", {"validation": metrics["valid"]})]
-    test, baseline = metrics["test"], metrics["baseline"]
+def sections(metrics: RunMetrics) -> list[Part]:
+    own = ForecastMetrics.of(metrics)
+    test, multi_step, baseline = own.test, own.test_multi_step, own.baseline
+    if not (test and multi_step and baseline):  # A sweep's trial.
+        return [metrics_section("Time-aware filtered ranking", {"validation": own.valid})]
     overall = {
-        "validation": metrics["valid"],
-        "validation, baseline": baseline["valid"],
+        "validation": own.valid,
+        "validation, baseline": baseline.valid,
         "test": test,
-        "test, baseline": baseline["test"],
-        "test, raw": test["raw"],
-        "test, multi-step": metrics["test_multi_step"],
-        "test, multi-step, baseline": baseline["test_multi_step"],
+        "test, baseline": baseline.test,
+        "test, raw": test.raw,
+        "test, multi-step": multi_step,
+        "test, multi-step, baseline": baseline.test_multi_step,
     }
-    parts = {
-        "seen": "answer seen before",
-        "unseen": "answer unseen",
-        "absent_from_training": "absent from train, valid",
-        "objects": "(s, r, ?)",
-        "subjects": "(?, r, o)",
-    }
-    by_kind: dict[str, Any] = {}
-    for key, name in parts.items():
-        by_kind |= {name: test[key], f"{name}, baseline": baseline["test"][key]}
     return [
         metrics_section(
             "Time-aware filtered ranking",
@@ -42,90 +50,56 @@ def sections(metrics: dict[str, Any]) -> list[Part]:
             "marked: true events before a query's time are its history. Multi-step: history ends "
             "with validation. The baseline ranks by recency and frequency alone.",
         ),
-        metrics_section(
-            "Test, by kind of query",
-            by_kind,
-            "An answer is seen if the same subject, relation and object occurred earlier.",
-        ),
-        *(_uncertainty(metrics["uncertainty"]) if "uncertainty" in metrics else []),
+        _by_kind_of_query(test, baseline.test),
+        *(_uncertainty(own.uncertainty) if own.uncertainty else []),
         *online_sections(metrics),
     ]
 
 
-def online_sections(metrics: dict[str, Any], last: int = UPDATES_LISTED) -> list[Part]:
-    if not (updates := metrics.get("online")):
+def online_sections(metrics: RunMetrics, last: int = UPDATES_LISTED) -> list[Part]:
+    if not (updates := ForecastMetrics.of(metrics).online):
         return []
-    rows = [
-        [
-            str(u["first"]) + f" to {u['last']}" * (u["first"] != u["last"]),
-            *(u[key] for key in ("events", "new_entities", "mrr", "hits@1", "hits@10", "ece")),
-            u["late"]["queries"] // 2,
-        ]
-        for u in updates[-last:]
-    ]
-    total = pooled(updates)
+    rows = []
+    for update in updates[-last:]:
+        first, end = update.first, update.last
+        period = str(first) if first == end else f"{first} to {end}"
+        scores = [update.mrr, update.hits_at_1, update.hits_at_10, update.ece]
+        late_events = update.late.queries // 2  # Each event is asked in both directions.
+        rows.append([period, update.events, update.new_entities, *scores, late_events])
     note = (
         "Each model was scored on these events before it learned from them. Late events are not "
         "forecasts, and are left out of the scores. These figures are not the offline ones."
     )
-    note += f" Over all updates, the MRR is {total:.4f}." if total is not None else ""
+    if (mrr := pooled_mrr(updates)) is not None:
+        note += f" Over all updates, the MRR is {mrr:.4f}."
     columns = ["Events of", "Events", "New actors", "MRR", "Hits@1", "Hits@10", "ECE", "Late"]
-    plot = Plot("Online accuracy over time", lambda figure: _over_time(figure, updates))
-    return [
-        Section("Online: the latest updates", columns, rows, note),
-        *[plot] * (len(updates) > 1),
-    ]
+    parts: list[Part] = [Section("Online: the latest updates", columns, rows, note)]
+    if len(updates) > 1:
+        parts.append(Plot("Online accuracy over time", lambda f: _draw_over_time(f, updates)))
+    return parts
 
 
-def pooled(parts: list[dict[str, Any]]) -> float | None:
-    """The MRR over all their queries."""
-    queries = sum(part["queries"] for part in parts)
-    return (
-        sum((part["mrr"] or 0) * part["queries"] for part in parts) / queries if queries else None
-    )
+def _by_kind_of_query(test: SplitMetrics, baseline: SplitMetrics) -> Section:
+    rows = {}
+    for kind, name in QUERY_KINDS.items():
+        rows[name] = getattr(test, kind)
+        rows[f"{name}, baseline"] = getattr(baseline, kind)
+    note = "An answer is seen if the same subject, relation and object occurred earlier."
+    return metrics_section("Test, by kind of query", rows, note)
 
 
-def print_forecast(result: dict[str, Any]) -> None:
-    def when(time: Any) -> str:
-        return f"step {time}" if isinstance(time, int) else time or "none"
-
-    question = " → ".join(result[role] or "?" for role in ("subject", "relation", "object"))
-    age = format_interval(result["model_age_seconds"])
-    print(f"{question}, for {when(result['time'])}{' (synthetic data)' * result['synthetic']}")
-    print(
-        f"Last event: {when(result['last_event'])}. Model: version {result['model_version']}, "
-        f"{age} old, trained on events up to {when(result['learned_until'])}."
-    )
-    print(
-        f"If that happens, the chance that the answer is a new one is {result['chance_new']:.0%}.\n"
-    )
-    for answer in result["answers"]:
-        print(f"{answer['rank']:>3}  {answer['probability']:>6.1%}  {answer['entity']}")
-        for event in answer.get("evidence", []):
-            print(f"{'':15}{when(event['time'])}: {' → '.join([*event.values()][1:])}")
-    for warning in result["warnings"]:
-        say(f"Warning: {warning}")
-
-
-def format_interval(seconds: float) -> str:
-    units = {"day": 86_400, "hour": 3600, "minute": 60}
-    unit = next((unit for unit, length in units.items() if seconds >= 2 * length), "minute")
-    return f"{(count := round(seconds / units[unit]))} {unit}{'s' * (count != 1)}"
-
-
-def _uncertainty(found: dict[str, Any]) -> list[Part]:
-    new = found["new_answers"]
-    scores = [
-        ["top-1 expected calibration error", found["ece"]],
-        ["temperature, fitted on validation", found["temperature"]],
-        ["answers that are new: their share", new["share"]],
-        ["… the mean chance that the model gave", new["mean_chance"]],
-        ["… AUROC of that chance", new["auroc"]],
-        ["… AUROC of the count of past answers", new["auroc_of_count"]],
+def _uncertainty(found: Uncertainty) -> list[Part]:
+    new = found.new_answers
+    scores: list[list[object]] = [
+        ["top-1 expected calibration error", found.ece],
+        ["temperature, fitted on validation", found.temperature],
+        ["answers that are new: their share", new.share],
+        ["… the mean chance that the model gave", new.mean_chance],
+        ["… AUROC of that chance", new.auroc],
+        ["… AUROC of the count of past answers", new.auroc_of_count],
     ]
     sets = [
-        [f"{one['asked']:.0%}", one["coverage"], round(one["median"]), round(one["mean"])]
-        for one in found["sets"]
+        [f"{one.asked:.0%}", one.coverage, round(one.median), round(one.mean)] for one in found.sets
     ]
     note = "A probability is the chance of this object, given that the subject takes this action."
     return [
@@ -133,25 +107,23 @@ def _uncertainty(found: dict[str, Any]) -> list[Part]:
         Section("Test, prediction sets", ["Asked", "Coverage", "Median size", "Mean size"], sets),
         Plot(
             "Reliability on test",
-            lambda figure: _reliability(figure, found["reliability"]),
+            lambda figure: _draw_reliability(figure, found.reliability),
             "On the diagonal, a stated probability is how often the best candidate is the answer.",
         ),
     ]
 
 
-def _reliability(figure: "Figure", bins: list[dict[str, Any]]) -> None:
-    said, right, sizes = (
-        [one[key] for one in bins] for key in ("probability", "hits@1", "queries")
-    )
+def _draw_reliability(figure: "Figure", bins: list[ReliabilityBin]) -> None:
+    stated, label = [one.probability for one in bins], "probability of the best candidate"
     curve, counts = figure.subplots(1, 2)
-    plain_axes(curve, "", "probability of the best candidate", "share that is right")
+    plain_axes(curve, "", label, "share that is right")
     curve.plot([0, 1], [0, 1], color="0.75")
-    curve.plot(said, right, "C0o-")
-    plain_axes(counts, "", "probability of the best candidate", "queries").bar(said, sizes, 0.05)
+    curve.plot(stated, [one.hits_at_1 for one in bins], "C0o-")
+    plain_axes(counts, "", label, "queries").bar(stated, [one.queries for one in bins], 0.05)
 
 
-def _over_time(figure: "Figure", updates: list[dict[str, Any]]) -> None:
+def _draw_over_time(figure: "Figure", updates: list[OnlineMetrics]) -> None:
     axes = plain_axes(figure.subplots(), "", "the last events of each update", "MRR")
-    axes.plot([update["mrr"] for update in updates], "C0.-")
-    marked = range(0, len(updates), -(-len(updates) // 8))
-    axes.set_xticks(marked, [str(updates[at]["last"]) for at in marked])
+    axes.plot([math.nan if update.mrr is None else update.mrr for update in updates], "C0.-")
+    ticks = range(0, len(updates), math.ceil(len(updates) / TIME_TICKS))
+    axes.set_xticks(ticks, [str(updates[at].last) for at in ticks])

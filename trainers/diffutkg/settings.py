@@ -1,6 +1,6 @@
 """DiffuTKG's settings. Their values, with comments, are in configs/diffutkg/."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -96,20 +96,11 @@ class UpdateSettings(Settings):
 class DiffuTKGSettings(RunSettings):
     learner: ClassVar[str] = "diffutkg"
     earlier_defaults: ClassVar[tuple[str, ...]] = ("wide",)
-    before_added: ClassVar[dict[str, Any]] = {
-        "train.recent_last": False,
-        "train.joined_batches": 1,
-        "model.diffusion": True,
-        "model.embedding_rate": 1,
-        "prior.meetings": 0,
-        "prior.prospects": 0,
-        "prior.profiles": False,
-        "prior.short_term": False,
-        "prior.rivals": False,
-        "loss.negatives": 0,
-        "inference.noise": 1,
-        "inference.embedding_weight": 1,
-    }
+    always_named: ClassVar[tuple[str, ...]] = (
+        *RunSettings.always_named,
+        *("update.epochs", "update.batch_size", "update.learning_rate"),
+        *("update.transfer", "update.retention"),
+    )
 
     train: ForecastTrainSettings
     model: ModelSettings

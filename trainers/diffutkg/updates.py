@@ -1,7 +1,6 @@
-"""Following the feed: the next version of a model, from the events that it has not seen."""
+"""The next version of a model, from the events that it has not seen; and the way back."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,64 +11,64 @@ from cluster.common.shell import say
 from cluster.storage.folder import Url
 from cluster.storage.lease import sole_writer
 from cluster.storage.versions import Versions
-from data_service.core.graph import TIME
-from data_service.core.timeline import Timeline
-from data_service.store.store import FORMAT, Store, facts_table, parquet_bytes
-from trainers.config.settings import flatten
-from trainers.diffutkg.forecasting.new_events import NewEvents, news_of, store_of
-from trainers.diffutkg.results import sections
+from data_service.core.facts import TIME
+from data_service.store.manifest import FORMAT, FollowedStore, Update
+from data_service.store.parquet import facts_table, parquet_bytes
+from data_service.store.store import Store
+from trainers.config.settings import PLACEMENT
+from trainers.diffutkg.forecasting.new_events import NewEvents, find_new_events, followed_store
+from trainers.diffutkg.metrics import ForecastResult
 from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.runs.run_folder import PLACEMENT, RunFolder, digest_of
+from trainers.diffutkg.spec import SPEC, UPDATE_SPEC
+from trainers.runs.naming import digest_of
+from trainers.runs.report import present, result_of
+from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import fit, present
-
-LEARNER = "trainers.diffutkg.training.online:OnlineLearner"
-Fit = Callable[[str, DiffuTKGSettings, Store, RunFolder, float], SavedModel]
+from trainers.training.launch import Fit, fit
+from trainers.training.plan import Plan, UpdatePlan
 
 
 def update_run(
     run: RunFolder, data: Url | None, changes: dict[str, Any], fit: Fit = fit
 ) -> dict[str, Any]:
     launched = time.time()
-    _settings(run, _newest(run), changes)  # Before a lease is left in a wrong folder.
+    _settings(run, _newest(run), changes)  # Or a lease would be left in a wrong folder.
     with sole_writer(run.folder):
         saved = _newest(run)
-        settings, store = _settings(run, saved, changes), store_of(run, saved, data)
+        settings, store = _settings(run, saved, changes), followed_store(run, saved, data)
         if data:
             run.follow(store)
-        news = news_of(run, saved, store, whole_steps_only=True)
-        if news.held_back:
-            say(f"The last step is incomplete. Its {news.held_back:,} events wait until it is.")
-        if len(news.new):
-            say(f"Learning from {len(news.new):,} new events.")
-            # Named after what decides it, so that only the same update resumes from it.
-            work = replace(run, update=f"{saved.version}-{digest_of(settings, news.graph, True)}")
-            saved = fit(LEARNER, settings, _work_store(work, saved, store, news), work, launched)
+        events = find_new_events(run, saved, store, whole_steps_only=True)
+        if events.held_back:
+            say(f"The last step is incomplete. Its {events.held_back:,} events wait until it is.")
+        if len(events.new):
+            say(f"Learning from {len(events.new):,} new events.")
+            plan = _plan(run, saved, settings, store, events)
+            saved = fit(replace(plan, launched=launched))
             run.remove_update_checkpoints()
         else:
             say("Nothing is new. The model stays as it is.")
-        result = {"run": str(run.folder), **saved.metrics}
-        if len(news.new) or not run.shows(saved):
-            result = present(run, saved, sections(saved.metrics))
-        return result | {"new_events": len(news.new), "held_back": news.held_back}
+        if not run.shows(saved):
+            present(run, saved, SPEC.sections(saved.metrics))
+        counts = {"new_events": len(events.new), "held_back": events.held_back}
+        return result_of(run, saved) | counts
 
 
 def roll_back(run: RunFolder, version: int | None) -> dict[str, Any]:
-    _newest(run)
+    _newest(run)  # Or a lease would be left in a wrong folder.
     with sole_writer(run.folder):
         saved = _newest(run)
-        version = (
-            version if version is not None else saved.store.manifest.get("update", {}).get("base")
-        )
         if version is None:
-            raise InputError(f"The model in {run.folder} has no update to undo.")
+            if (update := saved.manifest.data.update) is None:
+                raise InputError(f"The model in {run.folder} has no update to undo.")
+            version = update.base
         if not 1 <= version <= saved.version:
             raise InputError(f"{run.folder} has the versions 1 to {saved.version}, not {version}.")
         saved = saved.at(version).republish(run.model)
         run.remove_update_checkpoints()
         (run.folder / "tensorboard").remove_all()
         say(f"Version {saved.version} is version {version} again.")
-        return present(run, saved, sections(saved.metrics))
+        return present(run, saved, SPEC.sections(saved.metrics))
 
 
 def _newest(run: RunFolder) -> SavedModel:
@@ -77,11 +76,14 @@ def _newest(run: RunFolder) -> SavedModel:
 
 
 def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> DiffuTKGSettings:
-    """The model's, on whatever cluster there is now. An earlier update's changes were its own."""
-    stored = saved.manifest["settings"].items()
+    """The model's settings, on whatever cluster there is now.
+
+    The changes that an earlier update was given applied to that update alone.
+    """
+    stored = saved.manifest.settings.items()
     kept = {k: v for k, v in stored if k not in PLACEMENT and not k.startswith("update.")}
-    recipe = run.config() or saved.at(1).manifest["settings"]  # An export has no config.
-    usual = {k: v for k, v in flatten(recipe).items() if k.startswith("update.")}
+    recipe = run.recorded_settings() or saved.at(1).manifest.settings  # An export has no config.
+    usual = {k: v for k, v in recipe.items() if k.startswith("update.")}
     settings = DiffuTKGSettings.of(kept | usual | changes)
     if fixed := [key for key in changes if key not in PLACEMENT and not key.startswith("update.")]:
         raise InputError(
@@ -90,24 +92,33 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
     return settings
 
 
-def _work_store(work: RunFolder, saved: SavedModel, store: Store, news: NewEvents) -> Store:
-    """All events, with what the workers need to know about the update."""
-    from trainers.diffutkg.forecasting.forecaster import calibration_of
+def _plan(
+    run: RunFolder, saved: SavedModel, settings: DiffuTKGSettings, source: Store, events: NewEvents
+) -> Plan:
+    """Store the old and the new events for the workers, with a record of which are new."""
+    name = f"{saved.version}-{digest_of(settings, events.graph, of_update=True)}"
+    folder, timeline = run.update_checkpoints(name) / "data", events.graph.timeline
+    new_events = parquet_bytes(facts_table("events", events.new))
+    update = Update(
+        stage=len(saved.manifest.results),
+        base=saved.version,
+        store_version=source.version,
+        learned_before=timeline.last_learned,
+        new_file=Versions(folder, FORMAT).add_file("facts", ".parquet", new_events),
+        calibration=_calibration(saved),
+    )
+    # A quantile, because one row with a mistyped year must not make all later events late.
+    last = int(np.quantile(events.new[:, TIME], 0.99, method="higher"))
+    timeline = timeline.replace(learned_until=max(timeline.last_learned, last))
+    followed = FollowedStore(**dict(source.names_digest()), store=str(source.folder))
+    graph = replace(events.graph, layout=timeline)
+    store = Store.create(folder, graph, update=update, followed=followed)
+    return Plan(UPDATE_SPEC, settings, store, run, update=UpdatePlan(name, update.stage))
 
-    folder, layout = work.checkpoints / "data", news.graph.layout
-    before = Timeline(**layout).last_learned
-    # One row with a mistyped year must not make all later events late.
-    last = int(np.quantile(news.new[:, TIME], 0.99, method="higher"))
-    graph = replace(news.graph, layout=layout | {"learned_until": max(before, last)})
-    new = parquet_bytes(facts_table("events", news.new))
-    update = {
-        "stage": len(saved.manifest["results"]),
-        "base": saved.version,
-        "store_version": store.version,
-        "learned_before": before,
-        "new_file": Versions(folder, FORMAT).add_file("facts", ".parquet", new),
-        "calibration": saved.manifest["results"][-1].get("calibration")
-        or calibration_of(saved).as_json(),
-    }
-    followed = store.names_record() | {"store": str(store.folder)}
-    return Store.create(folder, graph, notes={"update": update, "followed": followed})
+
+def _calibration(saved: SavedModel) -> dict[str, Any]:
+    if kept := ForecastResult.of(saved.manifest.results[-1]).calibration:
+        return kept
+    from trainers.diffutkg.forecasting.forecaster import calibration_of  # It imports torch.
+
+    return calibration_of(saved).as_json()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.folder import Folder
-from data_service.store.store import parquet_bytes
+from data_service.store.parquet import parquet_bytes
 
 
 def write_embeddings(

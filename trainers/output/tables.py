@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cluster.common.errors import InputError
-from data_service.store.store import parquet_bytes
+from data_service.store.parquet import parquet_bytes
 
 SUFFIXES = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parquet"}
 

@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cluster.storage.folder import Folder
-from trainers.config.settings import flatten
+from trainers.config.recipes import flatten
 
 
 def write_events(folder: Folder, history: list[dict[str, Any]]) -> None:

@@ -1,7 +1,6 @@
-"""From scores to ranks to metrics, the same for every learner. See docs/evaluation.md."""
+"""From scores to filtered ranks, the same for every learner. See docs/evaluation.md."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +10,13 @@ from cluster.training.ranks import Ranks
 from cluster.training.threads import run_in_threads
 from data_service.tensors.ragged import keys_with_prefix
 
-Metrics = dict[str, Any]
 Pairs = tuple[Tensor, Tensor]
 """(query, entity): positions in a matrix of scores."""
 
 SCORES_AT_ONCE = 2**22
-FEWEST_AT_ONCE = 16  # Every chunk reads the whole table, however large.
-CHUNKS_AT_ONCE = 4  # On a CPU with as many threads. Each holds its own scores.
+# Every chunk reads the whole entity table, so very small chunks would spend their time on that.
+FEWEST_AT_ONCE = 16
+CHUNKS_AT_ONCE = 4  # The most CPU threads that each rank a chunk. Each holds its own scores.
 
 
 class KnownAnswers:
@@ -28,6 +27,7 @@ class KnownAnswers:
         self._keys = (questions * entities + answers).unique()
 
     def of(self, questions: Tensor) -> Pairs:
+        """Each known answer, with the position in `questions` of the question that it answers."""
         query, positions = keys_with_prefix(self._keys, questions, self._entities)
         return query, self._keys[positions] % self._entities
 
@@ -48,7 +48,7 @@ def rank_answers(scores: Tensor, answers: Tensor, filters: Sequence[Pairs] = ())
     for query, entity in filters:
         rival = (entity != answers[query]) & (entity < scores.shape[1])
         query, entity = query[rival], entity[rival]
-        ranks.append(raw.index_add(0, query, (signs[query, entity].double() + 1) / -2))
+        ranks.append(raw.index_add(0, query, -(signs[query, entity].double() + 1) / 2))
     return torch.stack(ranks, dim=1)
 
 
@@ -79,10 +79,3 @@ def rank_all(
 def chunk_size(entities: int) -> int:
     """How many queries to score at once against that many candidates."""
     return max(FEWEST_AT_ONCE, SCORES_AT_ONCE // entities)
-
-
-def summarize(ranks: Tensor) -> Metrics:
-    """MRR and Hits@k as fractions; None when there is no query."""
-    values = {"mrr": 1 / ranks, **{f"hits@{k}": (ranks <= k).double() for k in (1, 3, 10)}}
-    means = {name: float(value.mean()) if len(ranks) else None for name, value in values.items()}
-    return {**means, "queries": len(ranks)}

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -10,6 +9,7 @@ import safetensors.torch
 from cluster.storage.folder import Folder
 from cluster.storage.versions import numbered, numbers_in, require_format
 from cluster.training.ranks import Tensors
+from trainers.runs.records import EpochRecord, StageResult
 
 FORMAT = 1
 SUFFIX = ".safetensors"
@@ -26,12 +26,13 @@ class Checkpoint:
     """Steps done in this stage."""
     best_mrr: float | None = None
     stale_epochs: int = 0
+    """Epochs since the best one."""
     epoch_losses: dict[str, float] = field(default_factory=dict)
     """Summed over the steps of the unfinished epoch."""
     epoch_seconds: dict[str, float] = field(default_factory=dict)
-    history: list[dict[str, Any]] = field(default_factory=list)
-    results: list[dict[str, Any]] = field(default_factory=list)
-    """Of the concluded stages."""
+    history: list[EpochRecord] = field(default_factory=list)
+    results: list[StageResult] = field(default_factory=list)
+    """Of the stages that are done."""
     seconds: dict[str, float] = field(default_factory=dict)
     """Wall time of each command that worked on the run, by when it started."""
     carried: Tensors = field(default_factory=dict)
@@ -50,11 +51,13 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
         for group in TENSOR_GROUPS
         for name, tensor in values.pop(group).items()
     }
+    values["history"] = [epoch.as_json() for epoch in checkpoint.history]
+    values["results"] = [result.as_json() for result in checkpoint.results]
     header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
     earlier = numbers_in(folder, SUFFIX)
     name = numbered(max(earlier, default=0) + 1, SUFFIX)
     folder.write(name, safetensors.torch.save(tensors, header))
-    for number in earlier[: 1 - KEPT]:
+    for number in earlier[: -(KEPT - 1)]:  # The new one is among those that are kept.
         folder.remove(numbered(number, SUFFIX))
 
 
@@ -73,7 +76,9 @@ def load_checkpoint(folder: Folder) -> tuple[Checkpoint, list[str]]:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         values = json.loads(header["__metadata__"]["checkpoint"])
         require_format(folder / name, values.pop("format"), FORMAT)
-        checkpoint = Checkpoint(**values)
+        history = [EpochRecord.parse(epoch, folder / name) for epoch in values.pop("history")]
+        results = [StageResult.parse(result, folder / name) for result in values.pop("results")]
+        checkpoint = Checkpoint(history=history, results=results, **values)
         for key, tensor in tensors.items():
             group, _, tensor_name = key.partition(":")
             getattr(checkpoint, group)[tensor_name] = tensor

@@ -1,8 +1,6 @@
 """The run folder: what a run is pinned to, and what it has produced. See docs/formats.md."""
 
-import hashlib
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -10,45 +8,24 @@ from typing import Any
 import yaml
 
 from cluster.common.errors import InputError, redacted
-from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
+from cluster.storage.folder import Folder, MissingFileError, json_bytes
 from cluster.storage.versions import require_format
 from data_service.core.clock import time_label
-from data_service.core.graph import Graph
-from data_service.datasets.sources import Data
+from data_service.core.graph import FactSource, Graph
 from data_service.store.store import Store
-from trainers.config.earlier_defaults import as_first_written, began_earlier, default_recipe_of
-from trainers.config.settings import PINNED, RunSettings, flatten, parse_yaml
+from trainers.config.recipes import PINNED, flatten, parse_yaml
+from trainers.config.settings import PLACEMENT, SCHEDULE, RunSettings
 from trainers.output.tensorboard import write_events
+from trainers.runs.records import EpochRecord, PinnedData, PinnedRun
 from trainers.runs.saved_model import SavedModel
 
 FORMAT = 1
 LIBRARIES = ("tidegraph", "torch", "ray", "deepspeed", "pyarrow", "numpy")
-SCHEDULE = ("train.epochs", "train.patience")
-# These decide where and how the steps are computed, not what they compute.
-PLACEMENT = (
-    *("cluster.workers", "cluster.device", "cluster.zero_stage", "cluster.wait_seconds"),
-    *("cluster.retries", "train.accumulation", "train.checkpoint_seconds"),
-    *("cluster.cpus", "cluster.gpu_share", "cluster.stall_seconds", "cluster.offload"),
-    "cluster.compile",
-)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     folder: Folder
-    update: str = ""
-    """Names the update that is adding a stage to the newest model, if one is."""
-    skip_test: bool = False
-    """The run leaves the test set alone, as a trial of a sweep must."""
-
-    @property
-    def checkpoints(self) -> Folder:
-        return self.folder / (f"checkpoints/update-{self.update}" if self.update else "checkpoints")
-
-    def remove_update_checkpoints(self) -> None:
-        for name in (self.folder / "checkpoints").names():
-            if name.startswith("update-"):
-                (self.folder / "checkpoints" / name).remove_all()
 
     @property
     def model(self) -> Folder:
@@ -56,10 +33,23 @@ class RunFolder:
 
     @property
     def own_store(self) -> Folder:
-        """Where plain files are kept, or the run's view of a store."""
+        """Holds the run's facts, if they come from plain files or from a view of a store."""
         return self.folder / "data"
 
+    @property
+    def checkpoints(self) -> Folder:
+        return self.folder / "checkpoints"
+
+    def update_checkpoints(self, name: str) -> Folder:
+        return self.checkpoints / f"update-{name}"
+
+    def remove_update_checkpoints(self) -> None:
+        for name in self.checkpoints.names():
+            if name.startswith("update-"):
+                (self.checkpoints / name).remove_all()
+
     def config(self) -> dict[str, Any] | None:
+        """The content of config.yaml, or None if the run has not begun."""
         try:
             config = parse_yaml(self.folder.read("config.yaml"), self.folder / "config.yaml")
         except MissingFileError:
@@ -69,148 +59,134 @@ class RunFolder:
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
 
-    def holds_earlier(self, settings: RunSettings) -> bool:
-        """Whether a release with another default began such a run here, whatever its schedule."""
-        if (config := self.config()) is None or not began_earlier(type(settings), config[PINNED]):
-            return False
-        before, now = self._settings_in(config, settings), settings.flat()
-        return all(now[key] == before[key] for key in now if _decides(key) and key not in SCHEDULE)
-
-    def check_can_take(self, settings: RunSettings, source: str, data: Data) -> None:
-        """Refuse to mix this request with whatever else the folder holds."""
+    def pinned(self) -> PinnedRun | None:
         config = self.config()
-        if config is None:
-            # A start that was killed before it wrote its config may have left `data`.
-            others = [name for name in self.folder.names() if name[0] != "." and name != "data"]
-            if others:
-                raise InputError(
-                    f"{self.folder} is not a run folder, and not empty: it holds {others[0]}."
-                )
-            return
-        pinned = config[PINNED]
-        before, now = self._settings_in(config, settings), settings.flat()
-        # A longer schedule that was started, but not finished, leaves the shorter one's result.
-        finished = self.finished_model(settings, data)
-        differences = [
-            f"{key} is {before[key]} there and {value} here"
-            for key, value in now.items()
-            if _decides(key)
-            and (value < before[key] and not finished if key in SCHEDULE else value != before[key])
-        ]
-        if pinned["data"]["fingerprint"] != data.fingerprint:
-            differences.append(f"its data, from {pinned['data']['source']}, differs from {source}")
-        if differences:
-            raise InputError(
-                f"{self.folder} holds another run: {'; '.join(differences)}. "
-                "Repeat its settings to resume it, or choose another --run."
-            )
-        if self._is_updated(data) and any(now[key] != before[key] for key in SCHEDULE):
-            raise InputError(
-                f"The model in {self.folder} has been updated. A longer schedule would undo that."
-            )
+        return PinnedRun.parse(config[PINNED], self.folder / "config.yaml") if config else None
 
-    def as_pinned(self, data: Store | Graph) -> Store | Graph:
-        """The version of a store that this run started on, however the store has grown since."""
-        pinned = self._pinned().get("data", {})
-        if isinstance(data, Store) and pinned.get("store"):
-            return data.at_most(pinned["version"])
-        return data
+    def recorded_settings(self) -> dict[str, Any]:
+        """By dotted key, as config.yaml has them. A copy of the model alone has none."""
+        return flatten({k: v for k, v in (self.config() or {}).items() if k != PINNED})
 
     def pin(
         self, settings: RunSettings, source: str, store: Store, origin: Store | None = None
     ) -> None:
-        """`store` is what the run learns from: `origin` itself, or the run's view of it."""
-        origin = origin or store
-        splits = {key: store.layout[key] for key in ("valid_from", "test_from") if store.clock}
-        pinned = {
-            "format": FORMAT,
-            "learner": settings.learner,
-            "default_recipe": default_recipe_of(type(settings), self._pinned()),
-            "data": {
-                "source": redacted(source),
-                # Null for the run's own store, so that the folder can be moved.
-                "store": None if origin.folder == self.own_store else str(origin.folder),
-                "version": origin.version,
-                "fingerprint": store.fingerprint,
-                "synthetic": store.synthetic,
-                "layout": store.layout,
-                "names": origin.names_record(),
-                "store_fingerprint": origin.fingerprint,
-                **{key: time_label(time, store.clock) for key, time in splits.items()},
-            },
-            "libraries": {name: _version_of(name) for name in LIBRARIES},
-        }
-        config = {**settings.model_dump(mode="json"), PINNED: pinned}
-        self._write_config(config)
+        """Write config.yaml. The run learns from `store`: `origin` itself, or a view of it."""
+        origin, before = origin or store, self.pinned()
+        data = PinnedData(
+            source=redacted(source),
+            store=None if origin.folder == self.own_store else str(origin.folder),
+            version=origin.version,
+            fingerprint=store.fingerprint,
+            synthetic=store.synthetic,
+            layout=store.layout,
+            names=origin.names_digest(),
+            store_fingerprint=origin.fingerprint,
+        )
+        if store.clock:
+            data = data.replace(
+                valid_from=time_label(store.timeline.valid_from, store.clock),
+                test_from=time_label(store.timeline.test_from, store.clock),
+            )
+        pinned = PinnedRun(
+            format=FORMAT,
+            learner=settings.learner,
+            default_recipe=before.default_recipe if before else len(settings.earlier_defaults),
+            data=data,
+            libraries={name: _version_of(name) for name in LIBRARIES},
+        )
+        self._write_config(settings.model_dump(mode="json"), pinned)
 
     def follow(self, store: Store) -> None:
-        """Note where the run's store is now."""
-        if config := self.config():
-            config[PINNED]["data"]["store"] = str(store.folder)
-            self._write_config(config)
+        """Record the new place of the run's store."""
+        if pinned := self.pinned():
+            data = pinned.data.replace(store=str(store.folder))
+            self._write_config(self.config() or {}, pinned.replace(data=data))
 
-    def show(self, saved: SavedModel) -> None:
-        """Make history.jsonl and metrics.json those of a published model."""
-        self.write_history(saved.manifest["history"])
-        self.folder.write("metrics.json", json_bytes(saved.metrics))
+    def as_pinned(self, data: Store | Graph) -> Store | Graph:
+        """The version of a store that this run started on, however the store has grown since."""
+        pinned = self.pinned()
+        if isinstance(data, Store) and pinned and pinned.data.store:
+            return data.at_most(pinned.data.version)
+        return data
 
-    def shows(self, saved: SavedModel) -> bool:
-        with suppress(MissingFileError):
-            return (
-                "report.html" in self.folder.names()
-                and self.folder.read_json("metrics.json") == saved.metrics
+    def holds_earlier(self, settings: RunSettings) -> bool:
+        """Whether such a run began here under an earlier default recipe, whatever its schedule."""
+        pinned = self.pinned()
+        if pinned is None or pinned.default_recipe >= len(settings.earlier_defaults):
+            return False
+        return self._differences(pinned, settings).keys() <= set(SCHEDULE)
+
+    def check_can_take(self, settings: RunSettings, source: str, data: FactSource) -> None:
+        """Refuse to mix this request with whatever else the folder holds."""
+        if (pinned := self.pinned()) is None:
+            require_empty(self.folder, "a run folder")
+            return
+        differences = self._differences(pinned, settings)
+        # A schedule may grow. It may also shrink back to one whose model is still the newest.
+        is_finished = self.finished_model(settings, data) is not None
+        conflicts = [
+            f"{key} is {before} there and {now} here"
+            for key, (before, now) in differences.items()
+            if key not in SCHEDULE or (now < before and not is_finished)
+        ]
+        if pinned.data.fingerprint != data.fingerprint:
+            conflicts.append(f"its data, from {pinned.data.source}, differs from {source}")
+        if conflicts:
+            raise InputError(
+                f"{self.folder} holds another run: {'; '.join(conflicts)}. "
+                "Repeat its settings to resume it, or choose another --run."
             )
-        return False
+        if differences and self._is_updated(data):
+            raise InputError(
+                f"The model in {self.folder} has been updated. A longer schedule would undo that."
+            )
 
-    def finished_model(self, settings: RunSettings, data: Data) -> SavedModel | None:
+    def finished_model(self, settings: RunSettings, data: FactSource) -> SavedModel | None:
         """The newest model, unless it is missing or from a shorter schedule."""
         saved = SavedModel.find(self.model)
-        if saved and (saved.metrics["schedule"] == schedule_of(settings) or self._is_updated(data)):
+        if saved and (saved.metrics.schedule == settings.schedule or self._is_updated(data)):
             return saved
         return None
 
-    def write_history(self, history: list[dict[str, Any]]) -> None:
-        lines = "".join(json.dumps(epoch) + "\n" for epoch in history)
-        self.folder.write("history.jsonl", lines.encode())
-        write_events(self.folder / "tensorboard", history)
+    def write_history(self, history: list[EpochRecord]) -> None:
+        epochs = [epoch.as_json() for epoch in history]
+        self.folder.write("history.jsonl", "".join(f"{json.dumps(e)}\n" for e in epochs).encode())
+        write_events(self.folder / "tensorboard", epochs)
 
-    def _pinned(self) -> dict[str, Any]:
-        return (self.config() or {}).get(PINNED, {})
+    def show(self, saved: SavedModel) -> None:
+        """Make history.jsonl and metrics.json those of a published model."""
+        self.write_history(saved.manifest.history)
+        self.folder.write("metrics.json", json_bytes(saved.metrics.as_json()))
 
-    def _settings_in(self, config: dict[str, Any], like: RunSettings) -> dict[str, Any]:
-        if (learner := config[PINNED]["learner"]) != like.learner:
-            raise InputError(f"{self.folder} is a {learner} run. Choose another --run.")
-        return like.of(flatten({k: v for k, v in config.items() if k != PINNED})).flat()
+    def shows(self, saved: SavedModel) -> bool:
+        if not {"report.html", "metrics.json"} <= set(self.folder.names()):
+            return False
+        return self.folder.read_json("metrics.json") == saved.metrics.as_json()
 
-    def _write_config(self, config: dict[str, Any]) -> None:
-        self.folder.write("config.yaml", yaml.safe_dump(config, sort_keys=False).encode())
+    def _differences(self, pinned: PinnedRun, settings: RunSettings) -> dict[str, tuple[Any, Any]]:
+        """The recorded and the given value of each setting that differs and decides the result."""
+        if pinned.learner != settings.learner:
+            raise InputError(f"{self.folder} is a {pinned.learner} run. Choose another --run.")
+        recorded = settings.of(self.recorded_settings()).flat()
+        return {
+            key: (recorded[key], value)
+            for key, value in settings.flat().items()
+            if value != recorded[key] and key not in PLACEMENT and not key.startswith("update.")
+        }
 
-    def _is_updated(self, data: Data) -> bool:
+    def _write_config(self, settings: dict[str, Any], pinned: PinnedRun) -> None:
+        text = yaml.safe_dump(settings | {PINNED: pinned.as_json()}, sort_keys=False)
+        self.folder.write("config.yaml", text.encode())
+
+    def _is_updated(self, data: FactSource) -> bool:
         saved = SavedModel.find(self.model)
         return saved is not None and saved.store.fingerprint != data.fingerprint
 
 
-def default_folder(settings: RunSettings, source: str, data: Data) -> Folder:
-    """Named after what decides the result, so that the same command finds it again."""
-    name = f"{settings.learner}-{Folder.at(source).name}-{digest_of(settings, data)}"
-    return default_storage() / "runs" / name
-
-
-def digest_of(settings: RunSettings, data: Data, of_update: bool = False) -> str:
-    """A short name for what decides a result."""
-    # The fingerprint stands for `data.*`. Released runs had neither that nor `update.*`.
-    later = ("data.",) if of_update else ("data.", "update.")
-    values = as_first_written(type(settings), settings.flat())
-    decisive = {k: v for k, v in values.items() if k not in PLACEMENT and not k.startswith(later)}
-    return hashlib.sha256(json.dumps([decisive, data.fingerprint]).encode()).hexdigest()[:8]
-
-
-def schedule_of(settings: RunSettings) -> dict[str, int]:
-    return {key: settings.flat()[key] for key in SCHEDULE}
-
-
-def _decides(key: str) -> bool:
-    return key not in PLACEMENT and not key.startswith("update.")
+def require_empty(folder: Folder, what: str) -> None:
+    """Refuse to begin among other files. A start that was killed early may have left `data`."""
+    if others := [name for name in folder.names() if name[0] != "." and name != "data"]:
+        raise InputError(f"{folder} is not {what}, and not empty: it holds {others[0]}.")
 
 
 def _version_of(library: str) -> str | None:

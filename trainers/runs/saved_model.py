@@ -1,16 +1,17 @@
 """Published models, in numbered versions and without pickle. See docs/formats.md.
 
-A version stands alone: it holds the vocabularies and facts too, and the record of its training.
+A version stands alone: it also holds the vocabularies, the facts and the record of its training.
 """
 
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service.store.store import Store
+from trainers.runs.records import ModelManifest, RunMetrics, TrainingRecord
 
 if TYPE_CHECKING:
     from cluster.training.ranks import Tensors
@@ -20,93 +21,104 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class SavedModel:
+    """One version of a published model."""
+
     folder: Folder
     version: int
-    manifest: dict[str, Any]
+    manifest: ModelManifest
 
     @classmethod
-    def find(cls, folder: Folder) -> "SavedModel | None":
-        """The newest version, if there is one."""
+    def find(cls, folder: Folder, version: int | None = None) -> "SavedModel | None":
+        """The given or the newest version, if there is one."""
         versions = Versions(folder, FORMAT)
-        version = versions.latest()
-        return cls(folder, version, versions.manifest(version)) if version else None
+        if not (version := version or versions.latest()):
+            return None
+        return cls(folder, version, ModelManifest.parse(versions.manifest(version), folder))
 
     @classmethod
-    def open(cls, folder: Folder, learner: str) -> "SavedModel":
-        saved = cls.find(folder)
+    def open(cls, folder: Folder, learner: str, version: int | None = None) -> "SavedModel":
+        saved = cls.find(folder, version)
         if saved is None:
             raise InputError(f"There is no model in {folder}. Name a run that has finished.")
-        if saved.manifest["learner"] != learner:
-            raise InputError(
-                f"The model in {folder} is {saved.manifest['learner']}, not {learner}."
-            )
+        if saved.manifest.learner != learner:
+            raise InputError(f"The model in {folder} is {saved.manifest.learner}, not {learner}.")
         return saved
 
     @staticmethod
     def publish(
-        folder: Folder, store: Store, tensors: dict[str, "Tensors"], record: dict[str, Any]
-    ) -> None:
+        folder: Folder,
+        store: Store,
+        record: TrainingRecord,
+        weights: "Tensors",
+        optimizer: "Tensors | None" = None,
+    ) -> "SavedModel":
         """Add a version. Until its manifest exists, readers keep getting the one before."""
         from safetensors.torch import save
 
-        versions = Versions(folder, FORMAT)
-        files = {
-            f"{kind}_file": versions.add_file(kind, ".safetensors", save(group)) if group else None
-            for kind, group in tensors.items()
-        }
-        _commit(
-            folder,
-            {"published": time.time(), **record, **files, "data": store.copy_files_to(folder)},
-        )
+        def add(kind: str, tensors: "Tensors | None") -> str | None:
+            if not tensors:
+                return None
+            return Versions(folder, FORMAT).add_file(kind, ".safetensors", save(tensors))
 
-    def republish(self, folder: Folder, changes: dict[str, Any] | None = None) -> "SavedModel":
-        """This model as the next version in `folder`, with `changes` to its record."""
+        store.copy_files_to(folder)
+        files = {
+            "weights_file": add("weights", weights),
+            "optimizer_file": add("optimizer", optimizer),
+            "data": store.manifest,
+        }
+        manifest = {"published": time.time()} | record.as_json() | files
+        return _commit(folder, ModelManifest.model_validate(manifest))
+
+    def republish(self, folder: Folder) -> "SavedModel":
+        """Make this model the next version in `folder`."""
         if folder != self.folder:
             self.store.copy_files_to(folder)
-            for file in filter(None, map(self.manifest.get, ("weights_file", "optimizer_file"))):
-                folder.write(file, self.folder.read(file))
-        return _commit(folder, self.manifest | (changes or {}))
+            for file in (self.manifest.weights_file, self.manifest.optimizer_file):
+                if file:
+                    self.folder.copy_to(folder, file)
+        return _commit(folder, self.manifest)
 
     def at(self, version: int) -> "SavedModel":
-        return SavedModel(self.folder, version, Versions(self.folder, FORMAT).manifest(version))
+        return self.open(self.folder, self.manifest.learner, version)
 
     def before_updates(self) -> "SavedModel":
         """The version that a forecaster's updates go back to."""
         saved = self
-        while update := saved.store.manifest.get("update"):
-            saved = saved.at(update["base"])
+        while update := saved.manifest.data.update:
+            saved = saved.at(update.base)
         return saved
 
     @property
     def published(self) -> float:
-        """When it was trained, by the wall clock. Early models know only when their run ended."""
-        ends = (float(start) + length for start, length in self.manifest["seconds"].items())
-        return self.manifest.get("published") or max(ends)
+        """When it was trained, in Unix time. Early models know only when their run ended."""
+        ends = (float(start) + length for start, length in self.manifest.seconds.items())
+        return self.manifest.published or max(ends)
 
     @property
     def store(self) -> Store:
         """The data as the model knows it."""
-        return Store(self.folder, self.version, self.manifest["data"])
+        return Store(self.folder, self.version, self.manifest.data)
 
     @property
-    def metrics(self) -> dict[str, Any]:
-        return {**self.manifest["metrics"], "model_version": self.version}
+    def metrics(self) -> RunMetrics:
+        return self.manifest.metrics.replace(model_version=self.version)
 
     def weights(self) -> "Tensors":
-        return self._tensors("weights_file")
+        return self._tensors(self.manifest.weights_file)
 
     def optimizer(self) -> "Tensors":
         """The state that the next stage starts from; empty if it starts afresh."""
-        return self._tensors("optimizer_file")
+        return self._tensors(self.manifest.optimizer_file)
 
-    def _tensors(self, key: str) -> "Tensors":
+    def _tensors(self, file: str | None) -> "Tensors":
         from safetensors.torch import load
 
-        return load(self.folder.read(self.manifest[key])) if self.manifest[key] else {}
+        return load(self.folder.read(file)) if file else {}
 
 
-def _commit(folder: Folder, manifest: dict[str, Any]) -> SavedModel:
+def _commit(folder: Folder, manifest: ModelManifest) -> SavedModel:
     versions = Versions(folder, FORMAT)
-    while not versions.commit(version := versions.latest() + 1, manifest):
-        pass
-    return SavedModel(folder, version, manifest)
+    while True:
+        version = versions.latest() + 1
+        if versions.commit(version, manifest.as_json()):
+            return SavedModel(folder, version, manifest)

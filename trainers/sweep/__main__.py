@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
-from trainers.config.options import Changes
-from trainers.output.report import print_sections
+from trainers.output.terminal import print_sections
+from trainers.runs.commands import Changes
 from trainers.sweep import api
 from trainers.sweep.report import leaderboard
 

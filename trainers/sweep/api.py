@@ -10,7 +10,7 @@ from cluster.common.shell import say
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder, Url
 from cluster.storage.lease import sole_writer
-from trainers.config.settings import Overrides, parse_overrides
+from trainers.config.recipes import Overrides, parse_overrides
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections
 from trainers.sweep.report import write_results
@@ -49,11 +49,13 @@ def tune(
     source = folder.as_pinned(source)
     folder.check_can_take(sweep, source)
     selected = selections(sweep, source)
-    say(f"Data: {sweep.data}{' (synthetic)' * source.synthetic}. Sweep folder: {folder.folder}")
+    remark = " (synthetic)" if source.synthetic else ""
+    say(f"Data: {sweep.data}{remark}. Sweep folder: {folder.folder}")
 
     with sole_writer(folder.folder):
         folder.check_can_take(sweep, source)  # Another writer may have come and gone.
-        started -= folder.pinned().get("seconds", 0)
+        if pinned := folder.pinned():
+            started -= pinned.seconds  # Earlier commands have used some of the budget.
         prepared, trials = prepare(sweep, source, selected, folder.folder / "data"), folder.trials()
         for trial in trials:
             if trial.worth_retrying:

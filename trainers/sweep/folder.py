@@ -2,23 +2,41 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter
 
 from cluster.common.errors import InputError, redacted
+from cluster.common.records import Record
 from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
 from cluster.storage.versions import numbered, numbers_in, require_format
 from data_service.core.graph import Graph
 from data_service.store.store import Store
-from trainers.config.earlier_defaults import as_first_written, began_earlier, default_recipe_of
-from trainers.config.settings import PINNED, flatten, parse_yaml
-from trainers.runs.run_folder import PLACEMENT, RunFolder
+from trainers.config.recipes import PINNED, flatten, parse_yaml
+from trainers.config.settings import PLACEMENT
+from trainers.runs.run_folder import RunFolder, require_empty
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial
 
 FORMAT = 1
+TRIAL_JSON = TypeAdapter(Trial)
+
+
+class PinnedSweep(Record):
+    """The `pinned` section of sweep.yaml."""
+
+    format: int
+    default_recipe: int = 0
+    """How many default recipes came before the one that the sweep began under."""
+    version: int | None
+    """Of the store, if the data is one."""
+    fingerprint: str
+    seconds: int
+    """Spent by all commands so far. The budget of minutes counts them."""
+    decisive: dict[str, Any]
+    """What must stay the same when the sweep resumes."""
 
 
 @dataclass(frozen=True)
@@ -35,38 +53,39 @@ class SweepFolder:
     def best(self) -> RunFolder:
         return RunFolder(self.folder / "best")
 
-    def run_of(self, trial: Trial, skip_test: bool = False) -> RunFolder:
-        return RunFolder(self.folder / "trials" / trial.name, skip_test=skip_test)
+    def run_of(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.folder / "trials" / trial.name)
 
-    def pinned(self) -> dict[str, Any]:
+    def pinned(self) -> PinnedSweep | None:
         try:
-            pinned = parse_yaml(self.folder.read("sweep.yaml"), self.folder)[PINNED]
+            config = parse_yaml(self.folder.read("sweep.yaml"), self.folder)
         except MissingFileError:
-            if others := [
-                name for name in self.folder.names() if name[0] != "." and name != "data"
-            ]:
-                raise InputError(
-                    f"{self.folder} is not a sweep's folder, and not empty: it holds {others[0]}."
-                ) from None
-            return {}
-        except (KeyError, TypeError):
-            raise InputError(f"{self.folder} holds a sweep.yaml that no sweep wrote.") from None
-        require_format(self.folder, pinned["format"], FORMAT)
-        return pinned
+            require_empty(self.folder, "a sweep's folder")
+            return None
+        if not isinstance(config, dict) or PINNED not in config:
+            raise InputError(f"{self.folder} holds a sweep.yaml that no sweep wrote.")
+        require_format(self.folder, config[PINNED].get("format"), FORMAT)
+        return PinnedSweep.parse(config[PINNED], self.folder / "sweep.yaml")
 
     def as_pinned(self, source: Store | Graph) -> Store | Graph:
-        return source.at_most(self.pinned().get("version")) if isinstance(source, Store) else source
+        """The version of a store that this sweep started on."""
+        pinned = self.pinned()
+        return source.at_most(pinned.version) if pinned and isinstance(source, Store) else source
 
     def holds_earlier(self, sweep: Sweep) -> bool:
-        """Whether a release with another default recipe began this sweep here."""
+        """Whether this sweep began here under an earlier default recipe."""
         pinned = self.pinned()
-        return began_earlier(sweep.method.settings, pinned) and not _differences(pinned, sweep)
+        if pinned is None or pinned.default_recipe >= len(sweep.spec.settings.earlier_defaults):
+            return False
+        return not _differences(pinned, sweep)
 
     def check_can_take(self, sweep: Sweep, source: Store | Graph) -> None:
-        if not (pinned := self.pinned()):
+        """Refuse to mix this sweep with whatever else the folder holds."""
+        if (pinned := self.pinned()) is None:
             return
         differences = _differences(pinned, sweep)
-        differences += ["its data differs"] * (pinned["fingerprint"] != source.fingerprint)
+        if pinned.fingerprint != source.fingerprint:
+            differences.append("its data differs")
         if differences:
             raise InputError(
                 f"{self.folder} holds another sweep: {'; '.join(differences[:5])}. "
@@ -74,30 +93,38 @@ class SweepFolder:
             )
 
     def pin(self, sweep: Sweep, source: Store | Graph, seconds: float) -> None:
-        pinned = {
-            "format": FORMAT,
-            "default_recipe": default_recipe_of(sweep.method.settings, self.pinned()),
-            "version": source.version if isinstance(source, Store) else None,
-            "fingerprint": source.fingerprint,
-            "seconds": round(seconds),
-            "decisive": _decisive(sweep),
-        }
+        before, todays_default = self.pinned(), len(sweep.spec.settings.earlier_defaults)
+        pinned = PinnedSweep(
+            format=FORMAT,
+            default_recipe=before.default_recipe if before else todays_default,
+            version=source.version if isinstance(source, Store) else None,
+            fingerprint=source.fingerprint,
+            seconds=round(seconds),
+            decisive=_decisive(sweep),
+        )
         config = sweep.model_dump(mode="json", exclude_none=True) | {"data": redacted(sweep.data)}
-        text = yaml.safe_dump(config | {PINNED: pinned}, sort_keys=False, default_flow_style=None)
+        text = yaml.safe_dump(
+            config | {PINNED: pinned.as_json()}, sort_keys=False, default_flow_style=None
+        )
         self.folder.write("sweep.yaml", text.encode())
 
     def trials(self) -> list[Trial]:
         records = self.folder / "records"
-        return [Trial(**records.read_json(numbered(at))) for at in numbers_in(records, ".json")]
+        return [
+            TRIAL_JSON.validate_python(records.read_json(numbered(at)))
+            for at in numbers_in(records, ".json")
+        ]
 
     def record(self, trial: Trial) -> None:
-        self.folder.write(f"records/{numbered(trial.number)}", json_bytes(asdict(trial)))
+        content = json_bytes(TRIAL_JSON.dump_python(trial, mode="json", by_alias=True))
+        self.folder.write(f"records/{numbered(trial.number)}", content)
 
 
-def _differences(pinned: dict[str, Any], sweep: Sweep) -> list[str]:
-    unwritten = flatten({"settings": sweep.method.settings.before_added})
-    before, now = unwritten | pinned["decisive"], unwritten | _decisive(sweep)
-    # Settings that a later release has added are not among those before.
+def _differences(pinned: PinnedSweep, sweep: Sweep) -> list[str]:
+    # Keys at their defaults are not written, so both sides get them back before they are compared.
+    unwritten = flatten({"settings": sweep.spec.settings.before_added})
+    before, now = unwritten | pinned.decisive, unwritten | _decisive(sweep)
+    # A setting that a later release added to the recipe is not among those that were written.
     keys = [*before, *(key for key in now if not key.startswith("settings."))]
     return [
         f"{key} is {before.get(key)} there and {now.get(key)} here"
@@ -107,12 +134,12 @@ def _differences(pinned: dict[str, Any], sweep: Sweep) -> list[str]:
 
 
 def _decisive(sweep: Sweep) -> dict[str, Any]:
-    """All but the budget, and where the trials run."""
+    """What decides the trials' results: everything but the budget and where they run."""
     others = {"budget", "concurrent", "data", "base", "settings"}
-    kind = sweep.method.settings
-    fixed = as_first_written(kind, kind.recipe(sweep.base) | sweep.settings)
+    kind = sweep.spec.settings
+    fixed = kind.without_added_defaults(kind.recipe(sweep.base) | sweep.settings)
     settings = {key: value for key, value in fixed.items() if key not in PLACEMENT}
     tree = sweep.model_dump(mode="json", exclude=others, exclude_none=True) | {"settings": settings}
-    # Trials take the cells by their positions.
+    # A trial's number decides its cell, so a resumed sweep must list them in the same order.
     tree["the order of the grid"] = [list(cell.values()) for cell in sweep.cells()]
     return json.loads(json.dumps(flatten(tree), default=str))

@@ -7,13 +7,13 @@ import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.core.graph import SUBJECT, TIME, Graph, name_hashes, row_hashes
+from data_service.core.facts import SUBJECT, TIME, name_hashes, row_hashes
+from data_service.core.graph import FactSource, Graph
 from data_service.core.growth import ROLE, VALID
-from data_service.core.timeline import Timeline
-from data_service.datasets.sources import Data, open_data, select
+from data_service.datasets.sources import open_data, select
 from data_service.store.store import Store
 from data_service.store.views import ViewSettings
-from trainers.config.settings import section
+from trainers.config.recipes import section
 from trainers.sweep.settings import Sweep
 
 
@@ -26,21 +26,21 @@ class Prepared:
 
 
 def views_of(sweep: Sweep) -> list[ViewSettings]:
-    base = sweep.method.settings.recipe(sweep.base)
+    base = sweep.spec.settings.recipe(sweep.base)
     parts = (section(base | sweep.changes(values), "data") for values in sweep.data_choices())
     return list(dict.fromkeys(map(ViewSettings.checked, parts)))
 
 
 def open_source(sweep: Sweep) -> Store | Graph:
-    return open_data(sweep.data, sweep.method.kind, views_of(sweep)[0])
+    return open_data(sweep.data, sweep.spec.kind, views_of(sweep)[0])
 
 
-def selections(sweep: Sweep, source: Store | Graph) -> dict[ViewSettings, Data]:
-    return {view: select(source, sweep.method.kind, view) for view in views_of(sweep)}
+def selections(sweep: Sweep, source: Store | Graph) -> dict[ViewSettings, FactSource]:
+    return {view: select(source, sweep.spec.kind, view) for view in views_of(sweep)}
 
 
 def prepare(
-    sweep: Sweep, source: Store | Graph, selected: dict[ViewSettings, Data], folder: Folder
+    sweep: Sweep, source: Store | Graph, selected: dict[ViewSettings, FactSource], folder: Folder
 ) -> dict[ViewSettings, Prepared]:
     prepared = {}
     for view, data in selected.items():
@@ -61,7 +61,7 @@ def prepare(
 def _queries(store: Store) -> str:
     facts = store.facts()
     if store.kind == "events":
-        timeline = Timeline(**store.layout)
+        timeline = store.timeline
         facts = facts[
             (facts[:, TIME] >= timeline.valid_from) & (facts[:, TIME] < timeline.test_from)
         ]
@@ -69,7 +69,7 @@ def _queries(store: Store) -> str:
         facts = facts[facts[:, ROLE] == VALID]
     if not len(facts):
         raise InputError("This data has no validation facts to choose on. Set data.held_out.")
-    entities, relations = name_hashes(store.entities()), name_hashes(store.relations())
+    entities, relations = name_hashes(store.entities), name_hashes(store.relations)
     subject, relation, target, time = facts.T[SUBJECT : TIME + 1]
     hashes = np.sort(row_hashes(entities[subject], relations[relation], entities[target], time))
     return hashlib.sha256(hashes.data).hexdigest()[:8]

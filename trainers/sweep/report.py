@@ -1,16 +1,19 @@
 """A sweep's results: a table of its trials for programs, and a page for people."""
 
 import json
+import math
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from trainers.output.report import Plot, Section, page, plain_axes
+from trainers.output.page import page
+from trainers.output.sections import Plot, Section, plain_axes
 from trainers.output.tables import table_bytes
+from trainers.ranking.metrics import RankMetrics
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.settings import Sweep
-from trainers.sweep.trials import Trial, candidates_of
+from trainers.sweep.trials import Candidate, Trial, candidates_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +31,7 @@ def write_results(folder: SweepFolder, sweep: Sweep, trials: list[Trial], synthe
     parts: list[Section | Plot] = [*leaderboard(candidates)]
     leaders = {number for c in candidates if c["rank"] == 1 for number in c["trials"]}
     if any(trial.milestones for trial in trials):
-        unit = "snapshots learned" if sweep.method.kind == "snapshots" else "epoch"
+        unit = f"{stage}s learned" if (stage := sweep.spec.learner_class().stage_name) else "epoch"
         note = "The winner is blue. A cross marks a trial that was stopped or failed."
         parts.append(Plot("Learning curves", lambda f: _curves(f, trials, leaders, unit), note))
     ranked = [c for c in candidates if c["rank"]]
@@ -47,10 +50,11 @@ def write_results(folder: SweepFolder, sweep: Sweep, trials: list[Trial], synthe
     folder.folder.write("report.html", page(folder.folder.name, summary, synthetic, parts))
 
 
-def leaderboard(candidates: list[dict[str, Any]], most: int | None = None) -> list[Section]:
-    def score(candidate: dict[str, Any], split: str) -> str | None:
-        mean, deviation = candidate[f"{split}_mrr"], candidate[f"{split}_deviation"]
-        return mean and f"{mean:.4f}{'' if deviation is None else f' ± {deviation:.4f}'}"
+def leaderboard(candidates: list[Candidate], most: int | None = None) -> list[Section]:
+    def score(mean: float | None, deviation: float | None) -> str | None:
+        if mean is None:
+            return None
+        return f"{mean:.4f}" if deviation is None else f"{mean:.4f} ± {deviation:.4f}"
 
     groups, sections = sorted({c["group"] for c in candidates}), []
     for group in groups:
@@ -59,19 +63,20 @@ def leaderboard(candidates: list[dict[str, Any]], most: int | None = None) -> li
             [
                 str(c["rank"] or c["status"]),
                 *map(str, c["values"].values()),
-                *(score(c, split) for split in ("valid", "test")),
+                score(c["valid_mrr"], c["valid_deviation"]),
+                score(c["test_mrr"], c["test_deviation"]),
                 ", ".join(map(str, c["trials"])),
             ]
             for c in own
         ]
         columns = ["Rank", *own[0]["values"], "Validation MRR", "Test MRR", "Trials"]
-        title = "Leaderboard" + f", on validation queries {group + 1}" * (len(groups) > 1)
+        title = f"Leaderboard, on validation queries {group + 1}" if groups[1:] else "Leaderboard"
         note = "Mean ± standard deviation over seeds. Ranks follow validation alone."
         sections.append(Section(title, columns, rows, note))
     return sections
 
 
-def _table(trials: list[Trial], candidates: dict[int, dict[str, Any]]) -> pa.Table:
+def _table(trials: list[Trial], candidates: dict[int, Candidate]) -> pa.Table:
     columns: dict[str, Any] = {
         "trial": [trial.number for trial in trials],
         "candidate": [trial.candidate for trial in trials],
@@ -81,8 +86,9 @@ def _table(trials: list[Trial], candidates: dict[int, dict[str, Any]]) -> pa.Tab
         **{key: _column([trial.values[key] for trial in trials]) for key in trials[0].values},
     }
     for split in ("valid", "test"):
+        found: list[RankMetrics | None] = [getattr(trial, split) for trial in trials]
         for key in SCORES:
-            values = [(getattr(trial, split) or {}).get(key) for trial in trials]
+            values = [metrics.as_json()[key] if metrics else None for metrics in found]
             columns[f"{split}_{key}"] = pa.array(values, "int64" if key == "queries" else "float64")
     return pa.table(
         columns
@@ -95,6 +101,7 @@ def _table(trials: list[Trial], candidates: dict[int, dict[str, Any]]) -> pa.Tab
 
 
 def _column(values: list[Any]) -> list[Any]:
+    """An Arrow column has one type, so mixed values become text."""
     kinds = set(map(type, values))
     if kinds <= {int, float} or kinds in ({bool}, {str}):
         return values
@@ -113,9 +120,9 @@ def _curves(figure: "Figure", trials: list[Trial], leaders: set[int], unit: str)
             axes.plot(steps[-1:], scores[-1:], "C3x", zorder=4)
 
 
-def _effects(figure: "Figure", sweep: Sweep, candidates: list[dict[str, Any]]) -> None:
+def _effects(figure: "Figure", sweep: Sweep, candidates: list[Candidate]) -> None:
     keys = list(candidates[0]["values"])
-    rows = -(-len(keys) // PLOTS_A_ROW)
+    rows = math.ceil(len(keys) / PLOTS_A_ROW)
     figure.set_size_inches(10, 2.8 * rows)
     for at, key in enumerate(keys, 1):
         axes = figure.add_subplot(rows, min(len(keys), PLOTS_A_ROW), at)
@@ -130,6 +137,6 @@ def _effects(figure: "Figure", sweep: Sweep, candidates: list[dict[str, Any]]) -
             axes.xaxis.set_major_formatter("{x:g}")
             axes.xaxis.set_minor_formatter("")
         for candidate in candidates:
-            value, mean = candidate["values"][key], candidate["valid_mrr"]
+            value, mean = candidate["values"][key], candidate["valid_mrr"] or 0
             place = listed.index(value) if listed else value
             axes.errorbar(place, mean, candidate["valid_deviation"], fmt=f"C{candidate['group']}o")

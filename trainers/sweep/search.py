@@ -1,4 +1,4 @@
-"""Which trial comes next. It follows from the record alone, so a resumed sweep needs no more."""
+"""Which trial comes next. That follows from the trials so far, so resuming needs no other state."""
 
 import time
 from statistics import fmean
@@ -15,9 +15,9 @@ from optuna.distributions import (
 from trainers.sweep.settings import Axis, Sweep, Values
 from trainers.sweep.trials import Trial, candidates_of
 
-RANDOM_FIRST = 4  # Candidates, before Optuna's model takes over.
-HOPELESS = 5  # Failed candidates, after which time runs out without a result.
-DRAWS = 50  # After so many repeats, a space of choices counts as exhausted.
+RANDOM_FIRST = 4  # So many candidates are drawn at random before Optuna's model takes over.
+MOST_FAILURES = 5  # After so many failed candidates, the time may run out without a result.
+DRAWS = 50  # If so many draws all repeat earlier candidates, the space counts as exhausted.
 
 
 def has_work(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
@@ -26,10 +26,10 @@ def has_work(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
 
 
 def is_out_of_time(sweep: Sweep, trials: list[Trial], deadline: float) -> bool:
-    """Never before some candidate has finished: there would be nothing to choose."""
+    """Not until some candidate has finished, because there would be nothing to choose."""
     candidates = candidates_of(trials, len(sweep.seeds)) if time.monotonic() > deadline else []
     statuses = [candidate["status"] for candidate in candidates]
-    return "finished" in statuses or statuses.count("failed") >= HOPELESS
+    return "finished" in statuses or statuses.count("failed") >= MOST_FAILURES
 
 
 def next_trial(sweep: Sweep, trials: list[Trial]) -> Trial | None:
@@ -56,7 +56,7 @@ def _new_values(sweep: Sweep, trials: list[Trial], candidate: int) -> Values | N
         if sweep.search == "optuna" and not draw:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST)
         study = optuna.create_study(sampler=sampler, direction="maximize")
-        study.add_trials(_evidence(sweep, trials, distributions) if not draw else [])
+        study.add_trials(_as_optuna_trials(sweep, trials, distributions) if not draw else [])
         values = dict(cells[candidate % len(cells)])
         for key, value in study.ask(distributions).params.items():
             values[key] = _value(sweep.sampled[key], value)
@@ -81,18 +81,19 @@ def _value(axis: Axis, drawn: Any) -> Any:
     return min(max(float(f"{drawn:.4g}"), low), high)  # Short enough to read, and to type.
 
 
-def _evidence(
+def _as_optuna_trials(
     sweep: Sweep, trials: list[Trial], distributions: dict[str, BaseDistribution]
 ) -> list[optuna.trial.FrozenTrial]:
-    """A failed trial scores 0, and a stopped one what it had reached."""
+    """Each candidate with its mean score. A failed trial scores 0, a stopped one its last MRR."""
     ended: dict[int, list[Trial]] = {}
     for trial in trials:
         if trial.status != "running":
             ended.setdefault(trial.candidate, []).append(trial)
 
     def score(trial: Trial) -> float:
-        reached = list(trial.milestones.values())[-1:] if trial.status == "stopped" else []
-        return (trial.valid["mrr"] if trial.valid else sum(reached)) or 0
+        if trial.status == "stopped" and trial.milestones:
+            return list(trial.milestones.values())[-1]
+        return trial.valid_mrr
 
     def parameters(values: Values) -> Values:
         axes = sweep.sampled.items()

@@ -8,19 +8,18 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_v
 
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.settings import ClusterSettings, Settings
-from trainers import clkge, diffutkg
 from trainers.config.earlier_defaults import earlier_values
-from trainers.config.settings import (
+from trainers.config.recipes import (
     Overrides,
-    RunSettings,
     flatten,
     parse_overrides,
     read_recipe,
     section,
+    shipped_recipes,
 )
-from trainers.training.launch import LearnerSpec
+from trainers.config.settings import RunSettings
+from trainers.training.spec import LearnerSpec
 
-METHODS = {method.settings.learner: method for method in (diffutkg.api.SPEC, clkge.api.SPEC)}
 VARIANT = "variant"
 Values = dict[str, Any]
 """A value for each key of the space, and the name of the VARIANT if there are any."""
@@ -79,7 +78,10 @@ class Budget(Settings):
 
 
 class Sweep(Settings):
-    learner: Literal["diffutkg", "clkge"]
+    """A sweep's YAML file, checked."""
+
+    learner: str
+    """What `LearnerSpec.find` takes."""
     base: str = "default"
     data: str = "demo"
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -95,7 +97,7 @@ class Sweep(Settings):
     @classmethod
     def load(cls, config: str, overrides: Overrides = ()) -> "Sweep":
         """An override whose key is not the sweep's own fixes a setting of every trial."""
-        tree = read_recipe("sweeps", config)
+        tree = read_recipe(shipped_recipes("sweeps"), config)
         tree["settings"] = flatten(_mapping(tree, "settings"))
         tree["space"] = dict(_axes(_mapping(tree, "space")))
         for key, value in parse_overrides(overrides).items():
@@ -124,12 +126,12 @@ class Sweep(Settings):
         return sweep
 
     @property
-    def method(self) -> LearnerSpec:
-        return METHODS[self.learner]
+    def spec(self) -> LearnerSpec:
+        return LearnerSpec.find(self.learner)
 
     def earlier_readings(self) -> Iterator[Self]:
         """This sweep under each default recipe of earlier releases."""
-        for values in earlier_values(self.method.settings, self.base):
+        for values in earlier_values(self.spec.settings, self.base):
             yield self.model_copy(update={"settings": values | self.settings})
 
     @property
@@ -152,11 +154,11 @@ class Sweep(Settings):
         return self.settings | variant | {k: v for k, v in values.items() if k != VARIANT}
 
     def trial_settings(self, values: Values, seed: int) -> RunSettings:
-        return self.method.settings.load(self.base, self.changes(values) | {"seed": seed})
+        return self.spec.settings.load(self.base, self.changes(values) | {"seed": seed})
 
     def placement(self) -> ClusterSettings:
         """The `cluster.*` settings of every trial, unless it sweeps them."""
-        fixed = self.method.settings.recipe(self.base) | self.settings
+        fixed = self.spec.settings.recipe(self.base) | self.settings
         return ClusterSettings.checked(section(fixed, "cluster"))
 
     def _check(self) -> None:
@@ -182,7 +184,7 @@ class Sweep(Settings):
             )
         varied = {key for cell in self.cells() for key in self.changes(cell)} - {*self.settings}
         if self.asha and (
-            uneven := (varied | {*self.space}) & {*self.method.changes_epoch_validation}
+            uneven := (varied | {*self.space}) & {*self.spec.changes_epoch_validation}
         ):
             raise InputError(f"{min(uneven)} changes what an epoch is judged on. Turn asha off.")
         self._check_values()
@@ -191,7 +193,7 @@ class Sweep(Settings):
         """Each must be valid beside some of the others. A bad mixture fails only its trial."""
         axes = {key: axis.examples for key, axis in self.space.items()}
         axes |= {VARIANT: list(self.variants)} if self.variants else {}
-        base = self.method.settings.recipe(self.base)
+        base = self.spec.settings.recipe(self.base)
         for key, value in [(None, None), *((k, v) for k, values in axes.items() for v in values)]:
             errors = []
             for values in islice(
@@ -199,7 +201,7 @@ class Sweep(Settings):
             ):
                 try:
                     for seed in (min(self.seeds), max(self.seeds)):
-                        self.method.settings.of(base | self.changes(values) | {"seed": seed})
+                        self.spec.settings.of(base | self.changes(values) | {"seed": seed})
                     break
                 except InputError as error:
                     errors.append(error)

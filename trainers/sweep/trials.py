@@ -1,18 +1,22 @@
 """The record of the trials, and the candidates that they add up to."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
-from typing import Any, Literal
+from typing import Literal, TypedDict
 
+from trainers.ranking.metrics import RankMetrics
 from trainers.sweep.settings import Values
 
 Status = Literal["running", "finished", "stopped", "failed"]
 """`stopped` is ASHA's verdict. A trial that was interrupted is still `running`, and resumes."""
-Scores = dict[str, Any]
+WORST_FIRST = ("failed", "stopped", "running", "finished")
 
 
 @dataclass
 class Trial:
+    """One run of a sweep: a candidate with one seed."""
+
     number: int
     candidate: int
     """Trials of one candidate differ only in their seed."""
@@ -23,48 +27,76 @@ class Trial:
     status: Status = "running"
     cause: str = ""
     worth_retrying: bool = False
-    """It failed for the cluster's or the storage's sake, so the next command tries it again."""
+    """The cluster or the storage made it fail, so the next command tries it again."""
     milestones: dict[str, float] = field(default_factory=dict)
     """The validation MRR by epoch, or by snapshot, from 1."""
-    valid: Scores | None = None
-    test: Scores | None = None
+    valid: RankMetrics | None = None
+    test: RankMetrics | None = None
     seconds: float = 0
+
+    @property
+    def valid_mrr(self) -> float:
+        return (self.valid.mrr if self.valid else None) or 0.0
 
     @property
     def name(self) -> str:
         return f"{self.number:04d}"
 
 
-def scores_of(metrics: dict[str, Any] | None) -> Scores | None:
-    return metrics and {key: value for key, value in metrics.items() if not isinstance(value, dict)}
+class Candidate(TypedDict):
+    """One choice of settings, over its seeds. `tune` returns these, so they are plain dicts."""
+
+    candidate: int
+    rank: int | None
+    """Within its group, if all its trials have finished."""
+    group: int
+    """Candidates are comparable only if they were validated on the same queries."""
+    values: Values
+    status: Status
+    trials: list[int]
+    valid_mrr: float | None
+    valid_deviation: float | None
+    test_mrr: float | None
+    test_deviation: float | None
 
 
-def candidates_of(trials: list[Trial], seeds: int) -> list[dict[str, Any]]:
-    """Best first within each group of identical validation queries; then the incomplete ones."""
+def candidates_of(trials: list[Trial], seeds: int) -> list[Candidate]:
+    """By group, and within each the finished ones first, from the best validation MRR down."""
     groups = list(dict.fromkeys(trial.queries for trial in trials if trial.queries))
     by_number: dict[int, list[Trial]] = {}
     for trial in trials:
         by_number.setdefault(trial.candidate, []).append(trial)
     candidates = [_candidate(own, seeds, groups) for own in by_number.values()]
     candidates.sort(key=lambda c: (c["group"], c["status"] != "finished", -(c["valid_mrr"] or 0)))
+    ranked: Counter[int] = Counter()
     for candidate in candidates:
-        ranked = [c for c in candidates if c["group"] == candidate["group"] and c["rank"]]
-        candidate["rank"] = len(ranked) + 1 if candidate["status"] == "finished" else None
+        if candidate["status"] == "finished":
+            ranked[candidate["group"]] += 1
+            candidate["rank"] = ranked[candidate["group"]]
     return candidates
 
 
-def _candidate(trials: list[Trial], seeds: int, groups: list[str]) -> dict[str, Any]:
-    statuses = {trial.status for trial in trials} | ({"running"} if len(trials) < seeds else set())
-    result: dict[str, Any] = {
-        "candidate": trials[0].candidate,
-        "rank": None,
-        "group": groups.index(trials[0].queries) if trials[0].queries else 0,
-        "values": trials[0].values,
-        "status": next(s for s in ("failed", "stopped", "running", "finished") if s in statuses),
-        "trials": [trial.number for trial in trials],
-    }
-    for split in ("valid", "test"):
-        scores = [s["mrr"] for trial in trials if (s := getattr(trial, split)) and s["queries"]]
-        result[f"{split}_mrr"] = fmean(scores) if scores else None
-        result[f"{split}_deviation"] = stdev(scores) if len(scores) > 1 else None
-    return result
+def _candidate(trials: list[Trial], seeds: int, groups: list[str]) -> Candidate:
+    statuses = {trial.status for trial in trials}
+    if len(trials) < seeds:
+        statuses.add("running")
+    valid_mrr, valid_deviation = _mean_and_deviation([trial.valid for trial in trials])
+    test_mrr, test_deviation = _mean_and_deviation([trial.test for trial in trials])
+    first = trials[0]
+    return Candidate(
+        candidate=first.candidate,
+        rank=None,
+        group=groups.index(first.queries) if first.queries else 0,
+        values=first.values,
+        status=min(statuses, key=WORST_FIRST.index),
+        trials=[trial.number for trial in trials],
+        valid_mrr=valid_mrr,
+        valid_deviation=valid_deviation,
+        test_mrr=test_mrr,
+        test_deviation=test_deviation,
+    )
+
+
+def _mean_and_deviation(seeds: list[RankMetrics | None]) -> tuple[float | None, float | None]:
+    scores = [metrics.mrr for metrics in seeds if metrics and metrics.mrr is not None]
+    return fmean(scores) if scores else None, stdev(scores) if len(scores) > 1 else None

@@ -1,4 +1,4 @@
-"""The trials on Ray Tune. Each is a driver that takes no CPU, so it never starves its workers."""
+"""The trials on Ray Tune. Each is a driver that reserves no CPU, because its workers need them."""
 
 import io
 import logging
@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -21,12 +21,15 @@ from cluster.runtime.connection import environment
 from cluster.runtime.sizing import Reservation, live_nodes, require_shared, share_cluster
 from cluster.storage.lease import LEASE_FOLDER
 from data_service.store.views import ViewSettings
+from trainers.ranking.metrics import RankMetrics
+from trainers.runs.records import RunMetrics
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import Prepared
 from trainers.sweep.search import is_out_of_time, next_trial
 from trainers.sweep.settings import Sweep
-from trainers.sweep.trials import Trial, scores_of
-from trainers.training.launch import Request, finish
+from trainers.sweep.trials import Status, Trial
+from trainers.training.launch import execute
+from trainers.training.plan import Plan
 from trainers.training.progress import Milestone
 
 TUNE_ENVIRONMENT = {
@@ -36,6 +39,17 @@ TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A trial's last report is its outcome.
     "TUNE_WARN_THRESHOLD_S": "1000000",
 }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a trial ended."""
+
+    status: Status
+    cause: str = ""
+    worth_retrying: bool = False
+    valid: RankMetrics | None = None
+    test: RankMetrics | None = None
 
 
 @dataclass
@@ -51,8 +65,10 @@ class Tuning:
     _placement: dict[str, int] = field(default_factory=dict)
     _started: dict[int, float] = field(default_factory=dict)
 
+    # Tune pickles and copies its searcher and callbacks, for a way of resuming that is not used.
+    # They must all keep referring to this one object.
     def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, ()  # Tune pickles its searcher for a way of resuming that is not used.
+        return tuple, ()
 
     def __deepcopy__(self, _: Any) -> "Tuning":
         return self
@@ -70,7 +86,7 @@ class Tuning:
         )
         wanted = None if sweep.concurrent == "auto" else sweep.concurrent
         at_once, self._placement = share_cluster(placement, live_nodes(), wanted, most)
-        say(f"Running {at_once} trial{'s' * (at_once > 1)} at a time.")
+        say(f"Running {at_once} {'trials' if at_once > 1 else 'trial'} at a time.")
 
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         beside_this_driver = {"CPU": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
@@ -87,7 +103,7 @@ class Tuning:
                 self.folder.folder.name,
                 scratch,
                 callbacks=[_Recorder(self)],
-                stop=_Clock(self),
+                stop=_Deadline(self),
                 verbose=0,
             )
             trainable = tune.with_resources(
@@ -107,53 +123,60 @@ class Tuning:
                     break
                 self.trials.append(trial)
             self._started[trial.number] = time.monotonic()
-            shown = ", ".join(f"{key}={value}" for key, value in trial.values.items())
-            say(f"Trial {trial.number} starts: {shown}{', ' * bool(shown)}seed={trial.seed}")
+            shown = ", ".join(f"{k}={v}" for k, v in (trial.values | {"seed": trial.seed}).items())
+            say(f"Trial {trial.number} starts: {shown}")
             try:
-                request = self._request(trial)
+                plan = self._plan(trial)
             except InputError as error:
-                self.end(trial, {"status": "failed", "cause": str(error)})
+                self.end(trial, Outcome("failed", str(error)))
                 continue
             self.folder.record(trial)
             # This command holds the sweep's lease, so whoever held the trial's has ended.
-            (request.run.folder / LEASE_FOLDER).remove_all()
-            # Seeds that competed with each other could leave no candidate whole.
-            is_judged = trial.seed == self.sweep.seeds[0]
-            return {"number": trial.number, "request": request, "is_judged": is_judged}
+            (plan.run.folder / LEASE_FOLDER).remove_all()
+            # ASHA may stop only a candidate's first seed. Otherwise none might finish them all.
+            can_stop = trial.seed == self.sweep.seeds[0]
+            return {"number": trial.number, "plan": plan, "can_stop": can_stop}
         return None
 
     def note(self, trial: Trial, number: int, mrr: float) -> None:
         trial.milestones[str(number)] = mrr
         self.folder.record(trial)
-        is_staged = self.sweep.method.kind == "snapshots"
-        place = f"snapshot {number - 1}" if is_staged else f"epoch {number}"
+        stage = self.sweep.spec.learner_class().stage_name
+        place = f"{stage} {number - 1}" if stage else f"epoch {number}"
         say(f"Trial {trial.number}, {place}: validation MRR {mrr:.4f}")
 
-    def end(self, trial: Trial, outcome: dict[str, Any]) -> None:
-        vars(trial).update(outcome)
+    def end(self, trial: Trial, outcome: Outcome) -> None:
+        vars(trial).update(vars(outcome))
         trial.seconds += time.monotonic() - self._started[trial.number]
         self.folder.record(trial)
-        result = f"validation MRR {trial.valid['mrr']:.4f}" if trial.valid else trial.cause
+        result = f"validation MRR {trial.valid_mrr:.4f}" if trial.valid else trial.cause
         say(f"Trial {trial.number} {trial.status} after {trial.seconds:.0f} s: {result}")
         self.on_change()
 
-    def _request(self, trial: Trial) -> Request:
+    def _plan(self, trial: Trial) -> Plan:
         sweep = self.sweep
         swept = sweep.trial_settings(trial.values, trial.seed).flat()
         placed = {
             f"cluster.{k}": v for k, v in self._placement.items() if swept[f"cluster.{k}"] == "auto"
         }
-        settings = sweep.method.settings.of(swept | placed)
+        settings = sweep.spec.settings.of(swept | placed)
         data = self.prepared[settings.data]
         trial.queries = data.queries
-        run = self.folder.run_of(trial, skip_test=not sweep.ablation)
-        return Request(sweep.method, settings, sweep.data, data.store, data.origin, run)
+        return Plan(
+            sweep.spec,
+            settings,
+            data.store,
+            self.folder.run_of(trial),
+            source=sweep.data,
+            origin=data.origin,
+            skip_test=not sweep.ablation,
+        )
 
     def _scheduler(self) -> ASHAScheduler | None:
         if not (asha := self.sweep.asha):
             return None
         scheduler = ASHAScheduler("rung", "mrr", "max", 10**6, asha.grace, asha.reduction)
-        for trial in self.trials:  # Earlier commands' trials set the bar too.
+        for trial in self.trials:  # ASHA also compares with the trials of earlier commands.
             if trial.status != "running" and trial.seed == self.sweep.seeds[0]:
                 earlier = SimpleNamespace(trial_id=trial.name)
                 scheduler.on_trial_add(None, earlier)
@@ -163,29 +186,28 @@ class Tuning:
 
 
 def sweep_trial(config: dict[str, Any]) -> None:
-    def watch(message: Any) -> None:
-        if isinstance(message, Reservation):
-            tune.report({"reservation": message.placement_group})
-        elif isinstance(message, Milestone):
-            rung = {"rung": message.number} if config["is_judged"] and not message.is_last else {}
-            tune.report({"milestone": message.number, "mrr": message.valid_mrr, **rung})
+    """A trial's driver. Each report has a `message`, and those that ASHA may act on a `rung`."""
+    plan: Plan = replace(config["plan"], launched=time.time())
 
-    outcome: dict[str, Any]
+    def watch(message: Any) -> None:
+        if isinstance(message, Milestone) and config["can_stop"] and not message.is_last:
+            tune.report({"message": message, "rung": message.number, "mrr": message.valid_mrr})
+        elif isinstance(message, Milestone | Reservation):
+            tune.report({"message": message})
+
     try:
-        metrics = finish(config["request"], time.time(), watch)
-        test = metrics.get("test") if not config["request"].run.skip_test else None
-        outcome = {
-            "status": "finished",
-            "valid": scores_of(metrics["valid"]),
-            "test": scores_of(test),
-        }
+        metrics = RunMetrics.model_validate(execute(plan, watch))
+        test = metrics.test.overall() if metrics.test and not plan.skip_test else None
+        outcome = Outcome("finished", valid=metrics.valid.overall(), test=test)
     except TidegraphError as error:
-        cause, is_final = " ".join(str(error).split())[-500:], isinstance(error, DivergedError)
-        outcome = {"status": "failed", "cause": cause, "worth_retrying": not is_final}
-    tune.report({"outcome": outcome})
+        cause = " ".join(str(error).split())[-500:]
+        outcome = Outcome("failed", cause, worth_retrying=not isinstance(error, DivergedError))
+    tune.report({"message": outcome})
 
 
 class _Searcher(tune.search.Searcher):
+    """Hands Tune the trials that search.py chooses."""
+
     def __init__(self, tuning: Tuning) -> None:
         super().__init__("mrr", "max")
         self._tuning = tuning
@@ -201,32 +223,35 @@ class _Searcher(tune.search.Searcher):
 
 
 class _Recorder(tune.Callback):
+    """Writes down what the trials report, and frees the resources of those that are stopped."""
+
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
         self._reservations: dict[str, Reservation] = {}
 
     def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        if "reservation" in result:
-            self._reservations[trial.trial_id] = Reservation(result["reservation"])
-        elif "milestone" in result:
-            self._tuning.note(self._own(trial), result["milestone"], result["mrr"])
-        elif "outcome" in result:
-            self._tuning.end(self._own(trial), result["outcome"])
+        message = result["message"]
+        if isinstance(message, Reservation):
+            self._reservations[trial.trial_id] = message
+        elif isinstance(message, Milestone):
+            self._tuning.note(self._own(trial), message.number, message.valid_mrr)
+        else:
+            self._tuning.end(self._own(trial), message)
 
     def on_trial_complete(self, trial: Any, **_: Any) -> None:
         self._release(trial)
-        own, last = self._own(trial), trial.last_result
-        if own.status == "running" and "rung" in last and not self._tuning.is_out_of_time:
-            own.milestones[str(last["rung"])] = last["mrr"]  # Tune shows no callback this result.
-            cause = f"ASHA found its validation MRR of {last['mrr']:.4f} too low."
-            self._tuning.end(own, {"status": "stopped", "cause": cause})
+        own, last = self._own(trial), trial.last_result.get("message")
+        is_cut_short = own.status == "running" and isinstance(last, Milestone)
+        if is_cut_short and not self._tuning.is_out_of_time:
+            # Tune passes no callback the result at which it stops a trial.
+            own.milestones[str(last.number)] = last.valid_mrr
+            cause = f"ASHA found its validation MRR of {last.valid_mrr:.4f} too low."
+            self._tuning.end(own, Outcome("stopped", cause))
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
         self._release(trial)
-        cause = (str(trial.get_error() or "Its driver died.").strip().splitlines())[-1]
-        self._tuning.end(
-            self._own(trial), {"status": "failed", "cause": cause, "worth_retrying": True}
-        )
+        cause = str(trial.get_error() or "Its driver died.").strip().splitlines()[-1]
+        self._tuning.end(self._own(trial), Outcome("failed", cause, worth_retrying=True))
 
     def _release(self, trial: Any) -> None:
         if reservation := self._reservations.pop(trial.trial_id, None):
@@ -236,7 +261,9 @@ class _Recorder(tune.Callback):
         return self._tuning.trials[trial.config["number"]]
 
 
-class _Clock(tune.Stopper):
+class _Deadline(tune.Stopper):
+    """Ends the sweep when its minutes are used up."""
+
     def __init__(self, tuning: Tuning) -> None:
         self._tuning = tuning
 

@@ -20,8 +20,10 @@ MEANINGS = {
 
 
 @contextmanager
-def gauges(run: str, learner: str, watch: Callable[[Any], None]) -> Iterator[Callable[[Any], None]]:
-    """`watch`, which now also exports each Status."""
+def exporting_gauges(
+    run: str, learner: str, watch: Callable[[Any], None]
+) -> Iterator[Callable[[Any], None]]:
+    """Yields a function that passes each message to `watch`, and exports each Status."""
     from ray.util.metrics import Gauge
 
     tags, finished = {"run": run, "learner": learner}, threading.Event()

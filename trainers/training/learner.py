@@ -1,17 +1,18 @@
-"""What the shared loop needs to know about a method."""
+"""What the shared training loop needs from a learner. docs/extending.md has an example."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import nn
 
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.graph import Facts
+from data_service.core.facts import Facts
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
 from trainers.config.settings import RunSettings, TrainSettings
-from trainers.ranking.filtered import Metrics
+from trainers.runs.records import Evaluation, RunMetrics, StageResult
 from trainers.runs.saved_model import SavedModel
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
@@ -21,23 +22,21 @@ AnyModel = TypeVar("AnyModel", bound=nn.Module)
 class Learner(ABC, Generic[AnySettings, AnyModel]):
     """A method applied to one store. Each worker has one.
 
-    A run is a sequence of stages. Each builds a model, trains it on its feed, keeps the weights
-    that validate best, and concludes with results.
+    A run is a sequence of stages. Each builds a model, trains it on its sampler's batches, keeps
+    the weights that validate best, and evaluates those.
     """
 
-    stage_word: ClassVar[str] = ""
+    stage_name: ClassVar[str] = ""
     """What progress lines call a stage; nothing if there is only one."""
-    queries_a_row: ClassVar[int] = 1
-    remedy: ClassVar[str] = "Lower train.learning_rate, or set train.clip, in a new run."
-    """For a loss that is not a number."""
-    only_of_last_stage: ClassVar[tuple[str, ...]] = ()
-    """Keys of a stage's results that the next stage's replace."""
-    skip_test = False
-    """Leave the test set alone."""
+    queries_per_row: ClassVar[int] = 1
+    divergence_advice: ClassVar[str] = "Lower train.learning_rate, or set train.clip, in a new run."
+    last_stage_only: ClassVar[tuple[str, ...]] = ()
+    """Fields of a stage's result that are dropped once there is a later stage."""
 
     def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
         self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
         self.padding = Padding.on(ranks.device)
+        self.skip_test = False
 
     @property
     def training(self) -> TrainSettings:
@@ -49,14 +48,15 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         return 0
 
     @classmethod
-    def evaluate_saved(cls, saved: SavedModel, settings: AnySettings) -> dict[str, Any]:
-        """A model's `results` and `metrics`, with its last stage concluded again here."""
+    def evaluate_saved(cls, saved: SavedModel, settings: AnySettings) -> SavedModel:
+        """The model with its last stage evaluated again, in this process. Nothing is written."""
         learner = cls(settings, saved.store, saved.store.facts(), Ranks())
-        *earlier, last = saved.manifest["results"]
+        *earlier, last = saved.manifest.results
         model = learner.build(len(earlier), {}).eval()
         model.load_state_dict(saved.weights())
-        results = [*earlier, last | learner.evaluate(len(earlier), model)]
-        return {"results": results, "metrics": saved.manifest["metrics"] | learner.metrics(results)}
+        results = [*earlier, StageResult.of(last, learner.evaluate(len(earlier), model))]
+        metrics = RunMetrics.of(saved.manifest.metrics, learner.metrics(results))
+        return replace(saved, manifest=saved.manifest.replace(results=results, metrics=metrics))
 
     @classmethod
     @abstractmethod
@@ -71,9 +71,9 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         `forward` reads the tables' rows and leaves the rest to `losses`, which can be compiled.
         """
 
-    def evaluate_untrained(self, stage: int, model: AnyModel) -> Metrics:
-        """Results of the starting model, which join those of `evaluate`."""
-        return {}
+    def start_stage(self, stage: int, model: AnyModel) -> StageResult:
+        """Called before training. What it returns joins the result of `evaluate`."""
+        return StageResult()
 
     @abstractmethod
     def inputs(self, stage: int, batch: Batch) -> Any:
@@ -81,12 +81,12 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
     @abstractmethod
     def validate(self, stage: int, model: AnyModel) -> float | None:
-        """The validation MRR, or None if the stage has nothing to validate on."""
+        """The validation MRR after an epoch, or None if the stage has nothing to validate on."""
 
     @abstractmethod
-    def evaluate(self, stage: int, model: AnyModel) -> Metrics:
-        """The stage's results, as JSON values."""
+    def evaluate(self, stage: int, model: AnyModel) -> StageResult:
+        """The result of the stage's best weights. With `skip_test`, of validation alone."""
 
-    @abstractmethod
-    def metrics(self, results: list[Metrics]) -> Metrics:
-        """The content of metrics.json, from every stage's results."""
+    def metrics(self, results: list[StageResult]) -> Evaluation:
+        """The learner's part of metrics.json. By default that is the last stage's result."""
+        return Evaluation.of(results[-1].without("seconds"))

@@ -11,7 +11,7 @@ LINE_SECONDS, STATUS_SECONDS = 15, 2
 
 @dataclass(frozen=True)
 class Status:
-    """The figures of the moment. gauges.py says what they mean."""
+    """The latest figures of a run. gauges.py says what each means."""
 
     stage: int
     epoch: float
@@ -30,10 +30,14 @@ class Milestone:
     is_last: bool
 
 
+Message = str | Status | Milestone
+"""What the loop tells its driver. A string is a line for the user."""
+
+
 class Progress:
     """Estimates the time left from the steps that this process has done, over all stages."""
 
-    def __init__(self, tell: Callable[[str | Status | Milestone], None], steps_left: int) -> None:
+    def __init__(self, tell: Callable[[Message], None], steps_left: int) -> None:
         self.tell, self._left, self._done = tell, steps_left, 0
         self._started = self._last_line = self._last_status = time.monotonic()
 

@@ -17,34 +17,40 @@ from cluster.training.engine import Engine
 from cluster.training.ranks import Tensors
 from cluster.training.threads import prefetch
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.graph import Facts
+from data_service.core.facts import Facts
+from trainers.ops.optimizers import make_optimizer
 from trainers.ops.randomness import key_of
 from trainers.runs.checkpoints import Checkpoint
+from trainers.runs.records import EpochRecord
 from trainers.training.learner import Learner
-from trainers.training.optimizers import make_optimizer
 from trainers.training.progress import Milestone, Progress, Status
 
-STEPS_BETWEEN_SYNCS = 10  # Ranks compare losses and clocks this seldom: it stalls a GPU.
+STEPS_BETWEEN_SYNCS = 10  # Reading the losses makes the host wait for a GPU, so it is seldom done.
 
 
 @dataclass(frozen=True)
 class StageSize:
+    """How much work a stage is."""
+
     rows: int
-    steps_an_epoch: int
+    steps_per_epoch: int
     epochs: int
 
     @classmethod
     def of(cls, sampler: BatchSampler, facts: Facts) -> "StageSize":
         rows = sampler.select(facts)
-        return cls(sampler.size(rows), sampler.steps_an_epoch(rows), sampler.epochs)
+        return cls(sampler.size(rows), sampler.steps_per_epoch(rows), sampler.epochs)
 
     @property
     def steps(self) -> int:
-        return self.steps_an_epoch * self.epochs
+        return self.steps_per_epoch * self.epochs
 
 
 class Stage:
-    """Moves `state` forward. All ranks decide alike, from values that they have summed."""
+    """Trains one stage, and keeps `state` up to date for checkpoints.
+
+    Every decision follows from values that the ranks have summed, so all ranks decide alike.
+    """
 
     def __init__(
         self,
@@ -55,14 +61,17 @@ class Stage:
         save: Callable[[Checkpoint], None],
     ) -> None:
         self.state = state
-        self.name = f"{learner.stage_word} {state.stage}" if learner.stage_word else ""
+        self.name = f"{learner.stage_name} {state.stage}" if learner.stage_name else ""
         self._learner, self._size, self._progress, self._save = learner, size, progress, save
         self._settings, self._ranks = learner.training, learner.ranks
         self._saved_at, self.seconds_saving = time.monotonic(), 0.0
-        self._parts = 1  # The micro-batches of a step.
+        self._micro_batches = 1  # Of a step, on this rank.
 
     def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
-        """The weights that validate best. A copy of `model` trains; `model` itself validates."""
+        """Returns the weights that validate best.
+
+        The engine trains a copy of `model`, because ZeRO may partition it. `model` validates.
+        """
         state = self.state
         if state.weights:
             model.load_state_dict(state.weights)
@@ -75,11 +84,14 @@ class Stage:
         self._progress.skip(self._size.steps - state.step)
         return state.best or state.weights or {k: v.cpu() for k, v in model.state_dict().items()}
 
-    def place(self) -> str:
-        step, steps = self.state.step, self._size.steps_an_epoch
-        epoch = f"epoch {math.ceil(step / steps)}/{self._size.epochs}"
-        parts = self.name, epoch, f"step {step % steps}/{steps}" if step % steps else ""
-        return ", ".join(filter(None, parts))
+    def position(self) -> str:
+        """Such as `snapshot 2, epoch 1/5, step 40/120`."""
+        step, steps = self.state.step, self._size.steps_per_epoch
+        parts = [self.name] if self.name else []
+        parts.append(f"epoch {math.ceil(step / steps)}/{self._size.epochs}")
+        if step % steps:
+            parts.append(f"step {step % steps}/{steps}")
+        return ", ".join(parts)
 
     def _is_done(self) -> bool:
         state = self.state
@@ -91,39 +103,41 @@ class Stage:
         moments = state.optimizer or _grown(state.carried_optimizer, model)
         optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
         upcoming = next(islice(batches, state.step, None))
-        self._parts = len(upcoming.split(train.accumulation))
+        self._micro_batches = len(upcoming.split(train.accumulation))
         if wants_compiling(cluster):
             if cause := compile_obstacle(cluster, self._ranks.device):
                 self._progress.line(f"The step is not compiled: {cause}")
             else:
-                compile_model(model, self._ranks.device, self._parts)
-        engine = Engine(model, optimizer, cluster, self._ranks, self._parts, train.clip)
+                compile_model(model, self._ranks.device, self._micro_batches)
+        engine = Engine(model, optimizer, cluster, self._ranks, self._micro_batches, train.clip)
         if moments:
             engine.restore_optimizer(moments, state.step, self._inputs([upcoming]))
         return engine, chain([upcoming], batches)
 
     def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
-        state, steps = self.state, self._size.steps_an_epoch
+        state, steps = self.state, self._size.steps_per_epoch
         last = (state.step // steps + 1) * steps
         waits: list[float] = []
         inputs = self._inputs(_timed(islice(batches, last - state.step), waits))
         with prefetch(inputs, self._learner.lookup_threads) as inputs:
             while True:
                 checkpoint_is_due = self._take_steps(engine, inputs, last - state.step)
+                # The prefetching thread may append meanwhile, so the list is not cleared.
                 waited = sum(waits.pop() for _ in range(len(waits)))
                 _add(state.epoch_seconds, {"waiting_for_data": waited})
                 if state.step == last:
                     return
                 self._progress.status(status := self._status())
                 if self._progress.is_due:
-                    self._progress.line(f"{self.place().capitalize()}: loss {status.loss:.3f}")
+                    self._progress.line(f"{self.position().capitalize()}: loss {status.loss:.3f}")
                 if checkpoint_is_due:
-                    state.best = state.best or (state.weights if state.best_mrr is not None else {})
+                    if state.best_mrr is not None and not state.best:
+                        state.best = state.weights  # They are about to be replaced.
                     state.weights = engine.weights()
                     self._checkpoint(engine)
 
     def _take_steps(self, engine: Engine, inputs: Iterator[Any], most: int) -> bool:
-        """A few steps. Then the ranks add up their losses, and vote on a checkpoint."""
+        """Take a few steps and sum their losses over the ranks. True if a checkpoint is due."""
         state, started = self.state, time.monotonic()
         losses: Tensors = {}
         for _ in range(min(STEPS_BETWEEN_SYNCS, most)):
@@ -133,14 +147,13 @@ class Stage:
 
         overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
         values = torch.stack([*losses.values(), self._ranks.to_device(float(overdue))])
-        *sums, votes = self._ranks.all_reduce_sum(values.double()).tolist()
+        *sums, ranks_overdue = self._ranks.all_reduce_sum(values.double()).tolist()
         if not all(map(math.isfinite, sums)):
-            raise DivergedError(
-                f"The loss became {sum(sums)} in {self.place()}. {self._learner.remedy}"
-            )
+            advice = self._learner.divergence_advice
+            raise DivergedError(f"The loss became {sum(sums)} in {self.position()}. {advice}")
         _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
         _add(state.epoch_seconds, {"train": time.monotonic() - started})
-        return votes > 0
+        return ranks_overdue > 0
 
     def _step(self, engine: Engine, inputs: Iterator[Any]) -> Tensors:
         state = self.state
@@ -148,16 +161,16 @@ class Stage:
         seed = key_of(self._learner.settings.seed, state.stage, state.step, self._ranks.rank)
         torch.manual_seed(int(seed))
         rate = self._settings.rate_at((state.step + 0.5) / self._size.steps)
-        return engine.step(islice(inputs, self._parts), rate)
+        return engine.step(islice(inputs, self._micro_batches), rate)
 
     def _inputs(self, batches: Iterable[Batch]) -> Iterator[Any]:
-        """Of each micro-batch in turn."""
+        """The model's inputs for each micro-batch in turn."""
         for batch in batches:
             for part in batch.split(self._settings.accumulation):
                 yield self._learner.inputs(self.state.stage, part)
 
     def _end_epoch(self, engine: Engine, model: nn.Module) -> None:
-        state, steps, started = self.state, self._size.steps_an_epoch, time.monotonic()
+        state, steps, started = self.state, self._size.steps_per_epoch, time.monotonic()
         weights = engine.weights()
         model.load_state_dict(weights)
         mrr = self._learner.validate(state.stage, model)
@@ -170,39 +183,38 @@ class Stage:
         losses = {name: total / steps for name, total in state.epoch_losses.items()}
         status = replace(self._status(), valid_mrr=mrr)
         speed = status.queries_per_second
-        state.history.append(
-            {
-                "stage": state.stage,
-                "epoch": state.step // steps,
-                "loss": sum(losses.values()),
-                "losses": losses,
-                "valid_mrr": mrr,
-                "queries_per_second": speed,
-                "seconds": {**state.epoch_seconds, "valid": time.monotonic() - started},
-            }
+        epoch = EpochRecord(
+            stage=state.stage,
+            epoch=state.step // steps,
+            loss=sum(losses.values()),
+            losses=losses,
+            valid_mrr=mrr,
+            queries_per_second=speed,
+            seconds=state.epoch_seconds | {"valid": time.monotonic() - started},
         )
+        state.history.append(epoch)
         state.epoch_losses, state.epoch_seconds = {}, {}
         self._checkpoint(engine)
         validation = "" if mrr is None else f", validation MRR {mrr:.4f}"
         self._progress.line(
-            f"{self.place().capitalize()}: loss {sum(losses.values()):.3f}{validation}, "
+            f"{self.position().capitalize()}: loss {epoch.loss:.3f}{validation}, "
             f"{speed:,.0f} queries/s"
         )
         self._progress.status(status, at_once=True)
-        if mrr is not None and not self._learner.stage_word:
-            self._progress.tell(Milestone(state.step // steps, mrr, self._is_done()))
+        if mrr is not None and not self._learner.stage_name:
+            self._progress.tell(Milestone(epoch.epoch, mrr, self._is_done()))
 
     def _status(self) -> Status:
         state, size, seconds = self.state, self._size, self.state.epoch_seconds
-        steps = (state.step - 1) % size.steps_an_epoch + 1
-        queries = size.rows * self._learner.queries_a_row * steps / size.steps_an_epoch
+        steps = (state.step - 1) % size.steps_per_epoch + 1  # Done in this epoch.
+        queries = size.rows * self._learner.queries_per_row * steps / size.steps_per_epoch
         return Status(
             stage=state.stage,
-            epoch=state.step / size.steps_an_epoch,
+            epoch=state.step / size.steps_per_epoch,
             loss=sum(state.epoch_losses.values()) / steps,
             queries_per_second=queries / seconds["train"],
             waiting_for_data=seconds["waiting_for_data"] / seconds["train"],
-            valid_mrr=state.history[-1]["valid_mrr"] if state.history else None,
+            valid_mrr=state.history[-1].valid_mrr if state.history else None,
         )
 
     def _checkpoint(self, engine: Engine) -> None:

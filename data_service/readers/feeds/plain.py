@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.shell import say
 from data_service.core.clock import DAY, Clock
-from data_service.core.graph import COLUMNS
+from data_service.core.facts import COLUMNS
 from data_service.readers.feeds.dates import NO_TIME, DateReader, step_numbers
 from data_service.readers.feeds.events import Events, plain_name, widths_under
 from data_service.readers.feeds.options import FactOptions, FileOptions

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_service.batching.batches import BatchSampler
-from data_service.core.graph import with_inverses
+from data_service.core.facts import with_inverses
 from tests.support import small_events
 
 
@@ -58,7 +58,7 @@ def test_joined_batches_are_shared_out_and_never_mixed(
         np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined
     )
     alone, trained = list(sampler.batches_for_rank(rows, 0, 1)), []
-    assert len(alone) == sampler.steps_an_epoch(rows)
+    assert len(alone) == sampler.steps_per_epoch(rows)
     dealt = (sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks))
     for whole, *parts in zip(alone, *dealt, strict=True):
         micro_batches = [micro for part in parts for micro in part.split(accumulation)]
@@ -109,6 +109,6 @@ def test_both_ways_deals_what_the_array_of_inverses_would():
     batches = list(
         zip(plain.batches_for_rank(facts, 1, 2), lean.batches_for_rank(facts, 1, 2), strict=True)
     )
-    assert len(batches) == 2 * lean.steps_an_epoch(facts)
+    assert len(batches) == 2 * lean.steps_per_epoch(facts)
     for one, other in batches:
         np.testing.assert_equal(vars(one), vars(other))

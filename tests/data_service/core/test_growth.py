@@ -115,4 +115,4 @@ def test_data_for_the_other_learner_is_refused_before_a_download():
 )
 def test_the_public_sets_have_their_published_sizes(real_data, name, entities, facts):
     graph = read_snapshots(Folder.at(real_data / "growing" / name))
-    assert (graph.layout["entities"], len(graph.facts), graph.dropped) == (entities, facts, {})
+    assert (graph.snapshots.entities, len(graph.facts), graph.dropped) == (entities, facts, {})

@@ -5,7 +5,6 @@ import pytest
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from data_service import describe, ingest
-from data_service.core.timeline import Timeline
 from data_service.datasets.benchmark import read_benchmark
 from data_service.store.store import Store
 from tests.support import command
@@ -32,8 +31,8 @@ def test_a_clean_folder_is_read_exactly(tmp_path):
     graph = read_benchmark(written(tmp_path))
     assert graph.entities == ['Ann "Q" Lee', "Korea, South", "NA"]
     assert graph.relations == ["010", "10"]
-    assert graph.layout == {"origin": 24, "step": 24, "valid_from": 96, "test_from": 120}
-    timeline = Timeline(**graph.layout)
+    assert graph.layout.as_json() == {"origin": 24, "step": 24, "valid_from": 96, "test_from": 120}
+    timeline = graph.timeline
     assert [timeline.split(graph.facts, name).tolist() for name in ("train", "valid", "test")] == [
         [[0, 0, 1, 0], [1, 1, 2, 1]],
         [[2, 0, 0, 3]],
@@ -97,7 +96,7 @@ def test_a_store_gives_back_what_went_in_and_accounts_for_every_row(tmp_path):
 
     store, graph = Store.find(Folder.at(tmp_path / "store")), read_benchmark(source)
     assert store.facts().tolist() == graph.facts.tolist()
-    assert (store.entities(), store.relations()) == (graph.entities, graph.relations)
+    assert (store.entities, store.relations) == (graph.entities, graph.relations)
 
     with pytest.raises(InputError, match="holds other data"):
         ingest(written(tmp_path / "other", test="0\t0\t0\t500\n").url, tmp_path / "store")
@@ -117,7 +116,7 @@ def test_a_store_gives_back_what_went_in_and_accounts_for_every_row(tmp_path):
 )
 def test_the_public_benchmarks_have_their_published_sizes(real_data, name, entities, step, sizes):
     graph = read_benchmark(Folder.at(real_data / "tkg" / name))
-    timeline = Timeline(**graph.layout)
+    timeline = graph.timeline
     assert (len(graph.entities), timeline.step) == (entities, step)
     assert [len(timeline.split(graph.facts, s)) for s in ("train", "valid", "test")] == sizes
     assert not any(name.startswith('"') or name.endswith("\r") for name in graph.entities)

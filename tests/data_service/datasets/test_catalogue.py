@@ -44,7 +44,7 @@ def test_a_catalogue_name_downloads_once(mirror, real_data, name):
     serve(mirror, real_data, name)
     kind = catalogue()[name.casefold()].kind
     store = open_data(name, kind)
-    assert len(store.entities()) > 7000
+    assert len(store.entities) > 7000
     mirror.rename(mirror.with_name("gone"))
     assert open_data(name.lower(), kind) == store
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.core.graph import with_inverses
+from data_service.core.facts import with_inverses
 from data_service.history.index import History
 
 ENTITIES, RELATIONS, HALF_LIVES = 4, 2, (1.0, 3.0, 50.0)

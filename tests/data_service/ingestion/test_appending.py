@@ -13,7 +13,7 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service import describe, export, ingest
-from data_service.core.graph import row_keys
+from data_service.core.facts import row_keys
 from data_service.core.growth import ROLE, SNAPSHOT
 from data_service.datasets.snapshots import read_snapshots
 from data_service.datasets.sources import open_data, read_files, select
@@ -76,7 +76,7 @@ def test_many_appends_equal_one_ingest_and_a_plain_count(tmp_path_factory, files
 def test_a_file_adds_nothing_twice_and_ids_never_change(tmp_path):
     store = tmp_path / "store"
     ingest(table(tmp_path / "a.tsv", [5, 6]), store)
-    before, names = describe(store), Store.find(Folder.at(store)).entities()
+    before, names = describe(store), Store.find(Folder.at(store)).entities
     (copy := tmp_path / "copy").write_bytes(
         (tmp_path / "a.tsv").read_bytes().replace(b"\n", b"\r\n")
     )
@@ -86,7 +86,7 @@ def test_a_file_adds_nothing_twice_and_ids_never_change(tmp_path):
 
     late = ingest(table(tmp_path / "b.tsv", [1, 5], "ca"), store)["ingested"]
     assert (late["facts"], late["dropped"]) == (3, {"repeat": 1})
-    assert Store.find(Folder.at(store)).entities()[: len(names)] == names
+    assert Store.find(Folder.at(store)).entities[: len(names)] == names
     assert len(named_facts(store, version=1)) == 4
 
 
@@ -104,7 +104,7 @@ def test_many_small_appends_leave_few_files(tmp_path):
     for day in range(1, 17):
         ingest(table(tmp_path / f"{day}.tsv", [day], [f"n{day}"]), tmp_path / "store")
     manifest = Store.find(Folder.at(tmp_path / "store")).manifest
-    assert max(len(manifest[f"{kind}_files"]) for kind in ("fact", "entity", "source")) <= 4
+    assert max(map(len, [manifest.fact_files, manifest.entity_files, manifest.source_files])) <= 4
 
 
 def test_what_a_store_was_created_with_holds(tmp_path):
@@ -236,7 +236,7 @@ def month(tmp_path_factory):
     ],
 )
 def test_splits_fall_between_time_steps(month, settings, days):
-    layout = view_of(month, **settings).layout
+    layout = view_of(month, **settings).layout.as_json()
     new_year = np.datetime64("2024-12-31").astype(int)
     assert tuple(layout[key] - new_year for key in ("origin", "valid_from", "test_from")) == days
 
@@ -266,13 +266,13 @@ def test_the_minimum_count_does_not_look_at_the_future(month):
 def test_an_export_reads_back_as_the_same_facts(month, tmp_path):
     export(month, tmp_path / "events", min_count=2)
     view, graph = view_of(month, min_count=2), read_files(Folder.at(tmp_path / "events"))
-    origin = view.layout["origin"]
+    origin = view.timeline.origin
     assert (
         graph.facts.tolist() == (np.concatenate(list(view.chunks())) - [0, 0, 0, origin]).tolist()
     )
-    assert (graph.entities, graph.layout["test_from"]) == (
+    assert (graph.entities, graph.timeline.test_from) == (
         view.entities,
-        view.layout["test_from"] - origin,
+        view.timeline.test_from - origin,
     )
     with pytest.raises(InputError, match="not empty"):
         export(month, tmp_path / "events")
@@ -293,7 +293,7 @@ def test_a_period_holds_the_triples_that_first_occur_in_it(tmp_path):
         (cut.entities[f[0]], cut.relations[f[1]], cut.entities[f[2]]): f[3] for f in rows
     } == first
     assert np.bincount(cut.facts[:, ROLE]) / len(rows) == pytest.approx([0.8, 0.1, 0.1], abs=0.05)
-    for snapshot, size in enumerate(cut.layout["entities"]):
+    for snapshot, size in enumerate(cut.snapshots.entities):
         assert cut.facts[cut.facts[:, SNAPSHOT] <= snapshot][:, [0, 2]].max() == size - 1
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from cluster.common.errors import RunError
 from cluster.training.ranks import Ranks
 from trainers.ops import randomness
-from trainers.ranking.filtered import KnownAnswers, rank_all, rank_answers, summarize
+from trainers.ranking.filtered import KnownAnswers, rank_all, rank_answers
+from trainers.ranking.metrics import summarize
 
 ENTITIES = 6
 entity = st.integers(0, ENTITIES - 1)
@@ -45,10 +46,10 @@ def test_a_nan_score_is_an_error_wherever_it_is(broken):
 
 
 def test_metrics_of_known_ranks():
-    assert summarize(torch.tensor([1, 1.5, 4, 20], dtype=torch.float64)) == pytest.approx(
+    assert summarize(torch.tensor([1, 1.5, 4, 20], dtype=torch.float64)).as_json() == pytest.approx(
         {"mrr": 59 / 120, "hits@1": 0.25, "hits@3": 0.5, "hits@10": 0.75, "queries": 4}
     )
-    assert summarize(torch.zeros(0))["mrr"] is None
+    assert summarize(torch.zeros(0)).mrr is None
 
 
 def test_keyed_noise_is_standard_normal_and_uncorrelated():

@@ -10,6 +10,7 @@ import yaml
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from tests.support import ROOT, small_events, store_of
+from trainers.ranking.metrics import RankMetrics
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections
 from trainers.sweep.report import write_results
@@ -31,11 +32,15 @@ def load(tmp_path):
     return load
 
 
+def scored(mrr):
+    return RankMetrics(mrr=mrr, hits_at_1=0, hits_at_3=0, hits_at_10=0, queries=9)
+
+
 def play(sweep, score=lambda values: 0.5, trials=()):
     trials = list(trials)
     while trial := next_trial(sweep, trials):
         trial.status, trial.queries = "finished", "q"
-        trial.valid = {"mrr": score(trial.values) + trial.seed / 100, "queries": 9}
+        trial.valid = scored(score(trial.values) + trial.seed / 100)
         trials.append(trial)
     return trials
 
@@ -91,7 +96,7 @@ def test_optuna_closes_in_where_random_search_does_not(load):
     def distance(search):
         sweep = load(space={RATE: {"log_uniform": [1e-6, 1]}}, search=search, budget={"trials": 30})
         trials = play(sweep, lambda values: 1 - abs(math.log10(values[RATE]) + 2) / 10)
-        return sum(1 - trial.valid["mrr"] for trial in trials[15:])
+        return sum(1 - trial.valid.mrr for trial in trials[15:])
 
     assert distance("optuna") < 0.7 * distance("random")
 
@@ -105,16 +110,8 @@ def test_time_runs_out_only_once_there_is_a_result(load):
 
 def test_only_whole_candidates_on_the_same_queries_are_ranked_together():
     def trial(number, mrr, queries="a", status="finished"):
-        scores = {"mrr": mrr, "queries": 5}
         return Trial(
-            number,
-            number // 2,
-            0,
-            {},
-            queries,
-            status,
-            valid=scores,
-            test={"mrr": 1 - mrr, "queries": 5},
+            number, number // 2, 0, {}, queries, status, valid=scored(mrr), test=scored(1 - mrr)
         )
 
     trials = [trial(0, 0.1), trial(1, 0.3), trial(2, 0.3), trial(3, 0.3), trial(4, 0.9)]

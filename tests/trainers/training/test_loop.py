@@ -10,7 +10,7 @@ import torch
 from cluster.common.errors import RunError
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.core.timeline import event_graph
+from data_service.core.graph import event_graph
 from tests.support import (
     NO_DROPOUT,
     TINY,
@@ -26,8 +26,8 @@ from trainers.diffutkg import evaluate
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.output.report import write_report
 from trainers.runs.checkpoints import load_checkpoint
+from trainers.runs.report import write_report
 from trainers.runs.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
@@ -115,7 +115,7 @@ def test_two_workers_train_and_evaluate_as_one_does(one_worker, two_workers, nam
 def test_two_workers_go_on_from_joined_batches_as_one_does(two_workers, store, tmp_path, steps):
     settings = tiny(NO_DROPOUT, EVERY_SYNC, JOINED[steps])
     (sampler,) = DiffuTKGLearner.samplers(settings, store)
-    assert sampler.steps_an_epoch(sampler.select(store.facts())) == steps
+    assert sampler.steps_per_epoch(sampler.select(store.facts())) == steps
     alone = fit_here(DiffuTKGLearner, settings, store, tmp_path)
     assert_same_run(two_workers(f"by-{steps}"), alone)
 
@@ -129,7 +129,7 @@ def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers,
 def test_workers_that_score_different_candidates_agree_however_they_exchange(two_workers):
     rows, tables, sharded = (two_workers(f"sampling-{name}") for name in SAMPLING)
     saved = SavedModel.find(rows.model)
-    settings = DiffuTKGSettings.of(saved.manifest["settings"])
+    settings = DiffuTKGSettings.of(saved.manifest.settings)
     learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
     (sampler,) = learner.samplers(settings, saved.store)
     first, second = (
@@ -224,7 +224,7 @@ def test_a_run_that_diverges_later_keeps_its_best_epoch(store, tmp_path):
         fit_here(Diverging, tiny(), store, tmp_path)
     run = Run(Folder.at(tmp_path))
     (first,) = run.history()
-    assert SavedModel.find(run.model).metrics["valid"]["mrr"] == pytest.approx(first["valid_mrr"])
+    assert SavedModel.find(run.model).metrics.valid.mrr == pytest.approx(first["valid_mrr"])
     assert not run.finished_model(tiny(), store)
 
 
@@ -276,7 +276,8 @@ def test_recipes_and_ablations_learn_and_their_models_load(store, tmp_path, conf
 
 def test_the_report_stands_alone_and_keeps_text_as_text(one_worker, store):
     one_worker.pin(tiny(), "<script>alert(1)</script>", store)
-    write_report(one_worker, SavedModel.find(one_worker.model), sections(one_worker.metrics()))
+    saved = SavedModel.find(one_worker.model)
+    write_report(one_worker, saved, sections(saved.metrics))
     page = Path(one_worker.folder.url, "report.html").read_text()
     assert f"{one_worker.metrics()['baseline']['test']['mrr']:.4f}" in page
     assert "&lt;script&gt;" in page

@@ -9,7 +9,7 @@ from torch import Tensor
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks
 from data_service.batching.batches import Batch
-from data_service.core.graph import OBJECT, RELATION, Facts, with_inverses
+from data_service.core.facts import OBJECT, RELATION, Facts, with_inverses
 from data_service.core.growth import REMOVED, ROLE, TRAIN
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import segment_sum, take

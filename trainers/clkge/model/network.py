@@ -11,7 +11,6 @@ from data_service.tensors.ragged import take
 from trainers.clkge.model.examples import Examples, Touched
 from trainers.clkge.model.scorers import make_scorer
 from trainers.clkge.settings import CLKGESettings
-from trainers.ops.cross_entropy import CrossEntropy
 from trainers.ops.randomness import key_of
 from trainers.ops.retention import EnergyRetention, l2_retention
 from trainers.ops.transfer import TransferNetwork, transfer
@@ -127,7 +126,7 @@ class CLKGE(nn.Module):
         bias = self._self_bias(examples.relations.ids[examples.relation])
         changes = [bias - sampling[heads], -sampling[tails] * (tails != heads)]
         logits.scatter_add_(1, torch.stack([heads, tails], 1), torch.stack(changes, 1))
-        surprise = CrossEntropy.apply(logits.T, tails)
+        surprise = functional.cross_entropy(logits, tails, reduction="none")
         # For a removed fact, -log(1 - p) in place of -log p.
         return torch.where(
             examples.removed, -(-(-surprise.clamp(min=1e-6)).expm1()).log(), surprise

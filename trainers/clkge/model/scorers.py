@@ -1,33 +1,43 @@
-"""TransE, ComplEx and RotatE behind one interface.
+"""TransE, ComplEx and RotatE behind one interface, which a user's own scorer has too.
 
 Every relation has a second row for its inverse, so the paper's f_h(r, t) is f_t(t, r⁻¹). Complex
 numbers lie in a row as (real, imaginary) pairs.
 """
 
 from abc import ABC, abstractmethod
+from pkgutil import resolve_name
 
 import torch
 from torch import Tensor
 
+from cluster.common.errors import InputError
+
 
 class Scorer(ABC):
-    """All arguments are rows of real numbers, [..., width]."""
+    """A scoring function. All arguments are rows of real numbers, [..., width].
+
+    A fact scores by how well its tail matches the tail that its head and relation predict. The
+    match is a dot product, unless a subclass overrides both `against_` methods.
+    """
+
+    def __init__(self, margin: float) -> None:
+        self.margin = margin
 
     @abstractmethod
     def tail(self, heads: Tensor, relations: Tensor) -> Tensor:
-        """f_t: the tail that would score best, at the length that it would have."""
+        """The paper's f_t: the tail that a head and a relation predict."""
 
     @abstractmethod
     def relation(self, heads: Tensor, tails: Tensor) -> Tensor:
-        """f_r: likewise, the relation."""
+        """The paper's f_r: the relation that a head and a tail predict. Only transfer uses it."""
 
-    @abstractmethod
     def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """[queries, candidates] scores, where each query is a `tail`."""
+        """[queries, candidates] scores, where each query is a result of `tail`."""
+        return queries @ candidates.T
 
-    @abstractmethod
     def against_each(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """The score of each query with its own candidate."""
+        """[queries]: the score of each query with its own candidate."""
+        return (queries * candidates).sum(-1)
 
 
 class ComplEx(Scorer):
@@ -39,18 +49,9 @@ class ComplEx(Scorer):
     def relation(self, heads: Tensor, tails: Tensor) -> Tensor:
         return _real(_complex(heads).conj() * _complex(tails))
 
-    def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        return queries @ candidates.T
-
-    def against_each(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        return (queries * candidates).sum(-1)
-
 
 class _Distance(Scorer):
     """The margin less the Euclidean distance, which one matrix product gives for all candidates."""
-
-    def __init__(self, margin: float) -> None:
-        self.margin = margin
 
     def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         lengths = queries.square().sum(1, keepdim=True) + candidates.square().sum(1)
@@ -84,8 +85,26 @@ class RotatE(_Distance):
         return _real((_complex(heads).conj() * _complex(tails)).sgn())
 
 
+BUILT_IN: dict[str, type[Scorer]] = {"complex": ComplEx, "transe": TransE, "rotate": RotatE}
+
+
 def make_scorer(name: str, margin: float) -> Scorer:
-    return {"complex": ComplEx(), "transe": TransE(margin), "rotate": RotatE(margin)}[name]
+    """`name` is that of a built-in scorer, or `module:Class`."""
+    if name in BUILT_IN:
+        return BUILT_IN[name](margin)
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"model.scorer={name} cannot be imported: {error}. Install it on every node, "
+            "or give the job a --working-dir that holds it."
+        ) from None
+    # The name may come from someone else's model, so nothing but a scorer is ever called.
+    if not (isinstance(found, type) and issubclass(found, Scorer)):
+        raise InputError(f"model.scorer={name} is not a subclass of trainers.clkge.Scorer.")
+    if lacking := found.__abstractmethods__:
+        raise InputError(f"model.scorer={name} lacks the method {min(lacking)}.")
+    return found(margin)
 
 
 def _complex(rows: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Ranks
-from data_service.core.graph import Facts, with_inverses
+from data_service.core.facts import Facts, with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, VALID, FactLifetimes, in_use
+from data_service.core.layouts import SnapshotSizes
 from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_answers
 
 Scores = Callable[[Tensor, Tensor, int], Tensor]
@@ -26,12 +27,12 @@ class Protocol:
 class FilteredEvaluator:
     """Ranks held-out facts as things stand at one snapshot: what has been removed is gone."""
 
-    def __init__(self, facts: Facts, sizes: dict[str, list[int]], now: int, ranks: Ranks) -> None:
+    def __init__(self, facts: Facts, sizes: SnapshotSizes, now: int, ranks: Ranks) -> None:
         lifetimes, self._sizes, self._ranks = FactLifetimes(facts), sizes, ranks
         # A held-out fact that was later trained on is no longer asked, but is still filtered.
         self._facts, self._stated = facts[lifetimes.holds(now)], facts[lifetimes.stated(now)]
-        self._relations = 2 * sizes["relations"][now]
-        alive = in_use(self._facts, sizes["entities"][now], sizes["relations"][now])[0]
+        self._relations = 2 * sizes.relations[now]
+        alive = in_use(self._facts, sizes.entities[now], sizes.relations[now])[0]
         self._retired = torch.from_numpy(np.flatnonzero(~alive)).to(ranks.device)
         self._known: dict[Protocol, KnownAnswers] = {}
 
@@ -45,7 +46,7 @@ class FilteredEvaluator:
         answers = answers[order]
         by_size: dict[int, list[int]] = {}
         for column, protocol in enumerate(protocols):
-            by_size.setdefault(self._sizes["entities"][protocol.known_up_to], []).append(column)
+            by_size.setdefault(self._sizes.entities[protocol.known_up_to], []).append(column)
         widest = max(by_size)
         known = [self._known_under(protocol) for protocol in protocols] if len(facts) else []
 
@@ -74,6 +75,6 @@ class FilteredEvaluator:
         if protocol not in self._known:
             facts = self._stated[self._stated[:, SNAPSHOT] <= protocol.known_up_to]
             facts = facts if protocol.filter_valid else facts[facts[:, ROLE] != VALID]
-            entities = self._sizes["entities"][protocol.known_up_to]
+            entities = self._sizes.entities[protocol.known_up_to]
             self._known[protocol] = KnownAnswers(*self._questions(facts), entities)
         return self._known[protocol]

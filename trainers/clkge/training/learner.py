@@ -8,22 +8,30 @@ from torch import Tensor
 
 from cluster.training.ranks import Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.graph import Facts, with_inverses
+from data_service.core.facts import Facts, with_inverses
 from data_service.core.growth import ROLE, TEST, TRAIN, VALID
 from data_service.store.store import Store
+from trainers.clkge.metrics import (
+    AfterTraining,
+    BeforeTraining,
+    ContinualMetrics,
+    SnapshotResult,
+    UnionMetrics,
+    continual_metrics,
+)
 from trainers.clkge.model.examples import ExampleMaker, Examples
 from trainers.clkge.model.network import CLKGE
-from trainers.clkge.results import continual_metrics
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
 from trainers.clkge.training.rows import new_rows, no_rows, training_rows
-from trainers.ranking.filtered import Metrics, summarize
+from trainers.ranking.metrics import summarize
+from trainers.runs.records import StageResult
 from trainers.training.learner import Learner
 
 
 class CLKGELearner(Learner[CLKGESettings, CLKGE]):
-    stage_word = "snapshot"
-    queries_a_row = 2
+    stage_name = "snapshot"
+    queries_per_row = 2
 
     @classmethod
     def samplers(cls, settings: CLKGESettings, store: Store) -> list[BatchSampler]:
@@ -43,11 +51,11 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
                 select, (settings.seed, stage), train.epochs, train.batch_size, train.accumulation
             )
 
-        return [sampler(stage) for stage in range(len(store.layout["entities"]))]
+        return [sampler(stage) for stage in range(store.snapshots.count)]
 
     def build(self, stage: int, carried: Tensors) -> CLKGE:
-        settings, sizes = self.settings, self.store.layout
-        model = CLKGE(settings, sizes["entities"][stage], sizes["relations"][stage])
+        settings, sizes = self.settings, self.store.snapshots
+        model = CLKGE(settings, sizes.entities[stage], sizes.relations[stage])
         model.to(self.ranks.device)
         rows = new_rows(self.facts, stage)
         added, removed = (
@@ -71,10 +79,10 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         self._evaluator = cache(partial(FilteredEvaluator, self.facts, sizes, stage, self.ranks))
         return model
 
-    def evaluate_untrained(self, stage: int, model: CLKGE) -> Metrics:
+    def start_stage(self, stage: int, model: CLKGE) -> BeforeTraining:
         # Forward transfer: after Eq. 1-4, and before any training on the snapshot.
         mrr = self._mrr(model, self._test_facts(stage), stage) if stage else None
-        return {"mrr_before_training": mrr}
+        return BeforeTraining(mrr_before_training=mrr)
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         return self._examples(batch)
@@ -87,41 +95,50 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         )
         return self._mrr(model, self._sample(facts), stage)
 
-    def evaluate(self, stage: int, model: CLKGE) -> Metrics:
-        judge, sizes = self._evaluator(), self.store.layout
-        is_last = stage == len(sizes["entities"]) - 1
-        ranks = []
+    def evaluate(self, stage: int, model: CLKGE) -> AfterTraining:
+        evaluator, sizes = self._evaluator(), self.store.snapshots
+        is_last = stage == sizes.count - 1
+        test_ranks = []  # For each snapshot so far, [queries, protocols].
         for snapshot in range(stage + 1):
             protocols = [Protocol(snapshot)]
             if is_last:
                 protocols += [Protocol(snapshot, filter_valid=False), Protocol(stage)]
-            ranks.append(judge.rank(model.scores, self._test_facts(snapshot), protocols))
-        results: Metrics = {
-            "mrr_by_test_set": [summarize(of_set[:, 0])["mrr"] for of_set in ranks],
-            "entities": sizes["entities"][stage],
-            "relations": sizes["relations"][stage],
-            "training_rows": len(self._rows),
-        }
-        if is_last:
-            valid = [
-                judge.rank(model.scores, judge.held_out(at, VALID), [Protocol(at), Protocol(stage)])
-                for at in range(stage + 1)
-            ]
-            names = ("test", "test_lkge_filter", "test_all_entities", "valid", "valid_all_entities")
-            columns = (*torch.cat(ranks).T, *torch.cat(valid).T)
-            results["union"] = dict(zip(names, map(summarize, columns), strict=True))
-        return results
+            test_ranks.append(evaluator.rank(model.scores, self._test_facts(snapshot), protocols))
+        result = AfterTraining(
+            mrr_by_test_set=[summarize(ranks[:, 0]).mrr for ranks in test_ranks],
+            entities=sizes.entities[stage],
+            relations=sizes.relations[stage],
+            training_rows=len(self._rows),
+        )
+        return result.replace(union=self._union(stage, model, test_ranks)) if is_last else result
 
-    def metrics(self, results: list[Metrics]) -> Metrics:
-        return continual_metrics(results)
+    def metrics(self, results: list[StageResult]) -> ContinualMetrics:
+        return continual_metrics([SnapshotResult.of(result) for result in results])
+
+    def _union(self, stage: int, model: CLKGE, test_ranks: list[Tensor]) -> UnionMetrics:
+        evaluator, valid_ranks = self._evaluator(), []
+        for snapshot in range(stage + 1):
+            facts, protocols = (
+                evaluator.held_out(snapshot, VALID),
+                [Protocol(snapshot), Protocol(stage)],
+            )
+            valid_ranks.append(evaluator.rank(model.scores, facts, protocols))
+        test, test_lkge_filter, test_all_entities = map(summarize, torch.cat(test_ranks).T)
+        valid, valid_all_entities = map(summarize, torch.cat(valid_ranks).T)
+        return UnionMetrics(
+            test=test,
+            test_lkge_filter=test_lkge_filter,
+            test_all_entities=test_all_entities,
+            valid=valid,
+            valid_all_entities=valid_all_entities,
+        )
 
     def _test_facts(self, snapshot: int) -> Facts:
         return self.facts[:0] if self.skip_test else self._evaluator().held_out(snapshot, TEST)
 
     def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
-        return summarize(self._evaluator().rank(model.scores, facts, [Protocol(snapshot)])[:, 0])[
-            "mrr"
-        ]
+        ranks = self._evaluator().rank(model.scores, facts, [Protocol(snapshot)])
+        return summarize(ranks[:, 0]).mrr
 
     def _sample(self, facts: Facts) -> Facts:
         """The same facts in every epoch, and for every seed."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data_service.core.graph import Facts
+from data_service.core.facts import Facts
 from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, FactLifetimes
 
 

@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from data_service.history.index import PairCounts
-from data_service.tensors.ordering import kth_largest, sort
 from data_service.tensors.padding import Padding, Subset
 from data_service.tensors.ragged import take, take_or
 from trainers.diffutkg.features.candidates import Candidates
@@ -56,7 +55,7 @@ def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> T
     `query` is sorted. Of equally relevant pairs, the earlier one is taken.
     """
     # The bits of a non-negative float32 sort as its value does, so one integer sort is enough.
-    _, order = sort(((query + 1) << 31) - relevance.view(torch.int32) - 1)
+    order = (((query + 1) << 31) - relevance.view(torch.int32) - 1).argsort(stable=True)
     return _first_of_each(query, order, queries, most, none=len(query))
 
 
@@ -84,7 +83,9 @@ def is_clearly_best(values: Tensor, most: int) -> Tensor:
 
     Breaking such a tie would depend on the ids, and on the device.
     """
-    return values > (kth_largest(values, most + 1)[:, None] if most < values.shape[1] else 0)
+    if most >= values.shape[1]:
+        return values > 0
+    return values > values.topk(most + 1, sorted=False).values.amin(1, keepdim=True)
 
 
 def _first_of_each(query: Tensor, values: Tensor, queries: int, most: int, none: int) -> Tensor:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.tensors.ordering import sort
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import take
 
@@ -39,7 +38,7 @@ class SparseMatrix:
     def of_unsorted(
         cls, rows: Tensor, columns: Tensor, weights: Tensor, height: int, padding: Padding
     ) -> Self:
-        rows, order = sort(rows)
+        rows, order = rows.sort(stable=True)
         return cls.of(rows, take(columns, order), take(weights, order), height, padding)
 
     def with_transposed(self, rows: Tensor, width: int, padding: Padding) -> Self:

@@ -14,12 +14,12 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.training.ranks import Ranks
 from data_service.core.clock import time_label
-from data_service.core.graph import TIME
-from data_service.core.timeline import Timeline
+from data_service.core.facts import TIME
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.evidence import supporting_events
 from trainers.diffutkg.forecasting.new_events import NewEvents
 from trainers.diffutkg.forecasting.questions import EncodedQueries, QueryTable, step_of
+from trainers.diffutkg.metrics import ForecastResult
 from trainers.diffutkg.scoring.builder import ModelBuilder
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.predictor import Predictor
@@ -35,10 +35,10 @@ SCORES_AT_ONCE = 2**20
 class Forecaster:
     def __init__(self, saved: SavedModel, news: NewEvents) -> None:
         self.saved, self.graph, graph = saved, news.graph, news.graph
-        self.timeline = Timeline(**graph.layout)
+        self.timeline = graph.timeline
         self.entities = Vocabulary(graph.entities, "entity")
         self.relations = Vocabulary(graph.relations, "relation")
-        self._settings = DiffuTKGSettings.of(saved.manifest["settings"])
+        self._settings = DiffuTKGSettings.of(saved.manifest.settings)
         self._warning = news.warning
         self.weights = saved.weights()
         self._steps = (np.unique(graph.facts[:, TIME]) - self.timeline.origin) // self.timeline.step
@@ -248,9 +248,9 @@ def check_options(top: int, coverage: float | None, evidence: int) -> None:
 
 
 def calibration_of(saved: SavedModel) -> Calibration:
-    if kept := saved.manifest["results"][-1].get("calibration"):
+    if kept := ForecastResult.of(saved.manifest.results[-1]).calibration:
         return Calibration(**kept)
     say("This model has no calibration yet. Fitting one; `export` or `update` would keep it.")
-    settings = DiffuTKGSettings.of(saved.manifest["settings"])
+    settings = DiffuTKGSettings.of(saved.manifest.settings)
     learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
     return learner.calibrate(learner.builder.model(saved.weights()).eval())[1]

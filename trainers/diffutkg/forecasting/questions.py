@@ -12,7 +12,7 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from data_service.core.clock import time_of
-from data_service.core.timeline import Timeline
+from data_service.core.layouts import Timeline
 from data_service.readers.feeds.dates import NO_TIME, DateReader
 from data_service.readers.named import read_columns, roles_in
 from data_service.readers.syntax.columns import Column

@@ -20,7 +20,6 @@ from trainers.diffutkg.model.diffusion import Schedule
 from trainers.diffutkg.model.prior import ACTIVITY_EMBEDDING_WIDTH, LearnedPrior, refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops import randomness
-from trainers.ops.cross_entropy import CrossEntropy
 from trainers.ops.retention import l2_retention
 
 SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at the start.
@@ -118,7 +117,8 @@ class DiffuTKG(nn.Module):
             logits = self._logits(denoised, attention, table, condition, context)
             if candidates.offsets is not None:
                 logits += candidates.offsets[:, None]
-            return CrossEntropy.apply(logits, answers)
+            # As one batch of [classes, positions], the logits need not be transposed.
+            return functional.cross_entropy(logits[None], answers[None], reduction="none")[0]
 
         losses = {}
         if loss.reconstruction == "mse":

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from cluster.training.ranks import Tensors
-from data_service.core.graph import Facts
-from data_service.core.timeline import Timeline
+from data_service.core.facts import Facts
+from data_service.core.layouts import Timeline
 from data_service.history.index import History
 from trainers.diffutkg.features.context import ContextBuilder
 from trainers.diffutkg.features.names import NameWords

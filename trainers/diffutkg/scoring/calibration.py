@@ -13,6 +13,8 @@ from numpy.polynomial import Chebyshev
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainers.diffutkg.metrics import PredictionSets, Reliability, ReliabilityBin
+
 Array = NDArray[np.float64]
 MEMORY = 20_000  # Queries. Older ones fade as newer ones come.
 LOG_SHARPNESS = np.log([0.4, 2.0])  # The range of log(1 / temperature).
@@ -120,29 +122,28 @@ class Calibration:
         return torch.column_stack([column.double() for column in columns])
 
 
-def reliability(assessed: Array) -> dict[str, Any]:
+def reliability(assessed: Array) -> Reliability:
     """Of the rows that `assess` gave."""
     confidence, is_right = assessed[:, 0], assessed[:, 1]
     bins = np.minimum((confidence * RELIABILITY_BINS).astype(int), RELIABILITY_BINS - 1)
     sizes, said, right = (np.bincount(bins, weights) for weights in (None, confidence, is_right))
     sets = assessed[:, 2:].T.reshape(len(COVERAGES), 2, -1)
-    return {
-        "ece": float(np.abs(said - right).sum() / len(bins)),
-        "reliability": [
-            {"probability": said[at] / size, "hits@1": right[at] / size, "queries": int(size)}
+    return Reliability(
+        ece=float(np.abs(said - right).sum() / len(bins)),
+        reliability=[
+            ReliabilityBin(
+                probability=said[at] / size, hits_at_1=right[at] / size, queries=int(size)
+            )
             for at, size in enumerate(sizes)
             if size
         ],
-        "sets": [
-            {
-                "asked": asked,
-                "coverage": holds.mean(),
-                "median": np.median(size),
-                "mean": size.mean(),
-            }
+        sets=[
+            PredictionSets(
+                asked=asked, coverage=holds.mean(), median=np.median(size), mean=size.mean()
+            )
             for asked, (size, holds) in zip(COVERAGES, sets, strict=True)
         ],
-    }
+    )
 
 
 def auroc(scores: Array, is_positive: NDArray[np.bool_]) -> float | None:

@@ -7,17 +7,12 @@ import torch
 from torch import Tensor
 
 from cluster.training.ranks import Ranks
-from data_service.core.graph import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
 from data_service.history.index import History
 from data_service.tensors.padding import EXACT
-from trainers.ranking.filtered import (
-    KnownAnswers,
-    Metrics,
-    chunk_size,
-    rank_all,
-    rank_answers,
-    summarize,
-)
+from trainers.diffutkg.metrics import SplitMetrics
+from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_answers
+from trainers.ranking.metrics import summarize
 
 Scorer = Callable[[Tensor, Tensor, int], Tensor]
 """From the subjects and relations of one time step, and that step, to [rows, entities] scores."""
@@ -84,22 +79,23 @@ class Queries:
     def rank(self, scorer: Scorer) -> Tensor:
         return self.measure(lambda *asked: [scorer(*asked)], self.rank_of, 2)
 
-    def metrics(self, scorer: Scorer) -> Metrics:
+    def metrics(self, scorer: Scorer) -> SplitMetrics:
         return self.summary(self.rank(scorer))
 
-    def summary(self, ranks: Tensor) -> Metrics:
+    def summary(self, ranks: Tensor) -> SplitMetrics:
         """Filtered metrics, with the raw ones and those of each kind of query beside them."""
         raw, filtered = ranks.T
         seen = self._occurred(before=self.times)
-        kinds = {
-            "seen": seen,
-            "unseen": ~seen,
-            "absent_from_training": ~self._occurred(before=self.times[0]),
-            "objects": self.relations % 2 == 0,
-            "subjects": self.relations % 2 == 1,
-        }
-        by_kind = {name: summarize(filtered[chosen]) for name, chosen in kinds.items()}
-        return {**summarize(filtered), "raw": summarize(raw), **by_kind}
+        asks_subject = self.relations % 2 == 1
+        return SplitMetrics(
+            **dict(summarize(filtered)),
+            raw=summarize(raw),
+            seen=summarize(filtered[seen]),
+            unseen=summarize(filtered[~seen]),
+            absent_from_training=summarize(filtered[~self._occurred(before=self.times[0])]),
+            objects=summarize(filtered[~asks_subject]),
+            subjects=summarize(filtered[asks_subject]),
+        )
 
     def _occurred(self, before: Tensor) -> Tensor:
         facts = self.subjects, self.relations, self.answers

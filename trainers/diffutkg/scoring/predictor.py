@@ -1,13 +1,13 @@
 """A model with its history, whose weights stay as they are: what every use but training needs."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trainers.diffutkg.features.context import ContextBuilder
+from trainers.diffutkg.metrics import NewAnswers, Uncertainty
 from trainers.diffutkg.model.network import DiffuTKG, Prediction
 from trainers.diffutkg.scoring.calibration import COVERAGES, NODES, Calibration, auroc, reliability
 from trainers.diffutkg.scoring.evaluation import Queries
@@ -30,21 +30,20 @@ class QueryResults:
     def refresh(self, calibration: Calibration) -> Calibration:
         return calibration.learn(self.observed, self.seen_logits, self.is_seen)
 
-    def uncertainty(self, calibration: Calibration) -> dict[str, Any]:
-        chance, is_new = (
-            calibration.chance_of_new(torch.from_numpy(self.seen_logits)),
-            ~self.is_seen,
+    def uncertainty(self, calibration: Calibration) -> Uncertainty:
+        chance = calibration.chance_of_new(torch.from_numpy(self.seen_logits))
+        is_new = ~self.is_seen
+        new_answers = NewAnswers(
+            share=float(is_new.mean()),
+            mean_chance=float(chance.mean()),
+            auroc=auroc(chance.numpy(), is_new),
+            auroc_of_count=auroc(-self.past_answers, is_new),
         )
-        return {
-            "temperature": 1 / calibration.sharpness,
-            **reliability(self.assessed),
-            "new_answers": {
-                "share": float(is_new.mean()),
-                "mean_chance": float(chance.mean()),
-                "auroc": auroc(chance.numpy(), is_new),
-                "auroc_of_count": auroc(-self.past_answers, is_new),
-            },
-        }
+        return Uncertainty(
+            **dict(reliability(self.assessed)),
+            temperature=1 / calibration.sharpness,
+            new_answers=new_answers,
+        )
 
 
 class Predictor:

@@ -9,10 +9,11 @@ from torch import Tensor
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.graph import SUBJECT, TIME, Facts, row_keys
-from data_service.core.timeline import Timeline
+from data_service.core.facts import SUBJECT, TIME, Facts, row_keys
+from data_service.history.index import History
 from data_service.store.store import Store
 from trainers.diffutkg.features.context import TrainingInputs
+from trainers.diffutkg.metrics import BaselineMetrics, ForecastMetrics, ForecastResult
 from trainers.diffutkg.model.network import DiffuTKG, Examples
 from trainers.diffutkg.scoring import baseline
 from trainers.diffutkg.scoring.builder import ModelBuilder
@@ -21,22 +22,23 @@ from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.scoring.predictor import QueryResults
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops.randomness import key_of
-from trainers.ranking.filtered import Metrics, summarize
+from trainers.ranking.metrics import summarize
+from trainers.runs.records import StageResult
 from trainers.training.learner import Learner
 
 
 class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
-    only_of_last_stage = ("calibration",)
+    last_stage_only = ("calibration",)
 
     def __init__(
         self, settings: DiffuTKGSettings, store: Store, facts: Facts, ranks: Ranks
     ) -> None:
         super().__init__(settings, store, facts, ranks)
-        self.timeline = Timeline(**store.layout)
+        self.timeline = store.timeline
         # A store holds no repeats, so every occurrence of a triple but its first is seen.
         triples = self.timeline.split(facts, "train")[:, :TIME]
         self._seen_share = ranks.to_device(_share_of_repeats(triples))
-        names = store.entities(), len(store.relations())
+        names = store.entities, len(store.relations)
         self.builder = ModelBuilder(settings, *names, facts, self.timeline, ranks.device)
         self.history = self.builder.history
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
@@ -49,7 +51,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
 
     @classmethod
     def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
-        train, events = settings.train, partial(Timeline(**store.layout).split, name="train")
+        train, events = settings.train, partial(store.timeline.split, name="train")
         sizes = train.epochs, train.batch_size, train.accumulation
         order = {"by_time": True, "both_ways": True, "recent_last": train.recent_last}
         return [
@@ -78,43 +80,34 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         return Examples(context, answers, noise_keys, weights, seen, self._seen_share)
 
     def validate(self, stage: int, model: DiffuTKG) -> float | None:
-        return summarize(self._valid.rank(self.builder.predictor(model).scores)[:, 1])["mrr"]
+        return summarize(self._valid.rank(self.builder.predictor(model).scores)[:, 1]).mrr
 
     def calibrate(self, model: DiffuTKG) -> tuple[QueryResults, Calibration]:
         """On the validation queries that lie nearest to the future."""
         valid = self.builder.predictor(model).evaluate(self._valid, observe_last=MEMORY)
         return valid, valid.of(slice(-MEMORY, None)).refresh(Calibration())
 
-    def evaluate(self, stage: int, model: DiffuTKG) -> Metrics:
+    def evaluate(self, stage: int, model: DiffuTKG) -> ForecastResult:
         valid, calibration = self.calibrate(model)
-        results = {"valid": self._valid.summary(valid.ranks), "calibration": calibration.as_json()}
+        result = ForecastResult(
+            valid=self._valid.summary(valid.ranks), calibration=calibration.as_json()
+        )
         if self.skip_test:
-            return results
+            return result
         test = Queries(self.timeline.split(self.facts, "test"), self.history, self.ranks)
         tested = self.builder.predictor(model).evaluate(test, calibration=calibration)
-        # For multi-step, the test events are not in the index at all.
+        # For multi-step forecasts, the test events are not in the index at all.
         before_test = self.facts[self.facts[:, TIME] < self.timeline.test_from]
         frozen = self.builder.index(before_test, self.settings.prior.half_lives)
-        results |= {
-            "test": test.summary(tested.ranks),
-            "test_multi_step": test.metrics(self.builder.predictor(model, history=frozen).scores),
-            "uncertainty": tested.uncertainty(calibration),
-        }
-        indexes = [self.history, frozen]
-        if self.settings.prior.half_lives != baseline.HALF_LIVES:
-            indexes = [
-                self.builder.index(f, baseline.HALF_LIVES) for f in (self.facts, before_test)
-            ]
-        single_step, multi_step = (partial(baseline.baseline_scores, index) for index in indexes)
-        results["baseline"] = {
-            "valid": self._valid.metrics(single_step),
-            "test": test.metrics(single_step),
-            "test_multi_step": test.metrics(multi_step),
-        }
-        return results
+        return result.replace(
+            test=test.summary(tested.ranks),
+            test_multi_step=test.metrics(self.builder.predictor(model, history=frozen).scores),
+            uncertainty=tested.uncertainty(calibration),
+            baseline=self._baseline(test, before_test, frozen),
+        )
 
-    def metrics(self, results: list[Metrics]) -> Metrics:
-        """The offline scores are the first stage's. An update's never mix with them."""
+    def metrics(self, results: list[StageResult]) -> ForecastMetrics:
+        """The offline metrics are the first stage's. An update's are never mixed with them."""
         protocol = {
             "filter": "time-aware",
             "directions": "both",
@@ -123,9 +116,22 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
             "history": "single-step",
             "inference": self.settings.inference.model_dump(),
         }
-        offline = {k: v for k, v in results[0].items() if k not in ("seconds", "calibration")}
-        online = [result["online"] for result in results[1:]]
-        return offline | {"protocol": protocol} | ({"online": online} if online else {})
+        offline = results[0].without("seconds", "calibration").as_json()
+        metrics = ForecastMetrics(**offline, protocol=protocol)
+        online = [ForecastResult.of(result).online for result in results[1:]]
+        return metrics.replace(online=online) if online else metrics
+
+    def _baseline(self, test: Queries, before_test: Facts, frozen: History) -> BaselineMetrics:
+        history = self.history
+        if self.settings.prior.half_lives != baseline.HALF_LIVES:
+            history = self.builder.index(self.facts, baseline.HALF_LIVES)
+            frozen = self.builder.index(before_test, baseline.HALF_LIVES)
+        single_step = partial(baseline.baseline_scores, history)
+        return BaselineMetrics(
+            valid=self._valid.metrics(single_step),
+            test=test.metrics(single_step),
+            test_multi_step=test.metrics(partial(baseline.baseline_scores, frozen)),
+        )
 
     @cached_property
     def _valid(self) -> Queries:

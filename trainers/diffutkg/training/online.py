@@ -10,24 +10,26 @@ from torch import Tensor, nn
 from cluster.common.errors import DivergedError
 from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.clock import time_label
-from data_service.core.graph import OBJECT, SUBJECT, TIME, Facts, with_inverses
-from data_service.core.timeline import Timeline
-from data_service.store.store import Store, read_parquet, to_facts
+from data_service.core.facts import OBJECT, SUBJECT, TIME, Facts, with_inverses
+from data_service.store.manifest import Update
+from data_service.store.parquet import read_parquet, to_facts
+from data_service.store.store import Store
 from trainers.config.settings import TrainSettings
+from trainers.diffutkg.metrics import ForecastResult, OnlineMetrics
 from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.ops.transfer import transfer
-from trainers.ranking.filtered import Metrics, summarize
+from trainers.ranking.metrics import summarize
 
 
 class OnlineLearner(DiffuTKGLearner):
-    """Its store's manifest says what is new, under `update`. See updates.py."""
+    """Learns from the events that its store's manifest names as new. updates.py writes that."""
 
-    stage_word = "update"
-    remedy = "Lower update.learning_rate."
+    stage_name = "update"
+    divergence_advice = "Lower update.learning_rate."
 
     @property
     def training(self) -> TrainSettings:
@@ -35,8 +37,8 @@ class OnlineLearner(DiffuTKGLearner):
 
     @classmethod
     def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
-        update, stage = settings.update, store.manifest["update"]["stage"]
-        rows = Timeline(**store.layout).in_steps(_new_events(store))
+        update, stage = settings.update, _update_of(store).stage
+        rows = store.timeline.in_steps(_new_events(store))
         sizes = update.epochs, update.batch_size, settings.train.accumulation
         sampler = BatchSampler(
             lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True
@@ -53,7 +55,7 @@ class OnlineLearner(DiffuTKGLearner):
         self._counts = self._degrees(self.facts[is_learned]) - self._degrees(self._new[is_new])
         return super().build(stage, carried)
 
-    def evaluate_untrained(self, stage: int, model: DiffuTKG) -> Metrics:
+    def start_stage(self, stage: int, model: DiffuTKG) -> ForecastResult:
         events = self.timeline.in_steps(self._new)
         results = self._score(model, events)
         if share := self.settings.update.transfer:
@@ -81,7 +83,7 @@ class OnlineLearner(DiffuTKGLearner):
     def validate(self, stage: int, model: nn.Module) -> None:
         """Nothing is held out. The next update's events will be the test."""
 
-    def evaluate(self, stage: int, model: DiffuTKG) -> Metrics:
+    def evaluate(self, stage: int, model: DiffuTKG) -> ForecastResult:
         """Nothing has judged the weights since their last step, and these would be published."""
         subjects, relations, *_ = (
             torch.from_numpy(self._new[-64:]).to(self.ranks.device).T.contiguous()
@@ -93,44 +95,51 @@ class OnlineLearner(DiffuTKGLearner):
             .isfinite()
             .all()
         ):
-            raise DivergedError(f"The update has diverged, and is not published. {self.remedy}")
-        return {}
+            raise DivergedError(
+                f"The update has diverged, and is not published. {self.divergence_advice}"
+            )
+        return ForecastResult()
 
     def _degrees(self, facts: Facts) -> Tensor:
         ends = torch.from_numpy(facts[:, [SUBJECT, OBJECT]].ravel())
         return ends.bincount(minlength=self.history.entity_count).float().to(self.ranks.device)
 
-    def _score(self, model: DiffuTKG, events: Facts) -> Metrics:
+    def _score(self, model: DiffuTKG, events: Facts) -> ForecastResult:
         """New actors have only their names here: their neighbours come with the events."""
-        update, timeline = self.store.manifest["update"], self.timeline
+        update, timeline = _update_of(self.store), self.timeline
         steps = np.isin(self.facts[:, TIME], self._new[:, TIME])
         queries = Queries(events, self.history, self.ranks, timeline.in_steps(self.facts[steps]))
         calibration, predictor = (
-            Calibration(**update["calibration"]),
+            Calibration(**update.calibration),
             self.builder.predictor(model, self._known),
         )
         exam = predictor.evaluate(queries, len(queries.answers), calibration)
 
         # The model has learned from after a late event's time, so that is no forecast.
-        is_ahead = queries.times * timeline.step + timeline.origin > update["learned_before"]
+        is_ahead = timeline.time_of(queries.times) > update.learned_before
         is_trained = self._degrees(self.facts[self.facts[:, TIME] < timeline.valid_from]) > 0
         has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
         ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
-        online = {
-            "first": time_label(self._new[0, TIME], timeline.clock),
-            "last": time_label(self._new[-1, TIME], timeline.clock),
-            "events": len(self._new),
-            "new_entities": len(self._counts) - self._known,
-            **summarize(ranks[is_ahead]),
-            "ece": ahead.uncertainty(calibration)["ece"] if is_ahead.any() else None,
-            "with_newcomers": summarize(ranks[is_ahead & has_newcomer]),
-            "late": summarize(ranks[~is_ahead]),
-            "store_version": update["store_version"],
-            "updated_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        }
+        online = OnlineMetrics(
+            **dict(summarize(ranks[is_ahead])),
+            first=time_label(self._new[0, TIME], timeline.clock),
+            last=time_label(self._new[-1, TIME], timeline.clock),
+            events=len(self._new),
+            new_entities=len(self._counts) - self._known,
+            ece=ahead.uncertainty(calibration).ece if is_ahead.any() else None,
+            with_newcomers=summarize(ranks[is_ahead & has_newcomer]),
+            late=summarize(ranks[~is_ahead]),
+            store_version=update.store_version,
+            updated_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        )
         refreshed = ahead.refresh(calibration) if is_ahead.any() else calibration
-        return {"online": online, "calibration": refreshed.as_json()}
+        return ForecastResult(online=online, calibration=refreshed.as_json())
+
+
+def _update_of(store: Store) -> Update:
+    assert store.manifest.update, "The store was not written for an update."
+    return store.manifest.update
 
 
 def _new_events(store: Store) -> Facts:
-    return to_facts(read_parquet(store.folder, store.manifest["update"]["new_file"]))
+    return to_facts(read_parquet(store.folder, _update_of(store).new_file))

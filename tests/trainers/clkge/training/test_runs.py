@@ -13,26 +13,28 @@ import torch
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.core.graph import with_inverses
+from data_service.core.facts import with_inverses
 from data_service.core.growth import FactLifetimes, Snapshot
 from data_service.datasets.demo_graph import demo_snapshots
 from tests.support import (
+    Interrupted,
     Run,
     command,
     final_weights,
     fit_here,
     fit_on_ranks,
+    fit_plan,
     losses_of,
     store_of,
     write_snapshots,
 )
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers import clkge
-from trainers.clkge.results import continual_metrics
+from trainers.clkge.metrics import SnapshotResult, continual_metrics
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
 from trainers.clkge.training.learner import CLKGELearner
-from trainers.runs.saved_model import SavedModel
+from trainers.ranking.metrics import summarize
 
 pytestmark = pytest.mark.usefixtures("alone")
 GRAPH = graph_of(snapshots())
@@ -52,13 +54,7 @@ def update_here(monkeypatch):
     """Runs an update's stage on this process's engine. Returns the arguments to break it with."""
     options = {}
 
-    def launch(learner, settings, store, run, launched):
-        fit_here(CLKGELearner, settings, store, run, **options)
-        if options:
-            raise KeyboardInterrupt
-        return SavedModel.find(run.model)
-
-    monkeypatch.setattr("trainers.clkge.updates.fit", launch)
+    monkeypatch.setattr("trainers.clkge.updates.fit", lambda plan: fit_plan(plan, **options))
     return options
 
 
@@ -81,7 +77,7 @@ def test_the_three_protocols_agree_with_a_plain_loop(finished):
             horizon = 3 if name == "test_all_entities" else snapshot
             roles = (0, 2) if name == "test_lkge_filter" else (0, 1, 2)
             true = {q[2] for q in stated if q[:2] == [h, r] and q[3] <= horizon and q[4] in roles}
-            rivals = (set(range(GRAPH.layout["entities"][horizon])) & alive) - true
+            rivals = (set(range(GRAPH.snapshots.entities[horizon])) & alive) - true
             scores = model.scores(torch.tensor([h]), torch.tensor([r]), len(GRAPH.entities))[0]
             ranks.setdefault(snapshot, []).append(
                 1 + sum(bool(scores[e] > scores[t]) for e in rivals)
@@ -95,7 +91,9 @@ def test_the_three_protocols_agree_with_a_plain_loop(finished):
 
 
 def test_forward_and_backward_transfer_of_a_known_matrix():
-    rest = dict.fromkeys(["entities", "relations", "training_rows", "seconds"]) | {"union": {}}
+    names = "test", "test_lkge_filter", "test_all_entities", "valid", "valid_all_entities"
+    rest = dict.fromkeys(["entities", "relations", "training_rows"], 1)
+    rest["union"] = dict.fromkeys(names, summarize(torch.ones(1)))
     rows = [
         ([0.5], None),
         ([0.4, None], None),
@@ -103,10 +101,10 @@ def test_forward_and_backward_transfer_of_a_known_matrix():
         ([0.2, None, 0.5, 0.7], 0.2),
     ]
     metrics = continual_metrics(
-        [{"mrr_by_test_set": r, "mrr_before_training": b, **rest} for r, b in rows]
+        [SnapshotResult(mrr_by_test_set=r, mrr_before_training=b, **rest) for r, b in rows]
     )
-    assert metrics["forward_transfer"] == pytest.approx(0.15)
-    assert metrics["backward_transfer"] == pytest.approx(((0.2 - 0.5) + (0.5 - 0.6)) / 2)
+    assert metrics.forward_transfer == pytest.approx(0.15)
+    assert metrics.backward_transfer == pytest.approx(((0.2 - 0.5) + (0.5 - 0.6)) / 2)
 
 
 def test_tables_grow_on_two_workers_under_every_zero_stage_as_on_one(tmp_path):
@@ -187,9 +185,9 @@ def test_each_way_of_learning_trains_on_the_rows_that_it_should(tmp_path, config
 
 
 def test_on_the_demo_the_default_forgets_less_than_fine_tuning(tmp_path):
-    graph, narrow_to_int32 = demo_snapshots(), {"model.width": 64}
+    graph, narrow = demo_snapshots(), {"model.width": 64}
     default, plain = (
-        fit(CLKGESettings.load(name, narrow_to_int32), tmp_path / name, graph).metrics()
+        fit(CLKGESettings.load(name, narrow), tmp_path / name, graph).metrics()
         for name in ("default", "fine_tuning")
     )
     assert default["test_all_entities"]["mrr"] > plain["test_all_entities"]["mrr"] > 0.1
@@ -216,7 +214,7 @@ def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
     before = clkge.predict(folder, head="e1", relation="r0")
 
     update_here["stop_at"] = (3, 12)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(Interrupted):
         clkge.update(folder, new, overrides=["train.checkpoint_seconds=0"])
     assert clkge.predict(folder, head="e1", relation="r0") == before
     update_here.clear()

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.core.graph import with_inverses
+from data_service.core.facts import with_inverses
 from data_service.history.index import History
 from data_service.tensors.padding import EXACT
 from tests.support import NO_DROPOUT, TINY, small_events

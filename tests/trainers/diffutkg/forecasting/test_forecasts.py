@@ -17,12 +17,21 @@ from data_service import ingest
 from data_service.datasets.sources import open_data, select
 from data_service.store.store import Store
 from tests.data_service.feeds import write
-from tests.support import NO_DROPOUT, ROOT, TINY, Interrupted, Run, command, final_weights, fit_here
+from tests.support import (
+    NO_DROPOUT,
+    ROOT,
+    TINY,
+    Interrupted,
+    Run,
+    command,
+    final_weights,
+    fit_here,
+    fit_plan,
+)
 from trainers import diffutkg
 from trainers.diffutkg.scoring.calibration import Calibration, auroc, reliability
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.diffutkg.training.online import OnlineLearner
 from trainers.diffutkg.updates import update_run
 from trainers.runs.saved_model import SavedModel
 
@@ -51,15 +60,8 @@ def add(store, rows):
 
 
 def update(run, stop_at=None, data=None, **changes):
-    def fit(_, settings, store, work, launched):
-        fit_here(OnlineLearner, settings, store, work, stop_at)
-        if stop_at:
-            raise Interrupted
-        return SavedModel.find(work.model)
-
-    return update_run(
-        Run(Folder.at(run)), data, {f"update.{k}": v for k, v in changes.items()}, fit
-    )
+    changes = {f"update.{key}": value for key, value in changes.items()}
+    return update_run(Run(Folder.at(run)), data, changes, lambda plan: fit_plan(plan, stop_at))
 
 
 @pytest.fixture(scope="module")
@@ -208,12 +210,9 @@ def test_calibration_recovers_a_known_temperature_and_keeps_its_promises():
         [0.269, 0.119], abs=0.02
     )
 
-    found = reliability(calibration.assess(scores[8000:], answers[8000:]).numpy())
+    found = reliability(calibration.assess(scores[8000:], answers[8000:]).numpy()).as_json()
     assert (
-        found["ece"]
-        < 0.03
-        < 0.1
-        < reliability(Calibration().assess(scores, answers).numpy())["ece"]
+        found["ece"] < 0.03 < 0.1 < reliability(Calibration().assess(scores, answers).numpy()).ece
     )
     assert [one["coverage"] for one in found["sets"][1:]] == pytest.approx([0.8, 0.9], abs=0.02)
 
@@ -275,7 +274,7 @@ def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places):
     twin, before = shutil.copytree(run, run.with_name("twin")), Run(Folder.at(run)).metrics()
     with pytest.raises(Interrupted):
         update(run, stop_at=(1, 4), epochs=2)
-    assert SavedModel.find(Folder.at(run / "model")).metrics == before
+    assert SavedModel.find(Folder.at(run / "model")).metrics.as_json() == before
     with sole_writer(Folder.at(run)), pytest.raises(InputError, match="being written"):
         update(run)
     update(run, epochs=2), update(twin, epochs=2)
@@ -341,7 +340,7 @@ def test_a_bundle_is_updated_at_its_recipes_rate(places, tmp_path):
     diffutkg.export(run, bundle := tmp_path / "bundle")
     add(store, events([17, 18]))
     assert update(bundle, data=store)["new_events"]
-    trained, updated = (diffutkg.load(url).saved.manifest["settings"] for url in (run, bundle))
+    trained, updated = (diffutkg.load(url).saved.manifest.settings for url in (run, bundle))
     assert updated["update.learning_rate"] == trained["update.learning_rate"] == 0.0006
 
 

@@ -6,7 +6,6 @@ import torch
 
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
-from data_service.core.timeline import Timeline
 from data_service.datasets.benchmark import read_benchmark
 from data_service.history.index import History
 from tests.support import TINY, small_events, store_of
@@ -45,6 +44,7 @@ def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
 
     queries = Queries(test, History(graph.facts, 5, 2, HALF_LIVES), Ranks())
     metrics = queries.metrics(lambda subjects, relations, now: table[subjects, relations, now])
+    metrics = metrics.as_json()
     for kind, expected in ranks.items():
         found = metrics.get(kind, metrics)
         assert found["queries"] == len(expected)
@@ -60,7 +60,7 @@ def test_multi_step_scores_a_later_step_without_the_test_events_before_it(tmp_pa
         store = store_of(replace(graph, facts=facts), tmp_path / str(test_days))
         learner = DiffuTKGLearner(settings, store, facts, Ranks())
         torch.manual_seed(0)
-        results = learner.evaluate(0, learner.build(0, {}).eval())
+        results = learner.evaluate(0, learner.build(0, {}).eval()).as_json()
         parts = [
             r[key] for key in ("test_multi_step", "test") for r in (results, results["baseline"])
         ]
@@ -81,10 +81,10 @@ def test_the_baseline_prefers_recent_answers_then_partners_then_popular_objects(
 
 def test_icews14_has_the_papers_share_of_unseen_answers(real_data):
     graph = read_benchmark(Folder.at(real_data / "tkg/ICEWS14"))
-    timeline = Timeline(**graph.layout)
+    timeline = graph.timeline
     history = History(timeline.in_steps(graph.facts), 7128, 230, HALF_LIVES)
     queries = Queries(timeline.split(graph.facts, "test"), history, Ranks())
     metrics = queries.metrics(lambda *query: baseline_scores(history, *query))
-    assert metrics["queries"] == 2 * 7371
-    assert round(100 * metrics["unseen"]["queries"] / metrics["queries"], 2) == 47.63
-    assert metrics["mrr"] > 0.372  # The published recurrence baseline.
+    assert metrics.queries == 2 * 7371
+    assert round(100 * metrics.unseen.queries / metrics.queries, 2) == 47.63
+    assert metrics.mrr > 0.372  # The published recurrence baseline.

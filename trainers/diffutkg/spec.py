@@ -1,0 +1,15 @@
+"""DiffuTKG as commands and sweeps see it."""
+
+from dataclasses import replace
+
+from trainers.diffutkg.results import sections
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.training.spec import LearnerSpec
+
+SPEC = LearnerSpec(
+    learner="trainers.diffutkg.training.learner:DiffuTKGLearner",
+    kind="events",
+    settings=DiffuTKGSettings,
+    sections=sections,
+)
+UPDATE_SPEC = replace(SPEC, learner="trainers.diffutkg.training.online:OnlineLearner")
