@@ -23,6 +23,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These fixtures start a Ray cluster, an S3 server or several ranks, or read the public data sets.
+SLOW_FIXTURES = {"head", "s3", "two_workers", "pretended", "real_data"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark what `make quick` leaves out."""
+    for item in items:
+        on_s3 = "folder" in item.fixturenames and "s3" in item.name.partition("[")[2]
+        if on_s3 or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):

@@ -5,8 +5,11 @@ import os
 import shutil
 import zipfile
 
+import pytest
+
 from tests.support import ROOT, TINY, as_arguments, command
 
+pytestmark = pytest.mark.slow
 PACKAGES = ("cluster", "configs", "data_service", "trainers")
 
 
@@ -47,13 +50,20 @@ def test_a_dead_ray_address_is_one_message(tmp_path):
     assert "No Ray cluster answers at 127.0.0.1:1" in done.stderr
 
 
-def test_a_trial_that_asha_stops_frees_its_room_on_an_embedded_cluster(tmp_path):
+def test_a_third_learner_is_swept_and_a_trial_that_asha_stops_frees_its_cores(tmp_path):
     """Each trial takes every core, so the third starts only if the second's are given back."""
-    settings = TINY | {"train.batch_size": 128, "cluster.wait_seconds": 30}
-    sweep = {"learner": "diffutkg", "settings": settings, "asha": True, "concurrent": 1}
-    sweep["space"] = {"train.learning_rate": [0.02, 1e-9, 1e-8]}
+    sweep = {
+        "learner": "tests.examples.popularity:SPEC",
+        "settings": {"train.epochs": 3, "cluster.wait_seconds": 30},
+        "space": {"train.learning_rate": [0.05, 1e-9, 1e-8]},
+        "asha": True,
+        "concurrent": 1,
+    }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
     places = ("--config", tmp_path / "sweep.yaml", "--run", tmp_path / "s")
-    log = command("trainers.sweep", *places).stderr
-    assert "Trial 1 stopped" in log
-    assert "Trial 2, epoch 1" in log
+    done = command("trainers.sweep", *places, "--json", cwd=ROOT)
+    assert "Trial 1 stopped" in done.stderr
+    assert "Trial 2, epoch 1" in done.stderr
+    best = json.loads(done.stdout)["best"]
+    assert best["trial"] == 0
+    assert best["test"]["mrr"] > 0.15

@@ -109,6 +109,7 @@ def test_a_gradient_outlives_the_inputs_that_a_cuda_graph_overwrites(name, tmp_p
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
     store = store_of(clkge.graph_of(clkge.snapshots()[:2]), tmp_path / "store")
     torch._dynamo.utils.counters.clear()
@@ -120,6 +121,7 @@ def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
     assert losses_of(compiled) == pytest.approx(losses_of(plain), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_machine_without_a_compiler_still_trains(tmp_path):
     script = (
         "import pathlib, sys, torch\n"

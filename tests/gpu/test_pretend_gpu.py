@@ -113,6 +113,7 @@ def test_no_lookup_depends_on_the_order_in_which_a_gpu_adds(pretended):
     assert (plain_sum_changes, lookups_change) == (True, False)
 
 
+@pytest.mark.slow
 def test_the_command_counts_no_wait_no_graph_break_and_few_shapes():
     done = command("benchmarks.gpu", "--device", "pretend", "--json", cwd=ROOT)
     steps = json.loads(done.stdout)["steps"]

@@ -173,10 +173,18 @@ def test_a_stopped_candidate_s_other_seeds_are_not_run(load):
     assert [(t.candidate, t.seed) for t in play(sweep, trials=[first])] == [(0, 5), (1, 5), (1, 6)]
 
 
-def test_a_grid_in_another_order_is_another_sweep(load, tmp_path):
-    folder = SweepFolder(Folder.at(tmp_path / "s"))
-    folder.pin(load(variants={"a": {"seed": 1}}, seeds=[1, 2]), small_events(), 0)
-    with pytest.raises(InputError, match="order of the grid"):
-        folder.check_can_take(
-            load(variants={"b": {}, "a": {"seed": 1}}, seeds=[1, 2]), small_events()
-        )
+@pytest.mark.parametrize("order", ["variants", "axes"])
+def test_a_grid_in_another_order_is_another_sweep(load, tmp_path, order):
+    """Trials take the grid's cells by number, so the same cells in another order would be mixed."""
+    tree = {
+        "variants": {"a": {"model.layers": 1}, "b": {"model.layers": 2}},
+        "space": {RATE: [1, 2], "model.heads": [2, 4]},
+    }
+    folder, graph = SweepFolder(Folder.at(tmp_path / "s")), small_events()
+    folder.pin(load(**tree), graph, 0)
+    folder.check_can_take(load(**tree), graph)
+
+    key = "variants" if order == "variants" else "space"
+    reordered = load(**tree | {key: dict(reversed(tree[key].items()))})
+    with pytest.raises(InputError, match="holds another sweep: the order of the grid"):
+        folder.check_can_take(reordered, graph)
