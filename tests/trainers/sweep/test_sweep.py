@@ -2,6 +2,7 @@
 
 import csv
 import math
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +18,7 @@ from trainers.sweep.report import write_results
 from trainers.sweep.search import has_work, next_trial
 from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial, candidates_of
+from trainers.sweep.winner import write_best_settings
 
 RATE = "train.learning_rate"
 
@@ -188,3 +190,21 @@ def test_a_grid_in_another_order_is_another_sweep(load, tmp_path, order):
     reordered = load(**tree | {key: dict(reversed(tree[key].items()))})
     with pytest.raises(InputError, match="holds another sweep: the order of the grid"):
         folder.check_can_take(reordered, graph)
+
+
+def test_the_best_settings_are_the_leading_candidates_best_seed(load, tmp_path):
+    sweep = load(space={RATE: [1, 3, 2]}, seeds=[4, 7, 5])
+    trials = play(sweep, score=lambda values: values[RATE] / 10)
+    best = write_best_settings(SweepFolder(Folder.at(tmp_path)), sweep, trials)
+    written = yaml.safe_load((tmp_path / "best.yaml").read_text())
+    assert (best.number, written["train"]["learning_rate"], written["seed"]) == (4, 3, 7)
+
+
+def test_optuna_takes_a_stopped_trial_at_its_last_validation(load):
+    sweep = load(space={RATE: {"log_uniform": [1e-6, 1]}}, search="optuna", budget={"trials": 13})
+    finished = play(sweep, lambda values: 1 - abs(math.log10(values[RATE]) + 2) / 10)[:12]
+    stopped = [
+        replace(trial, status="stopped", valid=None, milestones={"1": 0.5, "2": trial.valid.mrr})
+        for trial in finished
+    ]
+    assert next_trial(sweep, stopped).values == next_trial(sweep, finished).values

@@ -1,0 +1,74 @@
+"""From a request to a plan, and from a plan to a run folder, with the workers in this process."""
+
+from dataclasses import replace
+
+import pytest
+
+from cluster.training.engine import Engine
+from data_service import ingest
+from tests.data_service.feeds import write
+from tests.examples.popularity import SPEC
+from tests.support import fit_plan
+from trainers.training.launch import execute
+from trainers.training.plan import plan_run
+
+
+@pytest.fixture(autouse=True)
+def without_ray(alone, monkeypatch):
+    monkeypatch.setattr("trainers.training.launch.fit", lambda plan, watch: fit_plan(plan))
+
+
+@pytest.fixture
+def add_days(tmp_path):
+    def add(days):
+        rows = [[f"e{day % 3}", "meets", f"e{day % 4}", f"2025-01-{day:02d}"] for day in days]
+        header = ["subject", "relation", "object", "time"]
+        ingest(write(tmp_path / f"{days[0]}.tsv", [header, *rows]), tmp_path / "store")
+
+    add(range(1, 21))
+    return add
+
+
+@pytest.fixture
+def plan(add_days, tmp_path):
+    return lambda run, **changes: plan_run(SPEC, "default", changes, tmp_path / "store", run)
+
+
+def test_a_run_stays_with_the_version_of_the_store_that_it_began_on(plan, add_days, tmp_path):
+    first = execute(plan(tmp_path / "run"))
+    add_days(range(21, 31))
+    assert plan(tmp_path / "run").origin.version == 1
+    assert execute(plan(tmp_path / "run")) == first
+    assert plan(tmp_path / "other").origin.version == 2
+
+
+def test_the_default_folder_follows_what_decides_the_result(plan, add_days):
+    usual = plan(None).run
+    assert plan(None, cluster={"workers": 3}).run == usual
+    assert plan(None, seed=1).run != usual
+    add_days([21])
+    assert plan(None).run != usual
+
+
+def test_a_views_facts_are_written_once(plan, tmp_path):
+    execute(plan(tmp_path / "run"))
+    (file,) = (tmp_path / "run/data/facts").iterdir()
+    assert file.samefile(tmp_path / "run/model/facts" / file.name)
+
+
+def test_a_plan_can_leave_the_test_set_alone(plan, tmp_path):
+    assert execute(plan(tmp_path / "tested"))["test"]["queries"] == 2
+    assert execute(replace(plan(tmp_path / "trial"), skip_test=True))["test"] is None
+
+
+def test_each_step_takes_the_schedules_rate_at_its_middle(plan, tmp_path, monkeypatch):
+    rates, step = [], Engine.step
+
+    def recording(engine, inputs, rate):
+        rates.append(rate)
+        return step(engine, inputs, rate)
+
+    monkeypatch.setattr(Engine, "step", recording)
+    train = {"epochs": 5, "patience": 5, "learning_rate": 0.6, "schedule": "hold_then_fall"}
+    execute(plan(tmp_path / "run", train=train))
+    assert rates == pytest.approx([0.6, 0.6, 0.5, 0.3, 0.1])
