@@ -1,10 +1,9 @@
-"""A store that is lived on: appends, repeats, revisions, kills, rivals; and the views of it."""
+"""Appending to a store: repeats, revisions, killed writers and concurrent ones."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from threading import Barrier
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,35 +11,18 @@ from hypothesis import strategies as st
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
-from data_service import describe, export, ingest
-from data_service.core.facts import row_keys
-from data_service.core.growth import ROLE, SNAPSHOT
-from data_service.datasets.snapshots import read_snapshots
-from data_service.datasets.sources import open_data, read_files, select
+from data_service import describe, ingest
 from data_service.ingestion import spans
 from data_service.store.store import Store
-from data_service.store.views import ViewSettings
 from tests.data_service.feeds import ICEWS_HEADER, gdelt_row, icews_row, named_facts, write
+from tests.data_service.stores import HEADER, table, view_of
 from tests.support import small_events, write_benchmark
 
-HEADER = ["subject", "relation", "object", "time"]
 TOTALS = ("fingerprint", "rows_read", "facts", "dropped", "entities", "relations", "time", "files")
 
 
 def totals(url):
     return {key: value for key, value in describe(url).items() if key in TOTALS}
-
-
-def table(file, days, names="ab"):
-    return write(
-        file,
-        [HEADER, *([n, "meets", f"x{d % 3}", f"2025-01-{d:02d}"] for d in days for n in names)],
-    )
-
-
-def view_of(url, kind="events", **settings):
-    view = ViewSettings(**settings)
-    return select(open_data(url, kind, view), kind, view)
 
 
 small = st.integers(0, 3)
@@ -214,91 +196,3 @@ def test_tables_without_time_become_snapshots(tmp_path):
     assert result["layout"] == {"entities": [2, 3], "relations": [1, 2]}
     assert (result["kind"], result["facts"], result["dropped"]) == ("snapshots", 3, {"repeat": 1})
     assert ingest(files, tmp_path / "one")["fingerprint"] == result["fingerprint"]
-
-
-@pytest.fixture(scope="module")
-def month(tmp_path_factory):
-    """Twenty days of two facts, and a rare actor on the first and the last."""
-    folder = tmp_path_factory.mktemp("month")
-    files = [table(folder / "a", range(1, 21)), table(folder / "b", [1, 20], ["rare"])]
-    ingest(files, folder / "store")
-    return folder / "store"
-
-
-@pytest.mark.parametrize(
-    ("settings", "days"),
-    [
-        ({}, (1, 18, 20)),
-        ({"valid_from": 0.5, "test_from": 0.7}, (1, 11, 16)),
-        ({"valid_from": "2025-01-11"}, (1, 11, 17)),
-        ({"test_from": 20250116}, (1, 11, 16)),
-        ({"since": "2025-01-05", "until": "2025-01-07"}, (5, 6, 7)),
-    ],
-)
-def test_splits_fall_between_time_steps(month, settings, days):
-    layout = view_of(month, **settings).layout.as_json()
-    new_year = np.datetime64("2024-12-31").astype(int)
-    assert tuple(layout[key] - new_year for key in ("origin", "valid_from", "test_from")) == days
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"since": "2026"}, "run from 2025-01-01 to 2025-01-20"),
-        ({"until": "2025-01-02"}, "a time step each"),
-        ({"since": "01/02/2025"}, "not a date"),
-        ({"valid_from": 0.9, "test_from": 0.5}, "without facts"),
-        ({"valid_from": "2025-02-01"}, "without facts"),
-        ({"min_count": 100}, "without facts"),
-        ({"period": "week"}, "no meaning"),
-    ],
-)
-def test_views_that_make_no_sense_are_refused(month, settings, message):
-    with pytest.raises(InputError, match=message):
-        view_of(month, **settings)
-
-
-def test_the_minimum_count_does_not_look_at_the_future(month):
-    assert "rare" in view_of(month).entities
-    assert "rare" not in view_of(month, min_count=2).entities
-
-
-def test_an_export_reads_back_as_the_same_facts(month, tmp_path):
-    export(month, tmp_path / "events", min_count=2)
-    view, graph = view_of(month, min_count=2), read_files(Folder.at(tmp_path / "events"))
-    origin = view.timeline.origin
-    assert (
-        graph.facts.tolist() == (np.concatenate(list(view.chunks())) - [0, 0, 0, origin]).tolist()
-    )
-    assert (graph.entities, graph.timeline.test_from) == (
-        view.entities,
-        view.timeline.test_from - origin,
-    )
-    with pytest.raises(InputError, match="not empty"):
-        export(month, tmp_path / "events")
-
-    export(month, tmp_path / "weeks", period="week", held_out=0)
-    weeks = view_of(month, "snapshots", period="week", held_out=0)
-    assert read_snapshots(Folder.at(tmp_path / "weeks")).fingerprint == weeks.fingerprint
-
-
-def test_a_period_holds_the_triples_that_first_occur_in_it(tmp_path):
-    graph = small_events(entities=40, a_day=60)
-    cut = view_of(write_benchmark(graph, tmp_path), "snapshots", period=4)
-    first = {}
-    for s, r, o, time in graph.facts.tolist():
-        first.setdefault((graph.entities[s], graph.relations[r], graph.entities[o]), time // 4)
-    rows = cut.facts.tolist()
-    assert {
-        (cut.entities[f[0]], cut.relations[f[1]], cut.entities[f[2]]): f[3] for f in rows
-    } == first
-    assert np.bincount(cut.facts[:, ROLE]) / len(rows) == pytest.approx([0.8, 0.1, 0.1], abs=0.05)
-    for snapshot, size in enumerate(cut.snapshots.entities):
-        assert cut.facts[cut.facts[:, SNAPSHOT] <= snapshot][:, [0, 2]].max() == size - 1
-
-
-@given(st.lists(st.tuples(*[st.sampled_from([-5, 0, 7, 2**40])] * 3), min_size=1))
-def test_row_keys_order_rows_of_any_size(rows):
-    keys = row_keys(np.array(rows)).tolist()
-    assert [row for _, row in sorted(set(zip(keys, rows, strict=True)))] == sorted(set(rows))
-    assert len(set(keys)) == len(set(rows))
