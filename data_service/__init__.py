@@ -1,4 +1,4 @@
-"""Files in, shards out: the readers, the store and the history index."""
+"""From raw files to training batches: the readers, the store and the history index."""
 
 from data_service.commands.description import describe
 from data_service.commands.exporting import export

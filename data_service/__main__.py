@@ -16,7 +16,11 @@ def option(panel: str, metavar: str, help_text: str) -> Any:
     return typer.Option(metavar=metavar, help=help_text, rich_help_panel=panel, show_default=False)
 
 
-FIXED, READING, VIEW = "Fixed when the store is created", "How to read the files", "Which facts"
+# The panels into which --help sorts the options.
+FIXED = "Fixed when the store is created"
+READING = "How to read the files"
+VIEW = "Which facts"
+
 Text = str | None
 
 
@@ -70,7 +74,7 @@ def ingest(
         encoding=encoding,
         max_malformed=max_malformed,
     )
-    (print_json if as_json else print_description)(result)
+    _print(result, as_json)
 
 
 @app.command()
@@ -78,7 +82,7 @@ def describe(
     url: Annotated[str, typer.Argument(help="The store.")], as_json: JsonFlag = False
 ) -> None:
     """Say what a store holds, and what became of every row."""
-    (print_json if as_json else print_description)(data_service.describe(url))
+    _print(data_service.describe(url), as_json)
 
 
 @app.command()
@@ -105,8 +109,17 @@ def export(
     print_fields(result, as_json)
 
 
+def _print(description: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(description)
+    else:
+        print_description(description)
+
+
 def _number_or_text(text: str) -> Any:
-    return yaml.safe_load(text) if text.replace(".", "", 1).isdecimal() else text
+    """Read a number as a `data.*` setting is read: `0.8` is a share, and `2025` a time."""
+    is_number = text.replace(".", "", 1).isdecimal()
+    return yaml.safe_load(text) if is_number else text
 
 
 if __name__ == "__main__":

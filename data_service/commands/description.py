@@ -7,15 +7,16 @@ import numpy as np
 from cluster.common.shell import print_fields
 from cluster.storage.folder import Url
 from data_service.core.clock import time_label
-from data_service.ingestion.ledger import counts_of
+from data_service.ingestion.outcomes import NO_ROOT, counts_of
 from data_service.readers.feeds.codebooks import relation_name
 from data_service.store.store import Store, open_store
 
-GAPS_LISTED, GAPS_PRINTED = 100, 5
+GAPS_LISTED = 100
+GAPS_PRINTED = 5
 
 
 def describe(url: Url) -> dict[str, Any]:
-    """What the newest version of a store holds."""
+    """Return what the newest version of a store holds, and what became of every row."""
     return description(open_store(url))
 
 
@@ -37,21 +38,16 @@ def description(store: Store) -> dict[str, Any]:
     if store.is_ingested:
         result |= {"choices": manifest.choices, "entities_by_feed": manifest.entities_by_feed}
     if store.kind == "events":
-        result["time"] = _time(store)
-        result["by_cameo_root"] = {
-            root: {
-                "label": relation_name(root, "root"),
-                **counts_of({(root, outcome): rows for outcome, rows in outcomes.items()}),
-            }
-            for root, outcomes in (manifest.fates or {}).items()
-            if root
-        }
+        result["time"] = _time_range(store)
+        result["by_cameo_root"] = _counts_by_root(store)
     return result
 
 
 def print_description(result: dict[str, Any]) -> None:
+    """Print what `describe` or `ingest` returned."""
     fields = {key: value for key, value in result.items() if value != {}}
-    roots, time = fields.pop("by_cameo_root", {}), fields.pop("time", None)
+    roots = fields.pop("by_cameo_root", None)
+    time = fields.pop("time", None)
     if ingested := fields.pop("ingested", None):
         counts = {key: value for key, value in ingested.items() if isinstance(value, int)}
         fields["this_ingest"] = counts | ingested["dropped"] | {"skipped": len(ingested["skipped"])}
@@ -65,33 +61,55 @@ def print_description(result: dict[str, Any]) -> None:
         fields["longest_gaps"] = gaps or "none"
     print_fields(fields, as_json=False)
     if roots:
-        reasons = sorted({reason for root in roots.values() for reason in root["dropped"]})
-        print(f"\n{'CAMEO root':<38}", *(f"{name:>15}" for name in ("rows", "facts", *reasons)))
-        for root in roots.values():
-            rows = root["rows_read"]
-            drops = (root["dropped"].get(reason, 0) for reason in reasons)
-            cells = (f"{rows:,}", f"{root['facts']:,}", *(f"{n:,} ({n / rows:.0%})" for n in drops))
-            print(f"{root['label']:<38}", *(f"{cell:>15}" for cell in cells))
+        print()
+        _print_roots(list(roots.values()))
 
 
-def _time(store: Store) -> dict[str, Any]:
-    times, clock = store.times()[0], store.clock
-    step = 1 if clock else int(np.gcd.reduce(np.diff(times))) or 1
-    empty = np.diff(times) // step - 1
-    longest = np.sort(np.argsort(-empty, kind="stable")[: min(GAPS_LISTED, (empty > 0).sum())])
+def _counts_by_root(store: Store) -> dict[str, dict[str, Any]]:
+    roots = {}
+    for root, by_outcome in (store.manifest.fates or {}).items():
+        if root != NO_ROOT:
+            counts = counts_of({(root, outcome): rows for outcome, rows in by_outcome.items()})
+            roots[root] = {"label": relation_name(root, "root"), **counts.as_json()}
+    return roots
+
+
+def _time_range(store: Store) -> dict[str, Any]:
+    """Describe the times that have facts, and the longest gaps between them in order of time."""
+    times, _ = store.times()
+    clock = store.clock
+    # Plain numbers may advance by more than one, such as hours that advance by days.
+    step = 1 if clock else max(int(np.gcd.reduce(np.diff(times))), 1)
+    gap_steps = np.diff(times) // step - 1  # The empty steps after each time.
+    listed = min(GAPS_LISTED, np.count_nonzero(gap_steps))
+    longest = np.argsort(-gap_steps, kind="stable")[:listed]
     gaps = [
         {
-            "from": time_label(times[at] + step, clock),
-            "to": time_label(times[at + 1] - step, clock),
-            "steps": int(empty[at]),
+            "from": time_label(times[index] + step, clock),
+            "to": time_label(times[index + 1] - step, clock),
+            "steps": int(gap_steps[index]),
         }
-        for at in longest
+        for index in np.sort(longest)
     ]
     return {
         "step": clock or step,
         "first": time_label(times[0], clock),
         "last": time_label(times[-1], clock),
         "steps": len(times),
-        "empty_steps": int(empty.sum()),
+        "empty_steps": int(gap_steps.sum()),
         "gaps": gaps,
     }
+
+
+def _print_roots(roots: list[dict[str, Any]]) -> None:
+    def print_row(label: str, cells: list[str]) -> None:
+        print(f"{label:<38}", *(f"{cell:>15}" for cell in cells))
+
+    reasons = sorted({reason for root in roots for reason in root["dropped"]})
+    print_row("CAMEO root", ["rows", "facts", *reasons])
+    for root in roots:
+        cells = [f"{root['rows_read']:,}", f"{root['facts']:,}"]
+        for reason in reasons:
+            dropped = root["dropped"].get(reason, 0)
+            cells.append(f"{dropped:,} ({dropped / root['rows_read']:.0%})")
+        print_row(root["label"], cells)

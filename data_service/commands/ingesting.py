@@ -10,12 +10,12 @@ from cluster.storage.folder import Folder, Url
 from data_service.commands.description import description
 from data_service.datasets.sources import read_files
 from data_service.datasets.staging import as_folder, is_benchmark
-from data_service.ingestion.appending import Request, append
+from data_service.ingestion.appending import IngestOutcome, Request, append
 from data_service.readers.feeds.options import FileOptions
-from data_service.readers.syntax.files import list_files
+from data_service.readers.syntax.files import File, list_files
 from data_service.store.store import Store
 
-SKIPS_SHOWN = 20
+SKIPPED_FILES_SHOWN = 20
 
 
 def ingest(
@@ -43,46 +43,61 @@ def ingest(
     if not sources:
         raise InputError("Name at least one file, folder or glob to ingest.")
     choices = _given(step=step, date=date, actors=actors, cameo=cameo)
-    reading = FileOptions.checked(
-        _given(format=format, columns=columns, date_order=date_order, encoding=encoding)
-        | _given(max_malformed=max_malformed)
+    file_options = _given(
+        format=format,
+        columns=columns,
+        date_order=date_order,
+        encoding=encoding,
+        max_malformed=max_malformed,
     )
-    places = [Folder.at(place) for place in sources]
-    # A store may lie in the folder that feeds it.
-    files = [file for file in list_files(places) if not _lies_in(file.url, folder, places)]
+    reading = FileOptions.checked(file_options)
+    files = _files_to_read([Folder.at(url) for url in sources], folder)
     if reading.format == "benchmark" or (not reading.format and is_benchmark(files)):
-        if options := [*choices, *_given(aliases=aliases, columns=columns)]:
-            raise InputError(f"A benchmark's layout is taken as it is, without --{options[0]}.")
-        with as_folder(files) as layout:
-            graph = read_files(layout)
+        if unusable := [*choices, *_given(aliases=aliases, columns=columns)]:
+            raise InputError(f"A benchmark's layout is taken as it is, without --{unusable[0]}.")
+        with as_folder(files) as unpacked:
+            graph = read_files(unpacked)
         return description(Store.create(folder, graph, may_extend=True))
 
     request = Request(files, folder, choices, reading, Folder.at(aliases) if aliases else None)
     store, outcome = append(request)
     result = description(store)
-    _remark_on(outcome, result)
-    return result | {"ingested": outcome}
+    _mention_unused_files(outcome)
+    _mention_shared_actors(store)
+    return result | {"ingested": outcome.as_json()}
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _lies_in(url: str, store: Folder, sources: list[Folder]) -> bool:
-    return url.startswith(f"{store}/") and not any(f"{s}/".startswith(f"{store}/") for s in sources)
+def _files_to_read(sources: list[Folder], store: Folder) -> list[File]:
+    """List the sources' files, but not the store's, which may lie in the folder that feeds it."""
+    files = list_files(sources)
+    prefix = f"{store}/"
+    if any(f"{source}/".startswith(prefix) for source in sources):
+        return files  # The user has named something inside the store.
+    return [file for file in files if not file.url.startswith(prefix)]
 
 
-def _remark_on(outcome: dict[str, Any], store: dict[str, Any]) -> None:
-    skipped = list(outcome["skipped"].items())
-    for name, what in skipped[:SKIPS_SHOWN]:
-        say(f"Skipped {name}: it is {what}")
-    if skipped[SKIPS_SHOWN:]:
-        say(f"Skipped {len(skipped) - SKIPS_SHOWN:,} more files, which --json lists.")
-    if not outcome["files"]:
+def _mention_unused_files(outcome: IngestOutcome) -> None:
+    skipped = list(outcome.skipped.items())
+    for name, reason in skipped[:SKIPPED_FILES_SHOWN]:
+        say(f"Skipped {name}: it is {reason}")
+    if len(skipped) > SKIPPED_FILES_SHOWN:
+        say(f"Skipped {len(skipped) - SKIPPED_FILES_SHOWN:,} more files, which --json lists.")
+    if not outcome.files:
         say("Nothing is new. The store stays as it is.")
-    feeds = dict(store.get("entities_by_feed", {}))
-    if (shared := feeds.pop("shared", None)) is not None:
-        sizes = " and ".join(f"{count:,} in {feed}" for feed, count in feeds.items())
-        advice = " --aliases joins more, and so does a store made with --actors country."
-        advice *= 2 * shared < min(feeds.values())
-        say(f"The feeds share {shared:,} actors, of {sizes}.{advice}")
+
+
+def _mention_shared_actors(store: Store) -> None:
+    """Say how far the feeds overlap, because each spells its actors in its own way."""
+    by_feed = dict(store.manifest.entities_by_feed or {})
+    shared = by_feed.pop("shared", None)
+    if shared is None:  # The store has a single feed.
+        return
+    sizes = " and ".join(f"{count:,} in {feed}" for feed, count in by_feed.items())
+    message = f"The feeds share {shared:,} actors, of {sizes}."
+    if 2 * shared < min(by_feed.values()):
+        message += " --aliases joins more, and so does a store made with --actors country."
+    say(message)

@@ -1,6 +1,7 @@
 """Time steps on the calendar, in UTC. A step's number counts from the one that holds 1970-01-01."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,24 +13,24 @@ Times = NDArray[np.int64]
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 SECONDS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE}
 MONTHS = {"year": 12, "quarter": 3, "month": 1}
-SPELLED_OUT = {"hr": "hour", "hourly": "hour", "daily": "day", "m": "minute"}
+UNIT_SYNONYMS = {"hr": "hour", "hourly": "hour", "daily": "day", "m": "minute"}
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Steps of so many seconds or, as those vary in length, so many months."""
+    """The length of a time step: in seconds or, because months vary in length, in months."""
 
     seconds: int = 0
     months: int = 0
 
     @classmethod
     def of(cls, text: str) -> "Clock":
-        """From `15min`, `hour`, `6h`, `day`, `2 weeks`, `month`, `quarter`, `year` and the like."""
+        """Read `15min`, `hour`, `6h`, `day`, `2 weeks`, `month`, `quarter`, `year` and the like."""
         clock = cls()
         if match := re.fullmatch(r"(\d{0,6})\s*([a-z]+?)s?", str(text).strip().casefold()):
-            count, word = int(match[1] or 1), SPELLED_OUT.get(match[2], match[2].removesuffix("ly"))
-            unit = next((unit for unit in SECONDS | MONTHS if word and unit.startswith(word)), "")
-            clock = cls(count * SECONDS.get(unit, 0), count * MONTHS.get(unit, 0))
+            count = int(match[1] or 1)
+            unit = _unit_named(match[2])
+            clock = cls(seconds=count * SECONDS.get(unit, 0), months=count * MONTHS.get(unit, 0))
         if not (15 * MINUTE <= clock.seconds <= 366 * DAY or 1 <= clock.months <= 12):
             raise InputError(
                 f"{text!r} is not a time step from 15 minutes to a year. "
@@ -38,48 +39,70 @@ class Clock:
         return clock
 
     def __str__(self) -> str:
-        length, units = (self.months, MONTHS) if self.months else (self.seconds, SECONDS)
-        unit, count = next((u, length // size) for u, size in units.items() if length % size == 0)
+        """Write the step in the largest unit that divides it, so that it has one spelling."""
+        length = self.months or self.seconds
+        units = MONTHS if self.months else SECONDS
+        unit = next(unit for unit, size in units.items() if length % size == 0)
+        count = length // units[unit]
         return unit if count == 1 else f"{count} {unit}s"
 
     def steps(self, seconds: Times) -> Times:
+        """Return the step that holds each Unix time."""
         if self.months:
-            return seconds.astype("M8[s]").astype("M8[M]").astype(np.int64) // self.months
+            months = seconds.astype("datetime64[s]").astype("datetime64[M]")
+            return months.astype(np.int64) // self.months
         return (seconds + self._offset) // self.seconds
 
     def starts(self, steps: Times) -> Times:
-        """The first second of each step."""
+        """Return the Unix time at which each step starts."""
         if self.months:
-            return (steps * self.months).astype("M8[M]").astype("M8[s]").astype(np.int64)
+            months = (steps * self.months).astype("datetime64[M]")
+            return months.astype("datetime64[s]").astype(np.int64)
         return steps * self.seconds - self._offset
 
     @property
     def _offset(self) -> int:
-        return 3 * DAY if self.seconds % WEEK == 0 else 0  # Weeks start on Monday.
+        # Weeks start on Monday, and 1970-01-01 was a Thursday.
+        return 3 * DAY if self.seconds % WEEK == 0 else 0
 
 
 def time_label(time: int, clock: str | None) -> str | int:
-    """A store's time as people read it: when its step starts, or the plain number that it is."""
+    """Return a store's time as people read it: the start of its step, or the plain number."""
     if clock is None:
         return int(time)
-    calendar = Clock.of(clock)
-    start = calendar.starts(np.array(time)).astype("M8[s]")
-    return str(start.astype("M8[m]" if calendar.seconds % DAY else "M8[D]"))
+    step = Clock.of(clock)
+    start = step.starts(np.array(time)).astype("datetime64[s]")
+    has_time_of_day = step.seconds % DAY != 0
+    return str(start.astype("datetime64[m]" if has_time_of_day else "datetime64[D]"))
 
 
 def time_of(moment: str | int, clock: str | None, end: bool = False) -> int:
-    """The store's time at which a moment starts, or ends: `2025-01` ends on the 31st."""
+    """Return the store's time at which a moment starts, or ends: `2025-01` ends on the 31st."""
     text = str(moment).strip()
     if clock is None:
         if not re.fullmatch(r"-?\d{1,15}", text):
             raise InputError(f"This data counts time in whole numbers, and {text!r} is none.")
         return int(text)
-    iso = re.sub(r"^(\d{4})[/.]?(\d\d)[/.]?(\d\d)", r"\1-\2-\3", text).removesuffix("Z")
-    try:
-        if not re.fullmatch(r"\d{4}(-\d\d){0,2}([T ][\d:]+)?", iso):
-            raise ValueError
-        first = np.datetime64(iso)
-    except ValueError:
-        raise InputError(f"{text!r} is not a date. Write 2025-01-31 or 2025-01-31T14:30.") from None
-    second = (first + int(end)).astype("M8[s]").astype(np.int64) - int(end)
+    date = _parse_date(text)
+    # NumPy keeps the precision that a date was written in, so 2025-01 plus one is 2025-02.
+    second = _unix_time(date + 1) - 1 if end else _unix_time(date)
     return int(Clock.of(clock).steps(np.array(second)))
+
+
+def _unit_named(word: str) -> str:
+    """Return the unit that a word such as `min` or `weekly` stands for, or an empty string."""
+    prefix = UNIT_SYNONYMS.get(word, word.removesuffix("ly"))
+    return next((unit for unit in SECONDS | MONTHS if prefix and unit.startswith(prefix)), "")
+
+
+def _parse_date(text: str) -> np.datetime64:
+    iso = re.sub(r"^(\d{4})[/.]?(\d\d)[/.]?(\d\d)", r"\1-\2-\3", text).removesuffix("Z")
+    # NumPy alone would also take words such as "today".
+    if re.fullmatch(r"\d{4}(-\d\d){0,2}([T ][\d:]+)?", iso):
+        with suppress(ValueError):
+            return np.datetime64(iso)
+    raise InputError(f"{text!r} is not a date. Write 2025-01-31 or 2025-01-31T14:30.")
+
+
+def _unix_time(date: np.datetime64) -> int:
+    return int(date.astype("datetime64[s]").astype(np.int64))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Kind = Literal["events", "snapshots"]
 Facts = NDArray[Any]
-"""One row of integers for each fact, with the columns of its kind."""
+"""One row of integers for each fact, with the COLUMNS of events or of snapshots."""
 
 SUBJECT, RELATION, OBJECT, TIME = range(4)
 COLUMNS: dict[Kind, tuple[str, ...]] = {
@@ -19,41 +19,46 @@ SPLITS = ("train", "valid", "test")
 
 
 def with_inverses(facts: Facts) -> Facts:
-    """Every fact in both directions: (s, 2r, o, ...) and then (o, 2r + 1, s, ...).
+    """Return every fact in both directions: (s, 2r, o, ...) and then (o, 2r + 1, s, ...).
 
     Interleaving the directed relations keeps their ids fixed when relations are added.
     """
     directed = np.repeat(facts, 2, axis=0)
     directed[:, RELATION] *= 2
     directed[1::2, RELATION] += 1
-    directed[1::2, SUBJECT], directed[1::2, OBJECT] = facts[:, OBJECT], facts[:, SUBJECT]
+    directed[1::2, SUBJECT] = facts[:, OBJECT]
+    directed[1::2, OBJECT] = facts[:, SUBJECT]
     return directed
 
 
 def narrow_to_int32(facts: Facts) -> Facts:
-    """In 32 bits if they fit, which halves what a large store takes."""
-    fits = np.abs([facts.min(initial=0), facts.max(initial=0)]).max() < 2**30
-    return facts.astype(np.int32, copy=False) if fits else facts
+    """Convert facts to 32 bits if they fit, which halves the memory that a large store takes."""
+    largest = np.abs([facts.min(initial=0), facts.max(initial=0)]).max()
+    # One bit is spare, so that doubling an id or subtracting two times cannot overflow.
+    return facts.astype(np.int32, copy=False) if largest < 2**30 else facts
 
 
 def row_keys(rows: Facts) -> NDArray[np.int64]:
-    """One integer for each row: equal for equal rows, and in their order."""
+    """Return one integer for each row, such that the integers compare as the rows do.
+
+    Keys are much faster to sort than rows. Those of two calls cannot be compared.
+    """
     if not len(rows):
         return np.zeros(0, np.int64)
     columns = [column - column.min() for column in rows.T]
     try:
         return np.ravel_multi_index(columns, [column.max() + 1 for column in columns])
-    except ValueError:  # They need more than 63 bits.
+    except ValueError:  # The columns need more than 63 bits, so rank the rows instead.
         return np.unique(rows, axis=0, return_inverse=True)[1]
 
 
 def time_keys(events: Facts) -> NDArray[np.int64]:
-    """Keys for the order that a store's events are read in."""
+    """Return keys that sort events as a store gives them: by time, subject, relation, object."""
     return row_keys(events[:, [TIME, SUBJECT, RELATION, OBJECT]])
 
 
 def row_hashes(*columns: NDArray[Any]) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row. Stores keep such hashes, so it must never change."""
+    """Hash each row to 64 bits. Stores keep such hashes, so this function must never change."""
     bits = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         bits = (bits + column.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -67,5 +72,5 @@ def name_hashes(names: list[str]) -> NDArray[np.uint64]:
 
 
 def checksum(facts: Facts) -> int:
-    """Of a set of facts: the checksums of disjoint sets add up, modulo 2⁶⁴."""
+    """Hash a set of facts in any order. The checksums of disjoint sets add up, modulo 2⁶⁴."""
     return int(row_hashes(*facts.T).sum())

@@ -1,4 +1,8 @@
-"""Parsed rows in the order of their files, with names numbered within the block."""
+"""Blocks carry parsed rows between the stages of an ingest, in the order of their files.
+
+A block numbers its names for itself, because parsing tasks cannot know the store's next ids. Its
+rows stay with the workers, and the driver gets only its summary.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,18 +16,25 @@ from cluster.runtime.tasks import Output
 from data_service.core.clock import Times
 from data_service.readers.syntax.layout import Feed
 
-Rows = NDArray[np.int64]
+Positions = NDArray[np.int64]
+"""Row numbers within a block."""
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Rows of one file. `rows` has subject, relation and object as positions in the names."""
+    """Consecutive rows of one table."""
 
     table: str
-    """Which table of which file they are from."""
+    """The name of the table's report."""
+    feed: Feed
     rows: pa.Table
+    """`subject`, `relation` and `object` as positions in the names below, `time`, perhaps `key`."""
     entities: pa.Array
     relations: pa.Array
+
+    def can_follow(self, other: "Piece") -> bool:
+        """Tell whether the two pieces may share a block."""
+        return self.feed == other.feed and self.rows.schema == other.rows.schema
 
 
 @dataclass(frozen=True)
@@ -35,64 +46,85 @@ class BlockSummary:
     """The names that the rows use, in order of first use."""
     relations: pa.Array
     times: Times
-    """The distinct ones, ascending."""
+    """The distinct times, ascending."""
     counts: NDArray[np.int64]
-    """Of the rows at each of `times`."""
+    """The number of rows at each of `times`."""
     tables: list[tuple[str, int]]
-    """Whose rows they are, in order, and how many each."""
+    """The table that each run of rows came from, and the length of the run."""
     has_keys: bool
+    """Whether the rows have the `key` by which an event's revisions are recognised."""
 
-    def rows_of(self, tables: set[str]) -> Rows:
-        sizes = [size for _, size in self.tables]
-        return np.flatnonzero(np.repeat([table in tables for table, _ in self.tables], sizes))
+    def rows_of(self, tables: set[str]) -> Positions:
+        is_wanted = [table in tables for table, _ in self.tables]
+        lengths = [length for _, length in self.tables]
+        return np.flatnonzero(np.repeat(is_wanted, lengths))
 
 
 Block = Output[BlockSummary]
 
 
-def make_block(feed: Feed, pieces: list[Piece]) -> tuple[BlockSummary, pa.Table]:
+def make_block(pieces: list[Piece]) -> tuple[BlockSummary, pa.Table]:
+    """Join pieces under one numbering of their names."""
+    # Subjects and objects alternate, so that names are numbered in the order that a file has them.
+    endpoints, entities = _renumber(
+        [
+            np.column_stack([piece.rows["subject"], piece.rows["object"]]).ravel()
+            for piece in pieces
+        ],
+        [piece.entities for piece in pieces],
+    )
+    relation_codes, relations = _renumber(
+        [piece.rows["relation"].to_numpy() for piece in pieces],
+        [piece.relations for piece in pieces],
+    )
     rows = pa.concat_tables(piece.rows for piece in pieces)
-    ends = [np.column_stack([p.rows["subject"], p.rows["object"]]).ravel() for p in pieces]
-    ends_anew, entities = _renumbered(ends, [piece.entities for piece in pieces])
-    kinds = [piece.rows["relation"].to_numpy() for piece in pieces]
-    relation, relations = _renumbered(kinds, [piece.relations for piece in pieces])
-    columns = {"subject": ends_anew[::2], "relation": relation, "object": ends_anew[1::2]}
-    columns |= {name: rows[name] for name in rows.column_names if name not in columns}
+    columns = {name: rows[name] for name in rows.column_names}
+    columns |= {"subject": endpoints[0::2], "relation": relation_codes, "object": endpoints[1::2]}
     times, counts = np.unique(rows["time"], return_counts=True)
-    tables = [(piece.table, len(piece.rows)) for piece in pieces]
-    summary = BlockSummary(feed, entities, relations, times, counts, tables, "key" in columns)
+    summary = BlockSummary(
+        feed=pieces[0].feed,
+        entities=entities,
+        relations=relations,
+        times=times,
+        counts=counts,
+        tables=[(piece.table, len(piece.rows)) for piece in pieces],
+        has_keys="key" in columns,
+    )
     return summary, pa.table(columns)
 
 
-def without_rows(task: tuple[Block, Rows]) -> Iterator[tuple[BlockSummary, pa.Table]]:
-    """A block without some rows, and without the names that only those used."""
+def without_rows(task: tuple[Block, Positions]) -> Iterator[tuple[BlockSummary, pa.Table]]:
+    """Drop rows from a block, and the names that only they used, so that those get no ids."""
     block, dropped = task
-    rows, old = block.rows(), block.summary
-    kept = np.ones(len(rows), bool)
-    kept[dropped] = False
-    summary, rows = make_block(
-        old.feed, [Piece("", rows.filter(kept), old.entities, old.relations)]
+    old_summary, old_rows = block.summary, block.rows()
+    is_kept = np.ones(len(old_rows), bool)
+    is_kept[dropped] = False
+    piece = Piece(
+        "", old_summary.feed, old_rows.filter(is_kept), old_summary.entities, old_summary.relations
     )
-    yield replace(summary, tables=[]), rows
+    summary, rows = make_block([piece])
+    yield replace(summary, tables=[]), rows  # No later stage asks which table a row came from.
 
 
-def rows_between(block: Block, first: int, last: int) -> tuple[Rows, pa.Table]:
-    """The positions of the rows from time `first` to time `last`, and those rows."""
+def rows_between(block: Block, first: int, last: int) -> tuple[Positions, pa.Table]:
+    """Return the positions of the rows from time `first` to time `last`, and those rows."""
     rows = block.rows()
     times = rows["time"].to_numpy()
     positions = np.flatnonzero((times >= first) & (times <= last))
     return positions, rows.take(positions)
 
 
-def touches(block: Block, first: int, last: int) -> bool:
+def has_rows_between(block: Block, first: int, last: int) -> bool:
+    """Answer from the block's summary, without fetching its rows."""
     start, stop = np.searchsorted(block.summary.times, [first, last + 1])
     return bool(stop > start)
 
 
-def _renumbered(codes: list[np.ndarray], names: list[pa.Array]) -> tuple[np.ndarray, pa.Array]:
-    """Several numberings as one, in order of first use."""
-    merged = pc.dictionary_encode(pa.concat_arrays(names), null_encoding="encode")
-    maps = np.split(merged.indices.to_numpy(), np.cumsum([len(some) for some in names])[:-1])
-    joined = np.concatenate([map_[some] for map_, some in zip(maps, codes, strict=True)])
-    by_use = pa.array(joined).dictionary_encode()
-    return by_use.indices.to_numpy(), merged.dictionary.take(by_use.dictionary)
+def _renumber(codes: list[np.ndarray], names: list[pa.Array]) -> tuple[np.ndarray, pa.Array]:
+    """Merge several numberings of names into one, which is in order of first use."""
+    distinct = pc.dictionary_encode(pa.concat_arrays(names), null_encoding="encode")
+    ends = np.cumsum([len(piece_names) for piece_names in names])
+    lookups = np.split(distinct.indices.to_numpy(), ends[:-1])
+    joined = np.concatenate([lookup[old] for lookup, old in zip(lookups, codes, strict=True)])
+    by_first_use = pa.array(joined).dictionary_encode()
+    return by_first_use.indices.to_numpy(), distinct.dictionary.take(by_first_use.dictionary)
