@@ -9,10 +9,9 @@ HEADER = ["subject", "relation", "object", "time"]
 
 
 def table(file, days, names="ab"):
-    return write(
-        file,
-        [HEADER, *([n, "meets", f"x{d % 3}", f"2025-01-{d:02d}"] for d in days for n in names)],
-    )
+    """Write a fact for each of `names` on each of these days of January 2025."""
+    rows = [[name, "meets", f"x{day % 3}", f"2025-01-{day:02d}"] for day in days for name in names]
+    return write(file, [HEADER, *rows])
 
 
 def view_of(url, kind="events", **settings):

@@ -18,13 +18,10 @@ def test_an_export_reads_back_as_the_same_facts(month, tmp_path):
     export(month, tmp_path / "events", min_count=2)
     view, graph = view_of(month, min_count=2), read_files(Folder.at(tmp_path / "events"))
     origin = view.timeline.origin
-    assert (
-        graph.facts.tolist() == (np.concatenate(list(view.chunks())) - [0, 0, 0, origin]).tolist()
-    )
-    assert (graph.entities, graph.timeline.test_from) == (
-        view.entities,
-        view.timeline.test_from - origin,
-    )
+    facts = np.concatenate(list(view.chunks()))
+    assert graph.facts.tolist() == (facts - [0, 0, 0, origin]).tolist()
+    assert graph.entities == view.entities
+    assert graph.timeline.test_from == view.timeline.test_from - origin
     with pytest.raises(InputError, match="not empty"):
         export(month, tmp_path / "events")
 

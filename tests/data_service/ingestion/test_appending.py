@@ -26,10 +26,11 @@ def totals(url):
 
 
 small = st.integers(0, 3)
-issue = st.tuples(small, st.integers(1, 9), small, st.sampled_from(["042", "141"]), small)
+# An ICEWS row's event id, day, subject, code and object.
+icews_issue = st.tuples(small, st.integers(1, 9), small, st.sampled_from(["042", "141"]), small)
 
 
-@given(files=st.lists(st.lists(issue, min_size=1, max_size=12), min_size=1, max_size=4))
+@given(files=st.lists(st.lists(icews_issue, min_size=1, max_size=12), min_size=1, max_size=4))
 def test_many_appends_equal_one_ingest_and_a_plain_count(tmp_path_factory, files):
     folder = tmp_path_factory.mktemp("appends")
     with pytest.MonkeyPatch.context() as patch:
@@ -40,9 +41,11 @@ def test_many_appends_equal_one_ingest_and_a_plain_count(tmp_path_factory, files
         ingest(folder / "feed", folder / "one")
 
     rows = [row for distinct in dict.fromkeys(map(tuple, files)) for row in distinct]
-    first = {}
-    kept = {row[1:] for row in rows if first.setdefault(row[:2], row) == row}
-    revised = {row for row in rows if first[row[:2]] != row}
+    first_versions = {}  # By event id and day.
+    for row in rows:
+        first_versions.setdefault(row[:2], row)
+    kept = {row[1:] for row in first_versions.values()}
+    revised = set(rows) - set(first_versions.values())
     result = totals(folder / "one")
     assert result == totals(folder / "many")
     assert (result["rows_read"], result["facts"]) == (len(rows), len(kept))
@@ -59,9 +62,8 @@ def test_a_file_adds_nothing_twice_and_ids_never_change(tmp_path):
     store = tmp_path / "store"
     ingest(table(tmp_path / "a.tsv", [5, 6]), store)
     before, names = describe(store), Store.find(Folder.at(store)).entities
-    (copy := tmp_path / "copy").write_bytes(
-        (tmp_path / "a.tsv").read_bytes().replace(b"\n", b"\r\n")
-    )
+    copy = tmp_path / "copy"
+    copy.write_bytes((tmp_path / "a.tsv").read_bytes().replace(b"\n", b"\r\n"))
     for again, options in ((tmp_path / "a.tsv", {}), (copy, {}), (copy, {"encoding": "latin-1"})):
         assert ingest(again, store, **options)["ingested"]["known_files"] == 1
         assert describe(store) == before
@@ -89,7 +91,7 @@ def test_many_small_appends_leave_few_files(tmp_path):
     assert max(map(len, [manifest.fact_files, manifest.entity_files, manifest.source_files])) <= 4
 
 
-def test_what_a_store_was_created_with_holds(tmp_path):
+def test_a_store_keeps_its_choices_and_its_time_format(tmp_path):
     store = tmp_path / "store"
     ingest(table(tmp_path / "a.tsv", [5]), store, step="7 days")
     assert ingest(table(tmp_path / "b.tsv", [6]), store)["choices"]["step"] == "week"
@@ -155,16 +157,16 @@ def test_after_a_kill_at_any_write_readers_see_the_old_version(folder, tmp_path,
     assert totals(store) == totals((folder / "whole").url)
 
 
-def test_of_writers_that_commit_at_once_none_is_lost(folder, tmp_path, monkeypatch):
+def test_no_writer_is_lost_when_several_commit_at_once(folder, tmp_path, monkeypatch):
     files = [table(tmp_path / name, [1, 2], ["shared", name]) for name in "abc"]
     barrier, commit = Barrier(len(files)), Versions.commit
 
-    def together(self, version, manifest):
+    def commit_together(self, version, manifest):
         if version == 1:
             barrier.wait(60)
         return commit(self, version, manifest)
 
-    monkeypatch.setattr(Versions, "commit", together)
+    monkeypatch.setattr(Versions, "commit", commit_together)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda file: ingest(file, folder.url), files))
     result = describe(folder.url)
@@ -172,17 +174,15 @@ def test_of_writers_that_commit_at_once_none_is_lost(folder, tmp_path, monkeypat
     assert {fact[0] for fact in named_facts(folder.url)} == {"shared", "a", "b", "c"}
 
 
-def test_a_benchmark_s_store_takes_later_events_and_keeps_its_splits(tmp_path):
+def test_a_store_made_from_a_benchmark_takes_later_events_and_keeps_its_splits(tmp_path):
     graph, store = small_events(), tmp_path / "store"
     ingest(write_benchmark(graph, tmp_path / "set"), store)
     old = graph.facts[0]
     repeat = [graph.entities[old[0]], graph.relations[old[1]], graph.entities[old[2]], str(old[3])]
-    result = ingest(
-        write(tmp_path / "new", [HEADER, repeat, ["New", "does 0", "New", "12"]]), store
-    )
-    assert (
-        result["facts"] == len(graph.facts) + 1 == result["rows_read"] - result["dropped"]["repeat"]
-    )
+    new = write(tmp_path / "new", [HEADER, repeat, ["New", "does 0", "New", "12"]])
+    result = ingest(new, store)
+    assert result["facts"] == len(graph.facts) + 1
+    assert result["facts"] == result["rows_read"] - result["dropped"]["repeat"]
     assert view_of(store).layout == graph.layout
 
 
@@ -196,3 +196,59 @@ def test_tables_without_time_become_snapshots(tmp_path):
     assert result["layout"] == {"entities": [2, 3], "relations": [1, 2]}
     assert (result["kind"], result["facts"], result["dropped"]) == ("snapshots", 3, {"repeat": 1})
     assert ingest(files, tmp_path / "one")["fingerprint"] == result["fingerprint"]
+
+
+def test_a_writer_that_loses_to_one_with_other_choices_adds_nothing(tmp_path, monkeypatch):
+    store, commit = tmp_path / "store", Versions.commit
+
+    def commit_after_another_writer(self, version, manifest):
+        monkeypatch.setattr(Versions, "commit", commit)
+        ingest(table(tmp_path / "faster", [1]), store, step="week")
+        return commit(self, version, manifest)
+
+    monkeypatch.setattr(Versions, "commit", commit_after_another_writer)
+    with pytest.raises(InputError, match="Another ingest has just changed"):
+        ingest(table(tmp_path / "slower", [20]), store)
+    assert (describe(store)["version"], describe(store)["facts"]) == (1, 2)
+
+
+def test_a_revision_is_recognised_after_another_feed_has_cut_the_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(spans, "PART_FACTS", 2)
+    store = tmp_path / "store"
+    first, revised = (icews_row(1, "2025-01-05", "Benin", "042", name) for name in ("Togo", "Mali"))
+    ingest(write(tmp_path / "first", [ICEWS_HEADER, first]), store)
+    ingest(table(tmp_path / "table", range(1, 7)), store)
+    parts = Store.find(Folder.at(store)).parts
+    assert [len(part.issues) for part in parts] == [0, 0, 0, 0, 1, 0]
+    result = ingest(write(tmp_path / "revised", [ICEWS_HEADER, revised]), store)
+    assert result["ingested"]["dropped"] == {"revised": 1}
+
+
+def test_events_without_an_id_are_not_revisions_of_each_other(tmp_path):
+    rows = [icews_row("", "2025-01-05", "Benin", "042", name) for name in ("Togo", "Mali")]
+    result = ingest(write(tmp_path / "feed", [ICEWS_HEADER, *rows]), tmp_path / "store")
+    assert (result["facts"], result["dropped"]) == (2, {})
+
+
+def test_a_new_store_takes_the_tables_with_time_however_many_rows_the_others_have(tmp_path):
+    triples = write(tmp_path / "triples", [["a", "r", name] for name in "bcdef"])
+    result = ingest([triples, table(tmp_path / "events", [1])], tmp_path / "store")
+    assert result["ingested"] == {
+        "files": 1,
+        "known_files": 0,
+        "skipped": {str(triples): "a table with no time, and the store has dates."},
+        "rows_read": 2,
+        "facts": 2,
+        "dropped": {},
+    }
+
+
+def test_the_leftovers_of_a_refused_ingest_are_not_a_source(tmp_path):
+    store = tmp_path / "store"
+    rows = [HEADER, ["a", "r", "b", "2025-01-01"], ["a", "r", "c", "soon"]]
+    file = write(tmp_path / "feed", rows)
+    with pytest.raises(InputError, match="1 of 2 rows are malformed"):
+        ingest(tmp_path, store)
+    file.unlink()
+    with pytest.raises(InputError, match="no files to ingest"):
+        ingest(tmp_path, store)

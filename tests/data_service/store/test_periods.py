@@ -9,13 +9,16 @@ from tests.support import small_events, write_benchmark
 def test_a_period_holds_the_triples_that_first_occur_in_it(tmp_path):
     graph = small_events(entities=40, a_day=60)
     cut = view_of(write_benchmark(graph, tmp_path), "snapshots", period=4)
-    first = {}
+    first_periods = {}
     for s, r, o, time in graph.facts.tolist():
-        first.setdefault((graph.entities[s], graph.relations[r], graph.entities[o]), time // 4)
+        triple = graph.entities[s], graph.relations[r], graph.entities[o]
+        first_periods.setdefault(triple, time // 4)
     rows = cut.facts.tolist()
-    assert {
-        (cut.entities[f[0]], cut.relations[f[1]], cut.entities[f[2]]): f[3] for f in rows
-    } == first
+    snapshots = {
+        (cut.entities[s], cut.relations[r], cut.entities[o]): snapshot
+        for s, r, o, snapshot, _ in rows
+    }
+    assert snapshots == first_periods
     assert np.bincount(cut.facts[:, ROLE]) / len(rows) == pytest.approx([0.8, 0.1, 0.1], abs=0.05)
     for snapshot, size in enumerate(cut.snapshots.entities):
         assert cut.facts[cut.facts[:, SNAPSHOT] <= snapshot][:, [0, 2]].max() == size - 1
