@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_service.core.facts import with_inverses
+from data_service.history import index as history_module
 from data_service.history.index import History
+from tests.data_service.tensors.test_padding import FIXED, padded
 
 ENTITIES, RELATIONS, HALF_LIVES = 4, 2, (1.0, 3.0, 50.0)
 entity = st.integers(0, ENTITIES - 1)
@@ -86,3 +88,22 @@ def test_the_latest_events_end_before_now(facts, now, count):
     history = index(facts)
     found = torch.stack(history.latest(now, count), 1)
     assert list(map(tuple, found.tolist())) == earlier(facts, now)[-count:]
+
+
+@given(events, moments, st.lists(entity, min_size=1, max_size=5), st.integers(1, 30))
+def test_the_historys_lookups_fit_the_hosts_bound(facts, now, subjects, count):
+    history, asked, step = index(facts), torch.tensor(subjects), torch.tensor(now)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history_module, "SMALLEST_BOUND", 1)
+        bound = history.partner_bound(np.array(subjects))
+    for look_up, given_ids in ((history.partners, [asked]), (history.answers, [asked, asked % 4])):
+        exact, fixed = look_up(*given_ids, now), look_up(*given_ids, step, FIXED, bound)
+        assert fixed.query.tolist() == padded(exact.query.tolist(), bound, len(subjects))
+        assert fixed.entity.tolist() == padded(exact.entity.tolist(), bound, ENTITIES)
+        assert fixed.counts.weight.tolist() == padded(exact.counts.weight.tolist(), bound, 0)
+
+    exact = torch.stack(history.latest(now, count), 1)
+    fixed = torch.stack(history.latest(step, count, FIXED), 1)
+    assert len(fixed) == min(count, 2 * len(facts))
+    assert torch.equal(fixed[: len(exact)], exact)
+    assert (fixed[len(exact) :, [0, 2]] == ENTITIES).all()

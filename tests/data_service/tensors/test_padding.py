@@ -1,15 +1,12 @@
 """Lists of a fixed size hold what the exact ones do, and then only padding."""
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.history import index as history_module
 from data_service.tensors.padding import EXACT, Padding, Subset
 from data_service.tensors.ragged import expand_ranges, segment_sum
-from tests.data_service.history.test_history import ENTITIES, entity, events, index, moments
 
 FIXED = Padding(fixed=True)
 either = st.sampled_from([EXACT, FIXED])
@@ -66,22 +63,3 @@ def test_sums_do_not_depend_on_the_order_of_their_terms():
     sums = segment_sum(groups, values, 8)
     assert sums.tolist() == pytest.approx([float(values[groups == n].sum()) for n in range(8)])
     assert torch.equal(segment_sum(groups.flip(0), values.flip(0), 8), sums)
-
-
-@given(events, moments, st.lists(entity, min_size=1, max_size=5), st.integers(1, 30))
-def test_the_historys_lookups_fit_the_hosts_bound(facts, now, subjects, count):
-    history, asked, step = index(facts), longs(subjects), torch.tensor(now)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(history_module, "SMALLEST_BOUND", 1)
-        bound = history.partner_bound(np.array(subjects))
-    for look_up, given_ids in ((history.partners, [asked]), (history.answers, [asked, asked % 4])):
-        exact, fixed = look_up(*given_ids, now), look_up(*given_ids, step, FIXED, bound)
-        assert fixed.query.tolist() == padded(exact.query.tolist(), bound, len(subjects))
-        assert fixed.entity.tolist() == padded(exact.entity.tolist(), bound, ENTITIES)
-        assert fixed.counts.weight.tolist() == padded(exact.counts.weight.tolist(), bound, 0)
-
-    exact = torch.stack(history.latest(now, count), 1)
-    fixed = torch.stack(history.latest(step, count, FIXED), 1)
-    assert len(fixed) == min(count, 2 * len(facts))
-    assert torch.equal(fixed[: len(exact)], exact)
-    assert (fixed[len(exact) :, [0, 2]] == ENTITIES).all()

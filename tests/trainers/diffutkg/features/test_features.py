@@ -1,37 +1,29 @@
-"""What the prior reads, against plain versions; and that sampling candidates changes none of it."""
-
-from dataclasses import replace
+"""What the prior reads, against plain versions."""
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_service.core.facts import with_inverses
-from data_service.history.index import History
 from data_service.tensors.padding import EXACT
-from tests.support import NO_DROPOUT, TINY, small_events
+from tests.trainers.diffutkg.features.small_history import (
+    HISTORY,
+    NOW,
+    PAST,
+    RELATIONS,
+    SIZE,
+    SUBJECTS,
+    WORDS,
+    settings_with,
+)
 from trainers.diffutkg.features import time_step
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.pair_history import AGES, OLDEST
 from trainers.diffutkg.features.shortlist import best_of_each, is_clearly_best, relevant_partners
-from trainers.diffutkg.model.network import DiffuTKG, Examples
 from trainers.diffutkg.scoring.baseline import HALF_LIVES
-from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops.randomness import key_of
-
-SIZE, NOW = 90, 9
-FACTS = small_events(entities=SIZE, a_day=120).facts
-PAST = with_inverses(FACTS[FACTS[:, 3] < NOW]).tolist()
-HISTORY = History(FACTS, SIZE, 3, HALF_LIVES)
-WORDS = NameWords.of([f"role{n % 7} (land{n % 11})" if n % 9 else f"only{n}" for n in range(SIZE)])
-SUBJECTS, RELATIONS = torch.arange(60) % 20, torch.arange(60) % 6
-
-
-def settings_with(**changes):
-    return DiffuTKGSettings.load("default", TINY | NO_DROPOUT | changes)
 
 
 def evidence_with(**changes):
@@ -154,56 +146,6 @@ def test_the_sampled_softmax_has_the_whole_denominator_on_average():
     assert float(totals.mean()) == pytest.approx(float(terms.sum()), rel=0.02)
 
 
-@pytest.fixture
-def sampled(monkeypatch):
-    """Two queries, against all entities and against a sample."""
-    monkeypatch.setattr(time_step, "BUSIEST", 10)
-    changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
-    settings = settings_with(**changes, **{"inference.embedding_weight": 1})
-    build, queries = ContextBuilder(HISTORY, WORDS, settings), (SUBJECTS[4:6], RELATIONS[4:6], NOW)
-    sampling = TrainingInputs(torch.tensor([70, 2]), key_of(0))
-    whole, some = build(*queries), build(*queries, sampling)
-    assert len(some.candidates.ids) < SIZE / 2
-    ones = torch.ones(2)
-    return (
-        settings,
-        whole,
-        Examples(some, sampling.answers, torch.arange(2), ones, ones > 0, ones[0] / 2),
-    )
-
-
-def test_a_candidates_score_does_not_depend_on_the_sample(sampled):
-    settings, whole, examples = sampled
-    model, some = DiffuTKG(settings, SIZE, 3, WORDS).eval(), examples.context
-    torch.testing.assert_close(
-        model.predict(some, model.entity_table(some.candidates), NOW).scores,
-        model.predict(whole, model.entity_table(), NOW).scores[:, some.candidates.ids],
-    )
-
-
-def test_the_sampled_loss_weighs_each_draw_for_those_that_it_stands_for(sampled):
-    settings, whole, examples = sampled
-    without_noise = settings.of(settings.flat() | {"model.diffusion": False})
-    model, some = DiffuTKG(without_noise, SIZE, 3, WORDS), examples.context.candidates
-    scores = model.predict(whole, model.entity_table(), NOW).scores
-    denominators = scores[:, some.ids].exp() @ some.offsets.exp()
-    expected = (denominators.log() - scores[[0, 1], examples.answers]).sum()
-    torch.testing.assert_close(model(examples)["reconstruction"], expected)
-    exact = -scores.log_softmax(1)[[0, 1], examples.answers].sum()
-    torch.testing.assert_close(model(replace(examples, context=whole))["reconstruction"], exact)
-
-
-def test_sparse_gradients_are_the_dense_ones_and_name_only_the_candidates(sampled):
-    settings, _, examples = sampled
-    large = {"train.optimizer": "adagrad", "train.clip": 0, "train.weight_decay": 0}
-    models = []
-    for changes in ({}, large):
-        torch.manual_seed(0)
-        models.append(DiffuTKG(settings.of(settings.flat() | changes), SIZE, 3, WORDS))
-        sum(models[-1](examples).values()).backward()
-    dense, sparse = models
-    assert torch.equal(
-        sparse.entities.grad.coalesce().indices()[0], examples.context.candidates.ids
-    )
-    for name in ("entities", "words"):
-        torch.testing.assert_close(getattr(sparse, name).grad.to_dense(), getattr(dense, name).grad)
+def test_names_share_their_words():
+    words = NameWords.of(["Police_(Peru)", "police (Chad)", "Oman", "Peru"])
+    assert (words.entity.tolist(), words.word.tolist()) == ([0, 0, 1, 3], [0, 1, 0, 1])

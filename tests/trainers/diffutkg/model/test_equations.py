@@ -8,7 +8,6 @@ import torch
 from data_service.history.counts import Counts
 from data_service.history.index import PairCounts
 from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser, plain_layer
-from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.model.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.model.diffusion import Schedule
 from trainers.diffutkg.model.network import interval_bucket, uncertainty_loss
@@ -82,11 +81,6 @@ def test_refinement_raises_seen_answers_by_frequency_and_lowers_the_rest():
 def test_every_gap_has_a_bucket():
     gaps = torch.tensor([0, 1, 15, 16, 31, 32, 64, 10**12])
     assert interval_bucket(gaps).tolist() == [0, 1, 15, 16, 19, 20, 24, 63]
-
-
-def test_names_share_their_words():
-    words = NameWords.of(["Police_(Peru)", "police (Chad)", "Oman", "Peru"])
-    assert (words.entity.tolist(), words.word.tolist()) == ([0, 0, 1, 3], [0, 1, 0, 1])
 
 
 @pytest.mark.parametrize("kind", ["encoder", "target_only"])
