@@ -1,4 +1,4 @@
-"""How often and how lately something has happened, at any time, from two binary searches."""
+"""How often and how recently something has happened, at any time, from two binary searches."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -10,14 +10,14 @@ from torch import Tensor
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import find, take, take_or
 
-EVENTS_AT_ONCE = 2**18
+EVENTS_AT_ONCE = 2**18  # The running counts are computed in chunks of about this size.
 Step = int | Tensor
 """A time step. Training gives it as a tensor, so that one CUDA graph serves all steps."""
 
 
 @dataclass(frozen=True)
 class Counts:
-    """For each of n keys, what happened strictly before the time that was asked about."""
+    """For each of n keys, what happened strictly before some time step."""
 
     count: Tensor  # [n]
     decayed: Tensor  # [n, half-lives]: each event counts 2^(-age / half-life)
@@ -26,87 +26,119 @@ class Counts:
 
     @property
     def weight(self) -> Tensor:
-        """[n]: the sum of the decayed counts."""
+        """Return the [n] sums of the decayed counts over the half-lives."""
         return reduce(torch.add, self.decayed.T)  # Five times as fast as `sum(1)`.
 
-    def at(self, positions: Tensor) -> "Counts":
-        """Padding gets the counts of something that never happened."""
-        never = 0, 0, torch.inf, 0
-        columns = zip(vars(self).values(), never, strict=True)
-        return Counts(*(take_or(column, positions, default) for column, default in columns))
+    def select(self, positions: Tensor) -> "Counts":
+        """Return these rows. Padding gets the counts of something that never happened."""
+        return Counts(
+            count=take_or(self.count, positions, 0),
+            decayed=take_or(self.decayed, positions, 0),
+            gap=take_or(self.gap, positions, torch.inf),
+            last=take_or(self.last, positions, 0),
+        )
 
 
 class DecayedCountIndex:
     """Events grouped by a key, each stored with the running decayed counts of its group.
 
-    A lookup costs the same for a hub with a million events as for a key with one.
+    One binary search finds a key's group, and another the group's last event before a time. So a
+    lookup costs the same for a hub with a million events as for a key with one.
     """
+
+    keys: Tensor  # The distinct keys, ascending.
+    events: Tensor  # [events]: each one's number in the input, sorted by group and then by time
 
     def __init__(self, keys: Tensor, times: Tensor, half_lives: Tensor) -> None:
         """`keys` and `times` describe at least one event, in order of time from 0."""
         self._half_lives = half_lives
-        self._horizon = int(times.max()) + 2
-        self._group_of: Tensor | None = None
-        keys, self.events = keys.sort(stable=True)
-        times, self.events = times[self.events], self.events.int()
-        self.keys, sizes = keys.unique_consecutive(return_counts=True)
-        del keys  # On a large store, each of these arrays takes hundreds of megabytes.
-        self.keys, self._starts = self.keys.clone(), (sizes.cumsum(0) - sizes).int()
-        # Group numbers, not keys, are joined with the time, so that the product cannot overflow.
-        self._stamps = torch.repeat_interleave(sizes).mul_(self._horizon).add_(times)
-        self._stamps = self._stamps.int() if len(sizes) * self._horizon < 2**31 else self._stamps
-        del times, sizes
-        self._decayed = torch.ones(len(self._stamps), len(half_lives), device=half_lives.device)
-        marks = torch.arange(0, len(self._stamps), EVENTS_AT_ONCE, device=half_lives.device)
-        cuts = self._starts[self._stamps[marks] // self._horizon].unique().tolist()
-        for start, stop in pairwise([*cuts, len(self._stamps)]):
-            self._accumulate(self._decayed[start:stop], self._stamps[start:stop])
+        self._horizon = int(times.max()) + 2  # Leaves room for a time after the last event.
+        self._group_of_key: Tensor | None = None  # While None, key number i names group i.
 
-    def add_mirrors(self, mirrored: Tensor) -> None:
-        """Let a second key name each group: (o, s) has the events of (s, o), seen from its end."""
-        groups = torch.arange(len(self.keys), dtype=torch.int32, device=mirrored.device)
-        differs = mirrored != self.keys
-        self.keys, order = torch.cat([self.keys, mirrored[differs]]).sort()
-        self._group_of = torch.cat([groups, groups[differs]])[order]
+        # On a large store each array takes hundreds of megabytes, so each is freed early.
+        keys, self.events = keys.sort(stable=True)
+        times = times[self.events]
+        self.events = self.events.int()
+        self.keys, sizes = keys.unique_consecutive(return_counts=True)
+        del keys
+        self.keys = self.keys.clone()
+        self._starts = (sizes.cumsum(0) - sizes).int()  # [groups]: each one's first event
+
+        # An event's sort key is group * horizon + time. With its key for its group's number, that
+        # could overflow.
+        self._sort_keys = torch.repeat_interleave(sizes).mul_(self._horizon).add_(times)
+        if len(sizes) * self._horizon < 2**31:
+            self._sort_keys = self._sort_keys.int()
+        del times, sizes
+        self._decayed = self._running_counts()
+
+    def add_inverse_keys(self, inverse_keys: Tensor) -> None:
+        """Give each group a second key, so that (o, s) shares the stored events of (s, o)."""
+        groups = torch.arange(len(self.keys), dtype=torch.int32, device=inverse_keys.device)
+        differs = inverse_keys != self.keys
+        self.keys, order = torch.cat([self.keys, inverse_keys[differs]]).sort()
+        self._group_of_key = torch.cat([groups, groups[differs]])[order]
 
     def before(self, keys: Tensor, now: Step) -> Counts:
-        places, known = find(self.keys, keys)
-        return self._counts(self._groups_at(places), now, known)
+        """Count each key's events before `now`. An unknown key has none."""
+        key_positions, is_known = find(self.keys, keys)
+        return self._counts(self._groups_at(key_positions), now, is_known)
 
-    def begun(
-        self, places: Tensor, is_real: Tensor, now: Step, padding: Padding
+    def seen_before(
+        self, key_positions: Tensor, is_real: Tensor, now: Step, padding: Padding
     ) -> tuple[Tensor, Counts]:
-        """Which of these positions in `self.keys` have an event before `now`, and their counts."""
-        groups = self._groups_at(places)
-        first_times = take(self._stamps, take(self._starts, groups)) - groups * self._horizon
-        which = padding.positions(is_real & (first_times < now))
-        return which, self._counts(take_or(groups, which, 0), now, known=which < len(places))
+        """Return which of these positions in `keys` have an event before `now`, and their counts.
 
-    def _groups_at(self, places: Tensor) -> Tensor:
-        return places if self._group_of is None else take(self._group_of, places).long()
+        `is_real` is false where a position is padding.
+        """
+        groups = self._groups_at(key_positions)
+        first_times = take(self._sort_keys, take(self._starts, groups)) - groups * self._horizon
+        seen = padding.positions(is_real & (first_times < now))
+        return seen, self._counts(take_or(groups, seen, 0), now, is_known=seen < len(groups))
 
-    def _counts(self, groups: Tensor, now: Step, known: Tensor) -> Counts:
+    def _groups_at(self, key_positions: Tensor) -> Tensor:
+        if self._group_of_key is None:
+            return key_positions
+        return take(self._group_of_key, key_positions).long()
+
+    def _counts(self, groups: Tensor, now: Step, is_known: Tensor) -> Counts:
         base = groups * self._horizon
         limits = base + torch.as_tensor(now).clamp(0, self._horizon - 1)
-        stops = torch.searchsorted(self._stamps, limits.to(self._stamps.dtype))
-        count = (stops - take(self._starts, groups)) * known
+        stops = torch.searchsorted(self._sort_keys, limits.to(self._sort_keys.dtype))
+        count = (stops - take(self._starts, groups)) * is_known
         last = (stops - 1).clamp_(min=0)
-        gap = torch.where(count > 0, now - (take(self._stamps, last) - base), torch.inf)
+        gap = torch.where(count > 0, now - (take(self._sort_keys, last) - base), torch.inf)
         decayed = take(self._decayed, last) * self._decay(gap)
         return Counts(count, decayed, gap, last)
 
     def _decay(self, ages: Tensor) -> Tensor:
+        """Return 2^(-age / half-life) as [n, half-lives]."""
         # In float32 the last bit depends on an element's place in the tensor, and so on unrelated
         # events. That would be enough to break ties between equal counts one way or the other.
         return torch.exp2(-ages.double()[:, None] / self._half_lives).float()
 
-    def _accumulate(self, total: Tensor, stamps: Tensor) -> None:
-        """total[i] = 1 + carry[i] * total[i - 1], as a scan that doubles its reach each round."""
-        groups = stamps // self._horizon
+    def _running_counts(self) -> Tensor:
+        """Return the [events, half-lives] decayed counts of each event's group, just after it."""
+        events, device = len(self._sort_keys), self._half_lives.device
+        decayed = torch.ones(events, len(self._half_lives), device=device)
+        # Each cut moves back to the start of its group, so that no chunk depends on another.
+        even_cuts = torch.arange(0, events, EVENTS_AT_ONCE, device=device)
+        cuts = self._starts[self._sort_keys[even_cuts] // self._horizon].unique().tolist()
+        for start, stop in pairwise([*cuts, events]):
+            self._accumulate(decayed[start:stop], self._sort_keys[start:stop])
+        return decayed
+
+    def _accumulate(self, total: Tensor, sort_keys: Tensor) -> None:
+        """Solve total[i] = 1 + carry[i] * total[i - 1] in place, by a parallel prefix scan.
+
+        `carry` is the decay since the previous event, and 0 at a group's first event.
+        """
+        groups = sort_keys // self._horizon
         carry = torch.zeros_like(total)
-        carry[1:] = self._decay(stamps.diff()) * (groups[1:] == groups[:-1])[:, None]
-        reach, longest = 1, int(groups.unique_consecutive(return_counts=True)[1].max())
-        while reach < longest:
-            total[reach:] += carry[reach:] * total[:-reach]
-            carry[reach:] = carry[reach:] * carry[:-reach]
-            reach *= 2
+        carry[1:] = self._decay(sort_keys.diff()) * (groups[1:] == groups[:-1])[:, None]
+        largest_group = int(groups.unique_consecutive(return_counts=True)[1].max())
+        stride = 1
+        while stride < largest_group:
+            total[stride:] += carry[stride:] * total[:-stride]
+            carry[stride:] = carry[stride:] * carry[:-stride]
+            stride *= 2

@@ -1,4 +1,8 @@
-"""The history index: what was known strictly before any time step, in O(events) memory."""
+"""The history index: what was known strictly before any time step, in O(events) memory.
+
+A subject's *partners* are the entities that it has shared an event with, and a pair's *meetings*
+are those events. The *answers* of (s, r, ?) are the partners that s has had under relation r.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +22,8 @@ SMALLEST_BOUND = 2**17  # On a GPU, shorter lists are no faster.
 
 
 class Events(NamedTuple):
+    """Events as four tensors of one shape, with directed relation ids."""
+
     subjects: Tensor
     relations: Tensor
     objects: Tensor
@@ -40,13 +46,17 @@ class PairCounts:
     Padding has the query and the entity after the last ones, and a count of 0.
     """
 
-    query: Tensor
-    entity: Tensor
-    counts: Counts
+    query: Tensor  # [pairs]: a position among the subjects that were looked up
+    entity: Tensor  # [pairs]
+    counts: Counts  # [pairs]
 
 
 class History:
-    """Events in both directions, with directed relation ids. Times are steps from 0."""
+    """An index of events in both directions. Times are steps from 0.
+
+    Event 2i is row i of the facts, and event 2i + 1 is its inverse. In the same way, relation r
+    has the directed id 2r, and its inverse has 2r + 1.
+    """
 
     def __init__(
         self,
@@ -56,72 +66,58 @@ class History:
         half_lives: Sequence[float],
         device: torch.device | str = "cpu",
     ) -> None:
-        self.entity_count, self.relation_count = entities, 2 * relations
+        self.entity_count = entities
+        self.relation_count = 2 * relations
         if (np.diff(events[:, TIME]) < 0).any():
             events = events[events[:, TIME].argsort(kind="stable")]
-        # Event 2i is row i, and event 2i + 1 is its inverse.
         self._rows = torch.from_numpy(narrow_to_int32(events)).to(device)
         self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
         self._times = self._rows[:, TIME].contiguous()
         self._end = int(self._times[-1]) + 1
-        self._by_fact, self._by_pair = self._tally_facts(), self._tally_pairs()
-        times = self._times.repeat_interleave(2)
-        self._by_subject = DecayedCountIndex(self._ends(SUBJECT, OBJECT), times, self.half_lives)
-        # On the host: how many distinct partners each entity has over all time.
-        firsts = torch.arange(entities + 1, device=device) * entities
-        self._partner_counts = torch.searchsorted(self._by_pair.keys, firsts).diff().cpu().numpy()
-        self._most_partners = int(self._partner_counts.max())
 
-    def events(self, positions: Tensor) -> Events:
-        rows, inverse = take(self._rows, positions >> 1).long(), positions & 1
-        subjects, relations, objects, times = rows.unbind(-1)
-        swap = (objects - subjects) * inverse
-        return Events(subjects + swap, 2 * relations + inverse, objects - swap, times)
+        self._by_fact = self._index_facts()
+        self._by_pair = self._index_pairs()
+        self._by_subject = self._index_subjects()
+        # The host keeps how many distinct partners each entity has over all time.
+        first_keys = torch.arange(entities + 1, device=device) * entities
+        first_pairs = torch.searchsorted(self._by_pair.keys, first_keys)
+        self._partner_counts = first_pairs.diff().cpu().numpy()
+        self._max_partners = int(self._partner_counts.max())
 
     def window(self, subjects: Tensor, now: Step, length: int) -> Window:
-        return self._last(self._by_subject, subjects, subjects, now, length)
+        """Return the last events of each (s, any, any)."""
+        return self._last_events(self._by_subject, subjects, subjects, now, length)
 
     def meetings(self, subjects: Tensor, objects: Tensor, now: Step, length: int) -> Window:
-        """Like `window`, of (s, any, o)."""
+        """Return the last events of each (s, any, o)."""
         keys = subjects * self.entity_count + objects
-        return self._last(self._by_pair, keys, subjects, now, length)
-
-    def _last(
-        self, tally: DecayedCountIndex, keys: Tensor, subjects: Tensor, now: Step, length: int
-    ) -> Window:
-        counts = tally.before(keys, now)
-        back = torch.arange(length, device=keys.device)
-        present = back < counts.count[:, None]
-        positions = take(tally.events, (counts.last[:, None] - back).clamp_(min=0))
-        events = self._seen_from(subjects[:, None], positions)
-        return Window(
-            objects=events.objects * present,
-            relations=events.relations * present,
-            gaps=(now - events.times) * present,
-            present=present,
-        )
+        return self._last_events(self._by_pair, keys, subjects, now, length)
 
     def latest(self, now: Step, count: int, padding: Padding = EXACT) -> Events:
-        """The last `count` events of the whole graph. Padding is between no entities, at `now`."""
-        # Of the times' own type, or they would all be converted to that of `now`.
+        """Return the whole graph's last `count` events, oldest first.
+
+        Padding has `entity_count` at both ends, and the time `now`.
+        """
+        # The limit takes the times' type. Otherwise the search would convert them all to its own.
         limit = self._times.new_zeros(()) + torch.as_tensor(now).clamp(max=self._end)
         stop = 2 * torch.searchsorted(self._times, limit.to(self._times.dtype))
         size = padding.size(stop.clamp(max=count), min(count, 2 * len(self._times)))
-        events = self.events(torch.arange(size, device=stop.device) + (stop - size).clamp(min=0))
-        is_later = events.times >= now
-        events.subjects.masked_fill_(is_later, self.entity_count)
-        events.objects.masked_fill_(is_later, self.entity_count)
+        events = self._events(torch.arange(size, device=stop.device) + (stop - size).clamp(min=0))
+        # A fixed size reaches past `now` if too few events came before. Those become the padding.
+        is_future = events.times >= now
+        events.subjects.masked_fill_(is_future, self.entity_count)
+        events.objects.masked_fill_(is_future, self.entity_count)
         return events._replace(times=events.times.clamp(max=now))
 
     def activity(self, subjects: Tensor, now: Step) -> Counts:
-        """Of (s, any, any)."""
+        """Count the events of each (s, any, any)."""
         return self._by_subject.before(subjects, now)
 
     def occurrences(
         self, subjects: Tensor, relations: Tensor, objects: Tensor, now: Step
     ) -> Counts:
-        """Of (s, r, o)."""
-        keys = self._question(subjects, relations) * self.entity_count + objects
+        """Count the events of each (s, r, o)."""
+        keys = self._question_keys(subjects, relations) * self.entity_count + objects
         return self._by_fact.before(keys, now)
 
     def answers(
@@ -132,82 +128,116 @@ class History:
         padding: Padding = EXACT,
         bound: int = 0,
     ) -> PairCounts:
-        """Every o that has completed (s, r, ?). `bound` is from `partner_bound`."""
-        return self._past(self._by_fact, self._question(subjects, relations), now, padding, bound)
+        """List every o that has completed each (s, r, ?). `bound` is from `partner_bound`."""
+        questions = self._question_keys(subjects, relations)
+        return self._past_objects(self._by_fact, questions, now, padding, bound)
 
     def partners(
         self, subjects: Tensor, now: Step, padding: Padding = EXACT, bound: int = 0
     ) -> PairCounts:
-        """Every o that has completed (s, any, ?). `bound` is from `partner_bound`."""
-        return self._past(self._by_pair, subjects, now, padding, bound)
+        """List every o that has completed each (s, any, ?). `bound` is from `partner_bound`."""
+        return self._past_objects(self._by_pair, subjects, now, padding, bound)
 
     def partner_bound(self, subjects: NDArray[np.integer]) -> int:
-        """A size that holds all partners of these subjects, and so all their answers.
+        """Return a size that holds all partners of these subjects, and so all their answers.
 
         It is worked out on the host, and rounded up so far that it seldom differs between batches.
         """
-        bound, needed = SMALLEST_BOUND, int(self._partner_counts[subjects].sum())
+        needed = int(self._partner_counts[subjects].sum())
+        bound = SMALLEST_BOUND
         while bound < needed:
             bound *= 4
-        return min(bound, len(subjects) * self._most_partners)
+        return min(bound, len(subjects) * self._max_partners)
 
-    def last_relation(self, subjects: Tensor, partners: Counts) -> Tensor:
-        """The relation in which each subject last met its partner."""
-        return self._seen_from(subjects, take(self._by_pair.events, partners.last)).relations
+    def last_relation(self, subjects: Tensor, pair_counts: Counts) -> Tensor:
+        """Return the relation of each pair's last meeting. The counts are from `partners`."""
+        event_ids = take(self._by_pair.events, pair_counts.last)
+        return self._events_from(subjects, event_ids).relations
 
     def last_meetings(
-        self, subjects: Tensor, partners: Counts, most: int, padding: Padding = EXACT
+        self, subjects: Tensor, pair_counts: Counts, limit: int, padding: Padding = EXACT
     ) -> tuple[Tensor, Events]:
-        """Each pair's last events as one flat list: whose they are, and the events."""
-        stops = partners.last + 1
-        starts = stops - partners.count.clamp(max=most)
-        pair, places = expand_ranges(starts, stops, padding, bound=most * len(stops))
-        return pair, self._seen_from(take_or(subjects, pair, 0), take(self._by_pair.events, places))
+        """List up to `limit` last meetings of each pair, as (the pair's position, the event)."""
+        stops = pair_counts.last + 1
+        starts = stops - pair_counts.count.clamp(max=limit)
+        pair, positions = expand_ranges(starts, stops, padding, bound=limit * len(stops))
+        event_subjects = take_or(subjects, pair, 0)
+        return pair, self._events_from(event_subjects, take(self._by_pair.events, positions))
 
-    def _seen_from(self, subjects: Tensor, positions: Tensor) -> Events:
-        """The events, inverted where that makes these their subjects."""
-        first, relations, second, times = take(self._rows, positions >> 1).long().unbind(-1)
-        # An event between an entity and itself is listed twice, once in each direction.
-        inverse = torch.where(first == second, positions & 1, first != subjects)
-        objects = torch.where(first == subjects, second, first)
-        return Events(subjects.expand_as(objects), 2 * relations + inverse, objects, times)
-
-    def _ends(self, first: int, second: int) -> Tensor:
-        return self._rows[:, [first, second]].flatten().long()
-
-    def _tally_facts(self) -> DecayedCountIndex:
-        """Of the rows as they are. Their inverses have the same counts."""
-        subjects, relations, objects, _ = self._rows.T
-        keys = self._question(subjects.long(), 2 * relations).mul_(self.entity_count).add_(objects)
-        tally = DecayedCountIndex(keys, self._times, self.half_lives)
-        questions, objects = tally.keys // self.entity_count, tally.keys % self.entity_count
-        mirrored = self._question(objects, questions % self.relation_count + 1)
-        tally.add_mirrors(mirrored.mul_(self.entity_count).add_(questions // self.relation_count))
-        tally.events = tally.events.new_empty(0)  # Nothing asks which they were.
-        return tally
-
-    def _tally_pairs(self) -> DecayedCountIndex:
-        """Of the events that go from the lower id to the higher. The others are their inverses."""
-        subjects, objects = self._ends(SUBJECT, OBJECT), self._ends(OBJECT, SUBJECT)
-        upward = (subjects <= objects).nonzero()[:, 0].int()
-        keys = subjects.mul_(self.entity_count).add_(objects)[upward]
-        del subjects, objects
-        tally = DecayedCountIndex(keys, self._times[upward // 2], self.half_lives)
-        tally.events = upward[tally.events]
-        tally.add_mirrors(
-            tally.keys % self.entity_count * self.entity_count + tally.keys // self.entity_count
+    def _last_events(
+        self, index: DecayedCountIndex, keys: Tensor, subjects: Tensor, now: Step, length: int
+    ) -> Window:
+        counts = index.before(keys, now)
+        events_back = torch.arange(length, device=keys.device)
+        present = events_back < counts.count[:, None]  # [keys, length]
+        event_ids = take(index.events, (counts.last[:, None] - events_back).clamp_(min=0))
+        events = self._events_from(subjects[:, None], event_ids)
+        return Window(
+            objects=events.objects * present,
+            relations=events.relations * present,
+            gaps=(now - events.times) * present,
+            present=present,
         )
-        return tally
 
-    def _question(self, subjects: Tensor, relations: Tensor) -> Tensor:
-        return subjects * self.relation_count + relations
-
-    def _past(
-        self, tally: DecayedCountIndex, prefixes: Tensor, now: Step, padding: Padding, bound: int
+    def _past_objects(
+        self, index: DecayedCountIndex, prefixes: Tensor, now: Step, padding: Padding, bound: int
     ) -> PairCounts:
+        """List the objects of the keys `prefix * entity_count + object` that precede `now`."""
         entities, queries = self.entity_count, len(prefixes)
-        query, places = keys_with_prefix(tally.keys, prefixes, entities, padding, bound)
+        query, key_positions = keys_with_prefix(index.keys, prefixes, entities, padding, bound)
         # Drop the pairs that first meet at or after `now`: even their number would leak the future.
-        met, counts = tally.begun(places, query < queries, now, padding)
-        entity = take(tally.keys, places) % entities
-        return PairCounts(take_or(query, met, queries), take_or(entity, met, entities), counts)
+        seen, counts = index.seen_before(key_positions, query < queries, now, padding)
+        entity = take(index.keys, key_positions) % entities
+        return PairCounts(take_or(query, seen, queries), take_or(entity, seen, entities), counts)
+
+    def _events(self, event_ids: Tensor) -> Events:
+        rows = take(self._rows, event_ids >> 1).long()
+        is_inverse = event_ids & 1
+        subjects, relations, objects, times = rows.unbind(-1)
+        swap = (objects - subjects) * is_inverse  # Adding it exchanges an inverse event's ends.
+        return Events(subjects + swap, 2 * relations + is_inverse, objects - swap, times)
+
+    def _events_from(self, subjects: Tensor, event_ids: Tensor) -> Events:
+        """Return the events, each in the direction that starts at the given subject."""
+        heads, relations, tails, times = take(self._rows, event_ids >> 1).long().unbind(-1)
+        # An event between an entity and itself is listed twice, once in each direction.
+        is_inverse = torch.where(heads == tails, event_ids & 1, heads != subjects)
+        objects = torch.where(heads == subjects, tails, heads)
+        return Events(subjects.expand_as(objects), 2 * relations + is_inverse, objects, times)
+
+    def _index_facts(self) -> DecayedCountIndex:
+        """Index by (s, r, o). Only the rows are stored, since their inverses have equal counts."""
+        entities = self.entity_count
+        subjects, relations, objects, _ = self._rows.T
+        keys = self._question_keys(subjects.long(), 2 * relations).mul_(entities).add_(objects)
+        index = DecayedCountIndex(keys, self._times, self.half_lives)
+
+        questions, answers = index.keys // entities, index.keys % entities
+        inverse_keys = self._question_keys(answers, questions % self.relation_count + 1)
+        inverse_keys.mul_(entities).add_(questions // self.relation_count)
+        index.add_inverse_keys(inverse_keys)
+        index.events = index.events.new_empty(0)  # Only its counts are read, so free the rest.
+        return index
+
+    def _index_pairs(self) -> DecayedCountIndex:
+        """Index by (s, o). Only events with s <= o are stored: the others are their inverses."""
+        entities = self.entity_count
+        subjects, objects = self._interleave(SUBJECT, OBJECT), self._interleave(OBJECT, SUBJECT)
+        event_ids = (subjects <= objects).nonzero()[:, 0].int()
+        keys = subjects.mul_(entities).add_(objects)[event_ids]
+        del subjects, objects
+        index = DecayedCountIndex(keys, self._times[event_ids // 2], self.half_lives)
+        index.events = event_ids[index.events]
+        index.add_inverse_keys(index.keys % entities * entities + index.keys // entities)
+        return index
+
+    def _index_subjects(self) -> DecayedCountIndex:
+        times = self._times.repeat_interleave(2)
+        return DecayedCountIndex(self._interleave(SUBJECT, OBJECT), times, self.half_lives)
+
+    def _interleave(self, column: int, inverse_column: int) -> Tensor:
+        """Return a value for each event id: one column for the rows, another for their inverses."""
+        return self._rows[:, [column, inverse_column]].flatten().long()
+
+    def _question_keys(self, subjects: Tensor, relations: Tensor) -> Tensor:
+        return subjects * self.relation_count + relations

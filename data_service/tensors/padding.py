@@ -1,4 +1,4 @@
-"""How long a list is made when its length depends on the data. See docs/gpu.md.
+"""The size of a list whose length depends on the data. See docs/gpu.md.
 
 A CPU reads the length, which costs it nothing. An accelerator would keep the host waiting for it,
 so there the list gets a size that the host already knows to be enough, and ends in padding.
@@ -7,6 +7,7 @@ Padding is always the first id that names nothing: `n` in a list of ids below `n
 and a table with one more row can be read at it.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,43 +21,51 @@ CPU_ROW_MULTIPLE = 8  # Matrix products take up to half as long again on other w
 
 @dataclass(frozen=True)
 class Padding:
+    """The rule that sizes such lists on a device."""
+
     fixed: bool
-    """Every size follows from numbers on the host. Otherwise lists have their exact length."""
+    """Whether every size follows from numbers on the host. If not, lengths are exact."""
 
     @classmethod
     def on(cls, device: torch.device) -> Self:
         return cls(fixed=device.type != "cpu")
 
     def rows(self, count: int) -> int:
-        """The bucket of a batch. Fixed ones are 64, 96, 128, 192, 256, 384, 512 and so on."""
+        """Round a batch's rows up. Fixed sizes are 64, 96, 128, 192, 256, 384, 512 and so on."""
         if not self.fixed:
-            return count + -count % CPU_ROW_MULTIPLE
-        power = max(FEWEST_ROWS, 1 << (count - 1).bit_length())
-        between = 3 * power // 4
-        return between if count <= between and power > FEWEST_ROWS else power
+            return CPU_ROW_MULTIPLE * math.ceil(count / CPU_ROW_MULTIPLE)
+        if count <= FEWEST_ROWS:
+            return FEWEST_ROWS
+        power_of_two = 2 ** (count - 1).bit_length()
+        three_quarters = 3 * power_of_two // 4
+        return three_quarters if count <= three_quarters else power_of_two
 
     def size(self, needed: Tensor, bound: int) -> int:
-        """The size of a list with `needed` entries, which cannot be more than `bound`."""
+        """Return the size of a list with `needed` entries, which cannot be more than `bound`."""
         return bound if self.fixed else int(needed)
 
     def positions(self, mask: Tensor, bound: int | None = None) -> Tensor:
-        """Where a row of booleans is true, ascending. Padding is `len(mask)`."""
+        """Return the ascending positions at which a 1-D mask is true. Padding is `len(mask)`."""
         if mask.is_cpu and not self.fixed:  # NumPy is ten times as fast.
             return torch.from_numpy(mask.numpy().nonzero()[0])
         size = self.size(mask.count_nonzero(), len(mask) if bound is None else bound)
         return torch.nonzero_static(mask, size=size, fill_value=len(mask))[:, 0]
 
     def distinct(self, keys: Tensor, none: int) -> tuple[Tensor, Tensor]:
-        """The distinct keys below `none`, ascending, and the position of each key among them.
+        """Return the distinct keys, ascending, and the position of each key among them.
 
-        Keys equal to `none` get the position after the last real one. Padding is `none`.
+        This is `unique(return_inverse=True)` for keys whose padding is `none`, which must be above
+        all real keys. Keys equal to `none` get the position after the last real one.
         """
-        keys, order = keys.sort(stable=True)
-        places = functional.pad(keys.diff() != 0, (1, 0))[: len(keys)].cumsum(0)
-        is_real = keys < none
-        size = self.size(functional.pad((places + 1) * is_real, (1, 0)).max(), len(keys))
-        values = keys.new_full((size + 1,), none).scatter_(0, places, keys)
-        return values[:size], torch.empty_like(order).scatter_(0, order, places)
+        sorted_keys, order = keys.sort(stable=True)
+        differs_from_previous = functional.pad(sorted_keys.diff() != 0, (1, 0))[: len(keys)]
+        positions = differs_from_previous.cumsum(0)
+        is_real = sorted_keys < none
+        # The leading 0 gives an empty list a maximum.
+        real_count = functional.pad((positions + 1) * is_real, (1, 0)).max()
+        size = self.size(real_count, len(keys))
+        distinct = keys.new_full((size + 1,), none).scatter_(0, positions, sorted_keys)
+        return distinct[:size], torch.empty_like(order).scatter_(0, order, positions)
 
 
 EXACT = Padding(fixed=False)
@@ -64,27 +73,27 @@ EXACT = Padding(fixed=False)
 
 @dataclass(frozen=True)
 class Subset:
-    """Some of the ids below n, renumbered from 0."""
+    """Some of the ids below n, renumbered from 0. An id's new number is called its place."""
 
     ids: Tensor  # [size], ascending. Padding is n.
     place: Tensor  # [n + 1]: each id's position in `ids`, or `size` if it is not there.
 
     @classmethod
     def of(cls, ids: Tensor, below: int, padding: Padding) -> Self:
-        """`ids` may have any shape, and hold repeats and padding."""
+        """Collect `ids`, which may have any shape, and hold repeats and padding."""
         is_member = ids.new_zeros(below + 1, dtype=torch.bool).index_fill_(0, ids.flatten(), True)
         return cls.where(is_member[:below], padding, bound=ids.numel())
 
     @classmethod
     def where(cls, is_member: Tensor, padding: Padding, bound: int) -> Self:
+        """Collect the ids at which an [n] mask is true. There must be at most `bound` of them."""
         below = len(is_member)
-        keys_with_prefix = padding.positions(is_member, bound=min(below, bound))
-        place = keys_with_prefix.new_full((below + 1,), len(keys_with_prefix))
-        place.scatter_(
-            0, keys_with_prefix, torch.arange(len(keys_with_prefix), device=keys_with_prefix.device)
-        )
-        place[below:].fill_(len(keys_with_prefix))
-        return cls(keys_with_prefix, place)
+        ids = padding.positions(is_member, bound=min(below, bound))
+        size = len(ids)
+        place = ids.new_full((below + 1,), size)
+        place.scatter_(0, ids, torch.arange(size, device=ids.device))
+        place[below:].fill_(size)  # The padding in `ids` has just been written here.
+        return cls(ids, place)
 
     @property
     def size(self) -> int:

@@ -18,7 +18,7 @@ events = st.lists(
     min_size=1,
     max_size=50,
 )
-moments = st.integers(0, 20)
+time_steps = st.integers(0, 20)
 
 
 def index(facts):
@@ -42,17 +42,17 @@ def test_inverses_interleave_with_their_facts():
     assert with_inverses(np.array([[1, 3, 2, 9]])).tolist() == [[1, 6, 2, 9], [2, 7, 1, 9]]
 
 
-@given(events, moments, st.integers(1, 8))
+@given(events, time_steps, st.integers(1, 8))
 def test_the_window_is_the_subjects_last_events(facts, now, length):
     window = index(facts).window(torch.arange(ENTITIES), now, length)
     for subject in range(ENTITIES):
-        own = [(o, r, now - t) for s, r, o, t in earlier(facts, now) if s == subject]
+        expected = [(o, r, now - t) for s, r, o, t in earlier(facts, now) if s == subject]
         found = torch.stack([window.objects, window.relations, window.gaps], 2)[subject]
-        assert list(map(tuple, found[window.present[subject]].tolist())) == own[::-1][:length]
+        assert list(map(tuple, found[window.present[subject]].tolist())) == expected[::-1][:length]
         assert not found[~window.present[subject]].any()
 
 
-@given(events, moments)
+@given(events, time_steps)
 def test_counts_agree_with_a_scan(facts, now):
     history, past = index(facts), earlier(facts, now)
     triples = torch.cartesian_prod(*map(torch.arange, (ENTITIES, 2 * RELATIONS, ENTITIES)))
@@ -64,14 +64,14 @@ def test_counts_agree_with_a_scan(facts, now):
         assert_counts(activity, subject, [e[3] for e in past if e[0] == subject], now)
 
 
-@given(events, moments)
+@given(events, time_steps)
 def test_past_answers_and_partners_agree_with_a_scan(facts, now):
     history, past = index(facts), earlier(facts, now)
-    asked = torch.cartesian_prod(torch.arange(ENTITIES), torch.arange(2 * RELATIONS))
-    partners = history.partners(asked[:, 0], now)
-    for found, width in ((history.answers(*asked.T, now), 2), (partners, 1)):
+    questions = torch.cartesian_prod(torch.arange(ENTITIES), torch.arange(2 * RELATIONS))
+    partners = history.partners(questions[:, 0], now)
+    for found, width in ((history.answers(*questions.T, now), 2), (partners, 1)):
         expected = {}
-        for query, question in enumerate(asked.tolist()):
+        for query, question in enumerate(questions.tolist()):
             for event in past:
                 if list(event[:width]) == question[:width]:
                     expected.setdefault((query, event[2]), []).append(event)
@@ -79,24 +79,27 @@ def test_past_answers_and_partners_agree_with_a_scan(facts, now):
         assert pairs == sorted(expected)
         for row, pair in enumerate(pairs):
             assert_counts(found.counts, row, [event[3] for event in expected[pair]], now)
-    last_relations = history.last_relation(asked[partners.query, 0], partners.counts).tolist()
+    last_relations = history.last_relation(questions[partners.query, 0], partners.counts).tolist()
     assert last_relations == [expected[pair][-1][1] for pair in pairs]
 
 
-@given(events, moments, st.integers(1, 30))
+@given(events, time_steps, st.integers(1, 30))
 def test_the_latest_events_end_before_now(facts, now, count):
     history = index(facts)
     found = torch.stack(history.latest(now, count), 1)
     assert list(map(tuple, found.tolist())) == earlier(facts, now)[-count:]
 
 
-@given(events, moments, st.lists(entity, min_size=1, max_size=5), st.integers(1, 30))
+@given(events, time_steps, st.lists(entity, min_size=1, max_size=5), st.integers(1, 30))
 def test_the_historys_lookups_fit_the_hosts_bound(facts, now, subjects, count):
-    history, asked, step = index(facts), torch.tensor(subjects), torch.tensor(now)
+    history, subject_ids, step = index(facts), torch.tensor(subjects), torch.tensor(now)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(history_module, "SMALLEST_BOUND", 1)
         bound = history.partner_bound(np.array(subjects))
-    for look_up, given_ids in ((history.partners, [asked]), (history.answers, [asked, asked % 4])):
+    for look_up, given_ids in (
+        (history.partners, [subject_ids]),
+        (history.answers, [subject_ids, subject_ids % 4]),
+    ):
         exact, fixed = look_up(*given_ids, now), look_up(*given_ids, step, FIXED, bound)
         assert fixed.query.tolist() == padded(exact.query.tolist(), bound, len(subjects))
         assert fixed.entity.tolist() == padded(exact.entity.tolist(), bound, ENTITIES)

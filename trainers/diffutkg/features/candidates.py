@@ -17,37 +17,40 @@ from trainers.ops import randomness
 
 @dataclass(frozen=True)
 class Candidates(Subset):
+    """A subset of the entities, with the words of their names."""
+
     words: WordList
-    word_starts: Tensor
-    """Of each candidate's words, from `bag_starts`."""
+    word_starts: Tensor  # Where each candidate's words begin; see `bag_starts`.
     offsets: Tensor | None = None
-    """[candidates]: added to the logits, these make the softmax's denominator unbiased."""
+    """[candidates]: added to a sample's logits, these make the softmax's denominator unbiased."""
 
     @classmethod
-    def everyone(cls, entities: int, words: NameWords) -> Self:
+    def all_entities(cls, entities: int, words: NameWords) -> Self:
         place = torch.arange(entities + 1, device=words.word.device)
-        own = WordList(words.entity, words.word, words.rarity)
-        return cls(place[:entities], place, own, bag_starts(words.entity, entities, EXACT))
+        all_words = WordList(words.entity, words.word, words.rarity)
+        return cls(place[:entities], place, all_words, bag_starts(words.entity, entities, EXACT))
 
     @classmethod
     def sample(
         cls,
         entities: int,
         words: NameWords,
-        certain: Iterable[Tensor],
+        required: Iterable[Tensor],
         draws: int,
         key: Tensor,
         padding: Padding,
     ) -> Self:
-        """The `certain` entities, and uniform draws that stand for all the others."""
-        named = torch.cat([some.flatten() for some in certain])
-        drawn = randomness.integers(key, draws, entities)
-        chosen = Subset.of(torch.cat([named, drawn]), entities, padding)
+        """Take the `required` entities, and uniform draws that stand for all the others."""
+        required_ids = torch.cat([ids.flatten() for ids in required])
+        drawn_ids = randomness.integers(key, draws, entities)
+        chosen = Subset.of(torch.cat([required_ids, drawn_ids]), entities, padding)
 
-        chance = 1 - (1 - 1 / entities) ** draws
-        offsets = torch.full((chosen.size + 1,), -torch.inf, device=key.device)  # For padding.
-        offsets.index_fill_(0, take(chosen.place, drawn), -math.log(chance))
-        offsets.index_fill_(0, take(chosen.place, named), 0)
-        own = words.of_some(chosen.ids, padding)
-        starts = bag_starts(own.position, chosen.size, padding)
-        return cls(chosen.ids, chosen.place, own, starts, offsets[:-1])
+        # An offset is -log(the chance of being in the sample). Padding keeps -inf.
+        chance_of_draw = 1 - (1 - 1 / entities) ** draws
+        offsets = torch.full((chosen.size + 1,), -torch.inf, device=key.device)
+        offsets.index_fill_(0, take(chosen.place, drawn_ids), -math.log(chance_of_draw))
+        offsets.index_fill_(0, take(chosen.place, required_ids), 0)
+
+        chosen_words = words.of_entities(chosen.ids, padding)
+        word_starts = bag_starts(chosen_words.position, chosen.size, padding)
+        return cls(chosen.ids, chosen.place, chosen_words, word_starts, offsets[:-1])

@@ -16,51 +16,61 @@ WORD = re.compile(r"[^\W_]+")
 
 
 class WordList(NamedTuple):
-    """The words of some entities, each under its entity's position among them."""
+    """The words of a list of entities, as flat (entity, word) pairs."""
 
-    position: Tensor
-    word: Tensor
-    rarity: Tensor
+    position: Tensor  # [pairs]: the entity's position in that list, ascending
+    word: Tensor  # [pairs]
+    rarity: Tensor  # [pairs]
 
 
 @dataclass(frozen=True)
 class NameWords:
-    """(entity, word) pairs, sorted by entity. A word that only one name has is left out."""
+    """All (entity, word) pairs, sorted by entity. A word that only one name has is left out."""
 
-    entity: Tensor
-    word: Tensor
-    vocabulary: int
-    rarity: Tensor
-    """Of each pair: a word that n names share gives each 1/√n, so a country says more than `of`."""
-    starts: Tensor
-    """[names + 1]: where each entity's pairs begin."""
-    longest: int
-    """The most pairs that an entity has."""
+    entity: Tensor  # [pairs]
+    word: Tensor  # [pairs]
+    vocabulary: int  # The number of words, and at least 1.
+    rarity: Tensor  # [pairs]: 1/√n for a word in n names, so a country counts for more than `of`
+    starts: Tensor  # [names + 1]: where each entity's pairs begin
+    max_words: int  # In any one name.
 
     @classmethod
     def of(
         cls, names: list[str], device: torch.device | str = "cpu", trained: int | None = None
     ) -> "NameWords":
-        """Only the first `trained` names make the vocabulary, so later ones change nothing."""
-        words = [dict.fromkeys(WORD.findall(name.casefold())) for name in names]
-        uses = Counter(word for name in words[:trained] for word in name)
-        ids = {word: at for at, word in enumerate(word for word in uses if uses[word] > 1)}
-        pairs = [(at, ids[w], uses[w]) for at, name in enumerate(words) for w in name if w in ids]
-        columns = torch.tensor(pairs, dtype=torch.int64, device=device).view(-1, 3).T.contiguous()
-        lengths = [len(name.keys() & ids.keys()) for name in words]
+        """Split the names into words.
+
+        Only the first `trained` names make the vocabulary, so that entities which are added later
+        change no word's id or rarity.
+        """
+        # The keys of a dictionary drop a name's repeated words, and keep their order.
+        name_words = [dict.fromkeys(WORD.findall(name.casefold())) for name in names]
+        uses = Counter(word for words in name_words[:trained] for word in words)
+        shared = [word for word, count in uses.items() if count > 1]
+        word_ids = {word: number for number, word in enumerate(shared)}
+
+        pairs, lengths = [], []
+        for entity, words in enumerate(name_words):
+            kept = [(entity, word_ids[word], uses[word]) for word in words if word in word_ids]
+            pairs += kept
+            lengths.append(len(kept))
+        table = torch.tensor(pairs, dtype=torch.int64, device=device).view(-1, 3)
+        pair_entities, pair_words, pair_uses = table.T.contiguous()
         return cls(
-            entity=columns[0],
-            word=columns[1],
-            vocabulary=max(len(ids), 1),
-            rarity=columns[2].float().rsqrt(),
-            starts=torch.tensor([*accumulate(lengths, initial=0)], device=device),
-            longest=max(lengths, default=0),
+            entity=pair_entities,
+            word=pair_words,
+            vocabulary=max(len(word_ids), 1),
+            rarity=pair_uses.float().rsqrt(),
+            starts=torch.tensor(list(accumulate(lengths, initial=0)), device=device),
+            max_words=max(lengths, default=0),
         )
 
-    def of_some(self, entities: Tensor, padding: Padding, repeats: bool = False) -> WordList:
-        """`repeats` says that an entity may be given more than once."""
-        bound = len(entities) * self.longest
-        bound = bound if repeats else min(bound, len(self.word))
+    def of_entities(self, entities: Tensor, padding: Padding, repeats: bool = False) -> WordList:
+        """List the words of these entities. Set `repeats` if one may be given more than once."""
+        bound = len(entities) * self.max_words
+        if not repeats:
+            bound = min(bound, len(self.word))
+        # The clamp gives padding an empty range.
         ends = torch.stack([entities, entities + 1]).clamp_(max=len(self.starts) - 1)
         starts, stops = take(self.starts, ends)
         position, pairs = expand_ranges(starts, stops, padding, bound)

@@ -13,19 +13,21 @@ class PairTable:
     """The position of each (row, candidate) in a `PairCounts`. A table is faster than a search."""
 
     def __init__(
-        self, past: PairCounts, query_of_row: Tensor, candidates: Candidates, columns: Subset
+        self, pairs: PairCounts, query_of_row: Tensor, candidates: Candidates, columns: Subset
     ) -> None:
-        """`columns` are the candidates that `past` may name."""
-        entries, width = len(past.query), columns.size + 1
-        # Padding and entities that are no candidates go to a last row and a last column.
-        table = past.query.new_full((len(query_of_row) + 1, width), entries, dtype=torch.int32)
-        cells = past.query * width + take(columns.place, take(candidates.place, past.entity))
-        positions = torch.arange(entries, dtype=torch.int32, device=table.device)
+        """`columns` holds the places of all candidates that `pairs` may name."""
+        pair_count = len(pairs.query)
+        # Padding, and entities that are not candidates, go to an extra row and an extra column.
+        height, width = len(query_of_row) + 1, columns.size + 1
+        table = pairs.query.new_full((height, width), pair_count, dtype=torch.int32)
+        cells = pairs.query * width + take(columns.place, take(candidates.place, pairs.entity))
+        positions = torch.arange(pair_count, dtype=torch.int32, device=table.device)
         table.view(-1).scatter_(0, cells, positions)
-        table[:, -1].fill_(entries)
-        self._table, self._starts = table.view(-1), query_of_row[:, None] * width
+        table[:, -1].fill_(pair_count)
+        self._cells = table.view(-1)
+        self._row_starts = query_of_row[:, None] * width  # [rows, 1]
         self._columns = columns
 
     def __getitem__(self, places: Tensor) -> Tensor:
-        """Of [rows, n] places among the candidates. Pairs that have not met get padding."""
-        return take(self._table, self._starts + take(self._columns.place, places)).long()
+        """Look up [rows, n] places among the candidates. Pairs that have not met get padding."""
+        return take(self._cells, self._row_starts + take(self._columns.place, places)).long()

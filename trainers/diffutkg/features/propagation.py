@@ -1,8 +1,12 @@
-"""Weight that spreads from a query to every candidate, along recent events and shared words."""
+"""Weight propagated from a query to every candidate, along recent events and shared name words.
+
+Each path from the query gives one feature: log(1 + GAIN · the weight that reaches the candidate).
+Two entities are *similar* if their names share words, and more so if the words are rare.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,72 +18,112 @@ from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords, WordList
 from trainers.diffutkg.features.sparse import SparseMatrix
 
-SPREADS, SHORT_TERM_SPREADS = 5, 2
-ENDS_IN_EVENT = (True, True, True, False, False, False, True)
-"""For each spread, whether its last hop is a recent event. Otherwise it is a shared word."""
-GAIN = 10  # A spread is log(1 + GAIN · weight). Hops are linear, so it goes in at their start.
+# The features in order, and whether the last hop of each is a recent event or a shared word.
+ENDS_IN_EVENT = (
+    True,  # 1. Objects of the relation: recent answers to (any, r, ?).
+    True,  # 2. Partners of partners: whom the subject's partners have recently met.
+    True,  # 3. Partners of similar entities: whom those similar to the subject have recently met.
+    False,  # 4. Similar to partners: entities that are similar to the subject's partners.
+    False,  # 5. Similar to the subject.
+    False,  # 6. Similar to latest partners: feature 4 under the short half-life.
+    True,  # 7. Partners of latest partners: feature 2 under the short half-life.
+)
+SHORT_TERM_FEATURES = 2  # The last two, which need `prior.short_term`.
+GAIN = 10  # Hops are linear, so it is applied at a path's start, where there are few entries.
+SHORT, MIDDLE = 0, 1  # Positions in `prior.half_lives`.
+
+
+def propagated_feature_count(short_term: bool) -> int:
+    return len(ENDS_IN_EVENT) if short_term else len(ENDS_IN_EVENT) - SHORT_TERM_FEATURES
+
+
+class PartnerWeights(NamedTuple):
+    """How strongly each query is tied to its shortlisted partners. Both are [rows, partners]."""
+
+    long_term: Tensor
+    short_term: Tensor | None
 
 
 @dataclass(frozen=True)
 class Propagation:
-    """Those that end in an event reach only the active candidates, and have rows only for them."""
+    """The propagated features of every (candidate, query).
 
-    values: list[Tensor]  # Each is [candidates or active ones + 1, queries], with a last row of 0.
-    active: Subset
-    """The candidates that took part in a recent event."""
+    A feature that ends in an event is 0 for all but the active candidates, so it has rows for
+    those alone.
+    """
 
-    def at(self, places: Tensor) -> Tensor:
-        """[queries, n, spreads], of [queries, n] places among the candidates."""
-        return torch.stack([values.T.gather(1, at) for values, at in self._rows(places)], dim=2)
+    values: list[Tensor]  # Each is [candidates or active ones + 1, rows], with a last row of 0.
+    active: Subset  # The places of the candidates that took part in a recent event.
+
+    def gather(self, places: Tensor) -> Tensor:
+        """Return the [rows, n, features] features at [rows, n] places among the candidates."""
+        features = [values.T.gather(1, positions) for values, positions in self._locate(places)]
+        return torch.stack(features, dim=2)
 
     def total(self, places: Tensor) -> Tensor:
-        """[n, queries]: the sum of all spreads, at n places among the candidates."""
-        first, *others = (take(values, at) for values, at in self._rows(places))
-        for rows in others:
-            first += rows
-        return first
+        """Return the [n, rows] sum of all features at n places among the candidates."""
+        total, *others = (take(values, positions) for values, positions in self._locate(places))
+        for feature in others:
+            total += feature
+        return total
 
     def added_to(self, logits: Tensor, gates: Tensor) -> Tensor:
-        """[candidates, queries] logits, plus the spreads weighted by [queries, spreads] gates."""
-        return _WeightedSum.apply(logits, gates, self)
+        """Add the features, weighted by [rows, features] gates, to [candidates, rows] logits."""
+        return _GatedSum.apply(logits, gates, self)
 
-    def _rows(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _locate(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each feature's values, with the positions of these candidates in them."""
         among_active = take(self.active.place, places)
         for values, ends_in_event in zip(self.values, ENDS_IN_EVENT, strict=False):
             yield values, among_active if ends_in_event else places
 
 
-class _WeightedSum(torch.autograd.Function):
-    """Its cost is its passes over memory. Autograd would make twice as many."""
+class _GatedSum(torch.autograd.Function):
+    """logits + Σ gate · feature. Passes over memory are its cost, and autograd's are double."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, gates: Tensor, spreads: Propagation) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, gates: Tensor, propagation: Propagation) -> Tensor:
+        ctx.propagation = propagation
         # Padding has values of 0, so it may stand for any candidate.
-        ctx.spreads, ctx.active = spreads, spreads.active.ids.clamp(max=logits.shape[0] - 1)
-        by_event: list[tuple[Tensor, Tensor]] = []
-        by_word: list[tuple[Tensor, Tensor]] = []
-        for index, gate in enumerate(gates.T.contiguous().unbind()):
-            (by_event if ENDS_IN_EVENT[index] else by_word).append(
-                (spreads.values[index][:-1], gate)
-            )
-        of_active, of_all = torch.mul(*by_event[0]), torch.addcmul(logits, *by_word[0])
-        for total, terms in ((of_active, by_event), (of_all, by_word)):
-            for values, gate in terms[1:]:
-                total.addcmul_(values, gate)
-        return of_all.index_add_(0, ctx.active, of_active)
+        ctx.active = propagation.active.ids.clamp(max=logits.shape[0] - 1)
+        event_terms: list[tuple[Tensor, Tensor]] = []
+        word_terms: list[tuple[Tensor, Tensor]] = []
+        for feature, gate in enumerate(gates.T.contiguous().unbind()):
+            terms = event_terms if ENDS_IN_EVENT[feature] else word_terms
+            terms.append((propagation.values[feature][:-1], gate))
+
+        # The first term of each sum allocates it, and the others are added in place.
+        active_sum = torch.mul(*event_terms[0])  # [active, rows]
+        total = torch.addcmul(logits, *word_terms[0])  # [candidates, rows]
+        for values, gate in event_terms[1:]:
+            active_sum.addcmul_(values, gate)
+        for values, gate in word_terms[1:]:
+            total.addcmul_(values, gate)
+        return total.index_add_(0, ctx.active, active_sum)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        spreads, of_active = ctx.spreads, take(gradient, ctx.active)
-        gates = [
-            (values[:-1] * (of_active if ends_in_event else gradient)).sum(0)
-            for values, ends_in_event in zip(spreads.values, ENDS_IN_EVENT, strict=False)
+        active_gradient = take(gradient, ctx.active)
+        gate_gradients = [
+            (values[:-1] * (active_gradient if ends_in_event else gradient)).sum(0)
+            for values, ends_in_event in zip(ctx.propagation.values, ENDS_IN_EVENT, strict=False)
         ]
-        return gradient, torch.stack(gates, dim=1), None
+        return gradient, torch.stack(gate_gradients, dim=1), None
+
+
+class _Edges(NamedTuple):
+    """Distinct (target, source) pairs, sorted. Targets are places among the active candidates."""
+
+    targets: Tensor  # [edges]
+    sources: Tensor  # [edges]: entities or relations
+    of_event: Tensor  # [events]: each event's edge
+
+    def weights(self, event_weights: Tensor) -> Tensor:
+        return segment_sum(self.of_event, event_weights, len(self.targets))
 
 
 class RecentGraph:
-    """The graph's recent events, as they reach some candidates at one time step.
+    """The graph's recent events, as weighted edges into the candidates of one time step.
 
     Nothing that it gives for a candidate depends on which the other candidates are.
     """
@@ -87,115 +131,134 @@ class RecentGraph:
     def __init__(
         self,
         recent: Events,
-        freshness: Tensor,
+        decay: Tensor,
         relations: int,
         candidates: Candidates,
         words: NameWords,
         padding: Padding,
     ) -> None:
-        """`freshness` is [2, events]: their weights at the short and the middle half-life."""
-        self._candidates, self._words, self._padding = candidates, words, padding
-        self._entities, self._relations = len(candidates.place) - 1, relations
-        objects = take(candidates.place, recent.objects)
-        self._active = active = Subset.of(objects, candidates.size, padding)
-        targets = take(active.place, objects)
+        """`decay` is [2, events]: the events' weights under the SHORT and the MIDDLE half-life."""
+        self._candidates = candidates
+        self._words = words
+        self._padding = padding
+        self._entities = len(candidates.place) - 1
+        self._relations = relations
+        object_places = take(candidates.place, recent.objects)
+        self._active = Subset.of(object_places, candidates.size, padding)
+        targets = take(self._active.place, object_places)
 
-        # Actors meet the same few others again and again, in the same few ways.
-        self._kind_targets, self._kinds, entry = self._edges(targets, recent.relations, relations)
-        self._kind_weights = segment_sum(entry, freshness[1], len(self._kinds))
-        targets, self._sources, entry = self._edges(targets, recent.subjects, self._entities)
-        self._short, middle = (segment_sum(entry, weights, len(targets)) for weights in freshness)
-        self._events = SparseMatrix.of(targets, self._sources, middle, active.size, padding)
+        # Actors meet the same few others in the same few ways, so merging repeats saves much work.
+        self._relation_edges = self._merge(targets, recent.relations, relations)
+        self._relation_weights = self._relation_edges.weights(decay[MIDDLE])
+        edges = self._merge(targets, recent.subjects, self._entities)
+        self._short_weights, middle_weights = (edges.weights(weights) for weights in decay)
+        self._adjacency = SparseMatrix.of(  # [active, entities]
+            edges.targets, edges.sources, middle_weights, self._active.size, padding
+        )
 
     def profiles(self, for_training: bool) -> SparseMatrix:
-        """[candidates, relations]: how much each has lately been the object of each."""
-        size, padding = self._candidates.size, self._padding
-        rows = take_or(self._active.ids, self._kind_targets, size)
-        matrix = SparseMatrix.of(rows, self._kinds, self._kind_weights.log1p(), size, padding)
+        """Return the [candidates, relations] log decayed counts of being each relation's object."""
+        edges, size, padding = self._relation_edges, self._candidates.size, self._padding
+        rows = take_or(self._active.ids, edges.targets, size)
+        matrix = SparseMatrix.of(rows, edges.sources, self._relation_weights.log1p(), size, padding)
         return matrix.with_transposed(rows, self._relations, padding) if for_training else matrix
 
-    def spreads(
-        self,
-        subjects: Tensor,
-        relations: Tensor,
-        shortlist: Tensor,
-        close: Tensor,
-        lately: Tensor | None,
+    def propagate(
+        self, subjects: Tensor, relations: Tensor, shortlist: Tensor, weights: PartnerWeights
     ) -> Propagation:
-        """`close` weighs the [queries, n] `shortlist`, and `lately` does for the short term."""
+        """Compute the features of ENDS_IN_EVENT. `shortlist` is [rows, partners] entities."""
         padding, words = self._padding, self._words
+        # Each hop is a sparse product, over only the entities and words that this batch reaches.
         partners = Subset.of(shortlist, self._entities, padding)
-        senders = Subset.of(self._sources, self._entities, padding)
-        own_words = words.of_some(subjects, padding, repeats=True)
-        partner_words = words.of_some(partners.ids, padding)
-        used = Subset.of(torch.cat([own_words.word, partner_words.word]), words.vocabulary, padding)
+        sources = Subset.of(self._adjacency.columns, self._entities, padding)
+        subject_words = words.of_entities(subjects, padding, repeats=True)
+        partner_words = words.of_entities(partners.ids, padding)
+        word_ids = torch.cat([subject_words.word, partner_words.word])
+        used_words = Subset.of(word_ids, words.vocabulary, padding)
 
-        def shares(weights: Tensor) -> Tensor:
-            """[partners + 1, queries]."""
-            weights = GAIN * weights / (weights.sum(1, keepdim=True) + 0.1)
-            dense = weights.new_zeros(partners.size + 1, len(subjects))
-            return dense.scatter_(0, take(partners.place, shortlist).T, weights.T)
-
-        def to_names_of(entities: WordList, count: int) -> SparseMatrix:
-            word = take(used.place, entities.word)
-            return SparseMatrix.of(entities.position, word, entities.rarity, count, padding)
-
-        to_words = SparseMatrix.of_unsorted(
-            _word_rows(partner_words, partners.size, used),
-            partner_words.position,
-            torch.ones_like(partner_words.rarity),
-            used.size,
-            padding,
+        partners_to_words = self._names_to_words(partner_words, partners.size, used_words)
+        words_to_candidates = self._words_to_names(
+            self._candidates.words, self._candidates.size, used_words
         )
-        to_candidates = to_names_of(self._candidates.words, self._candidates.size)
-        # A subject's namesakes need not be candidates, so these are found among all senders.
-        to_senders = to_names_of(words.of_some(senders.ids, padding), senders.size)
-        from_partners = replace(self._events, columns=take(partners.place, self._sources))
-        from_senders = replace(self._events, columns=take(senders.place, self._sources))
-        own, close = _one_hot(own_words, len(subjects), used), shares(close)
+        # Entities similar to the subject need not be candidates, so look among all edges' sources.
+        source_words = words.of_entities(sources.ids, padding)
+        words_to_sources = self._words_to_names(source_words, sources.size, used_words)
+        partners_to_active = self._adjacency_from(partners)
+        sources_to_active = self._adjacency_from(sources)
 
+        on_words = _start_on_words(subject_words, len(subjects), used_words)
+        on_partners = _start_on_partners(weights.long_term, shortlist, partners)
         values = [
-            self._usual_answers(relations),
-            _log1p(from_partners @ close),  # The partners' partners.
-            _log1p(from_senders @ (to_senders @ own)),  # The partners of the subject's namesakes.
-            _log1p(to_candidates @ (to_words @ close)),  # The partners' namesakes.
-            _log1p(to_candidates @ own),  # The subject's namesakes.
+            self._objects_of_relations(relations),  # 1
+            _log1p_(partners_to_active @ on_partners),  # 2
+            _log1p_(sources_to_active @ (words_to_sources @ on_words)),  # 3
+            _log1p_(words_to_candidates @ (partners_to_words @ on_partners)),  # 4
+            _log1p_(words_to_candidates @ on_words),  # 5
         ]
-        if lately is not None:
-            latest = shares(lately)
-            values.append(_log1p(to_candidates @ (to_words @ latest)))
-            values.append(_log1p(replace(from_partners, weights=self._short) @ latest))
+        if weights.short_term is not None:
+            on_latest = _start_on_partners(weights.short_term, shortlist, partners)
+            latest_to_active = replace(partners_to_active, weights=self._short_weights)
+            values += [
+                _log1p_(words_to_candidates @ (partners_to_words @ on_latest)),  # 6
+                _log1p_(latest_to_active @ on_latest),  # 7
+            ]
         return Propagation(values, self._active)
 
-    def _usual_answers(self, relations: Tensor) -> Tensor:
+    def _objects_of_relations(self, relations: Tensor) -> Tensor:
         # A query picks one entry of each row, so the logarithm is taken of the few entries.
-        weights = _log1p(GAIN * self._kind_weights)
-        size, padding = self._active.size, self._padding
-        asked = weights.new_zeros(self._relations, len(relations)).scatter_(0, relations[None], 1)
-        return SparseMatrix.of(self._kind_targets, self._kinds, weights, size, padding) @ asked
+        weights = _log1p_(GAIN * self._relation_weights)
+        one_hot = weights.new_zeros(self._relations, len(relations)).scatter_(0, relations[None], 1)
+        targets, sources, _ = self._relation_edges
+        matrix = SparseMatrix.of(targets, sources, weights, self._active.size, self._padding)
+        return matrix @ one_hot
 
-    def _edges(self, targets: Tensor, sources: Tensor, below: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The distinct (target, source) in order, and each event's position among them."""
-        bits = below.bit_length()
-        none = self._active.size << bits
-        keys, entry = self._padding.distinct((targets << bits | sources).clamp_(max=none), none)
-        return keys >> bits, keys & (2**bits - 1), entry
+    def _adjacency_from(self, entities: Subset) -> SparseMatrix:
+        """Return the [active, entities + 1] edges. Other sources share the last column."""
+        return replace(self._adjacency, columns=take(entities.place, self._adjacency.columns))
+
+    def _names_to_words(self, words: WordList, names: int, used_words: Subset) -> SparseMatrix:
+        """Return the [used words, names] matrix that is 1 where a name has a word."""
+        rows = _word_places(words, names, used_words)
+        ones = torch.ones_like(words.rarity)
+        return SparseMatrix.of_unsorted(rows, words.position, ones, used_words.size, self._padding)
+
+    def _words_to_names(self, words: WordList, names: int, used_words: Subset) -> SparseMatrix:
+        """Return the [names, used words + 1] matrix of the rarities of each name's words."""
+        columns = take(used_words.place, words.word)
+        return SparseMatrix.of(words.position, columns, words.rarity, names, self._padding)
+
+    def _merge(self, targets: Tensor, sources: Tensor, source_count: int) -> _Edges:
+        """Merge the events that have the same target and source."""
+        bits = source_count.bit_length()  # A key has the source in these low bits.
+        no_key = self._active.size << bits
+        event_keys = (targets << bits | sources).clamp_(max=no_key)
+        keys, of_event = self._padding.distinct(event_keys, no_key)
+        return _Edges(keys >> bits, keys & (2**bits - 1), of_event)
 
 
-def _word_rows(words: WordList, entities: int, used: Subset) -> Tensor:
-    """Each word's place among the `used` ones, with padding kept as padding."""
-    return take(used.place, words.word).masked_fill_(words.position == entities, used.size)
+def _word_places(words: WordList, names: int, used_words: Subset) -> Tensor:
+    """Return each word's place among the used ones, with padding kept as padding."""
+    return take(used_words.place, words.word).masked_fill_(words.position == names, used_words.size)
 
 
-def _one_hot(words: WordList, queries: int, used: Subset) -> Tensor:
-    """[used + 1, queries]: GAIN at each query's own words."""
-    cells = _word_rows(words, queries, used) * queries + words.position.clamp(max=queries - 1)
-    dense = words.rarity.new_zeros(used.size + 1, queries)
-    dense.view(-1).index_fill_(0, cells, GAIN)
-    dense[-1].zero_()
-    return dense
+def _start_on_words(subject_words: WordList, rows: int, used_words: Subset) -> Tensor:
+    """Return [used words + 1, rows] weights: GAIN on each word of the query's subject."""
+    word_places = _word_places(subject_words, rows, used_words)
+    cells = word_places * rows + subject_words.position.clamp(max=rows - 1)
+    start = subject_words.rarity.new_zeros(used_words.size + 1, rows)
+    start.view(-1).index_fill_(0, cells, GAIN)
+    start[-1].zero_()  # Padding has been written here.
+    return start
 
 
-def _log1p(weights: Tensor) -> Tensor:
-    """In place. On a CPU this is up to three times as fast as `log1p`, and off by under 1e-7."""
+def _start_on_partners(weights: Tensor, shortlist: Tensor, partners: Subset) -> Tensor:
+    """Return [partners + 1, rows] weights: GAIN, divided among each query's partners."""
+    # The 0.1 lets a subject whose ties are all faint send less than the whole.
+    shares = GAIN * weights / (weights.sum(1, keepdim=True) + 0.1)
+    start = shares.new_zeros(partners.size + 1, len(shortlist))
+    return start.scatter_(0, take(partners.place, shortlist).T, shares.T)
+
+
+def _log1p_(weights: Tensor) -> Tensor:
+    """Take log(1 + x) in place: on a CPU up to three times as fast as `log1p`, within 1e-7."""
     return weights.add_(1).log_()

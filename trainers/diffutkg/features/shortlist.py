@@ -1,4 +1,8 @@
-"""The few candidates of each query that the prior reads one by one."""
+"""The few candidates of each query that the prior reads one by one.
+
+A shortlist holds the subject's `prior.partners` most relevant past partners, and then
+`prior.prospects` prospects: other busy entities, to which the query propagates the most weight.
+"""
 
 import torch
 from torch import Tensor
@@ -11,85 +15,97 @@ from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.propagation import Propagation
 
 SAME_RELATION = 4.0
-"""How much more an event counts if its relation is the one that is asked about."""
+"""How much more an event counts if its relation is the query's."""
 
 
 def relevant_partners(
     partners: PairCounts,
-    own: Tensor,
+    subject_of_row: Tensor,
     answers: PairCounts,
     entities: int,
-    most: int,
+    k: int,
     padding: Padding,
 ) -> Tensor:
-    """[queries, most]: each query's most relevant past partners, as positions in `partners`.
+    """Return each query's most relevant past partners, as [rows, k] positions in `partners`.
 
-    `partners` are those of the distinct subjects, and `own` is each query's subject among them.
-    A hub has thousands of partners and many queries. Its closest partners are found once;
-    any other can only get ahead of them by having answered the query's own relation.
+    `partners` are those of the distinct subjects, among which `subject_of_row` finds each query's.
+    Relevance is closeness, the pair's decayed count, plus a bonus for answering the query before.
+
+    A hub has thousands of partners and many queries, so its k closest partners are found once.
+    Only the query's past answers can overtake them, so only those two lists are ranked for it.
     """
-    queries, none = len(own), len(partners.query)
+    rows, no_partner = len(subject_of_row), len(partners.query)
     closeness = partners.counts.weight
-    closest = take(best_of_each(partners.query, closeness, queries, most), own)
-    answered = torch.searchsorted(
+    closest = take(top_k_by_query(partners.query, closeness, rows, k), subject_of_row)  # [rows, k]
+    answer_partners = torch.searchsorted(  # Every answer is in `partners` too.
         partners.query * entities + partners.entity,
-        take_or(own, answers.query, queries) * entities + answers.entity,
+        take_or(subject_of_row, answers.query, rows) * entities + answers.entity,
     )
-    # A pair's key sorts by query and then by entity. A close answer has two entries, but one key.
-    stride, rows = none + 1, torch.arange(queries, device=own.device)[:, None]
-    close_keys = (rows * stride + closest).masked_fill_(closest == none, queries * stride)
-    answer_keys = (answers.query * stride + answered).clamp_(max=queries * stride)
-    keys, pair = padding.distinct(torch.cat([answer_keys, close_keys.flatten()]), queries * stride)
+
+    # Merge the lists by the key row * stride + partner, so that a close answer is listed once.
+    stride = no_partner + 1
+    no_key = rows * stride
+    row_ids = torch.arange(rows, device=subject_of_row.device)[:, None]
+    close_keys = (row_ids * stride + closest).masked_fill_(closest == no_partner, no_key)
+    answer_keys = (answers.query * stride + answer_partners).clamp_(max=no_key)
+    keys, key_positions = padding.distinct(torch.cat([answer_keys, close_keys.flatten()]), no_key)
     query = keys // stride
-    at = keys - query * stride
+    partner = keys - query * stride
 
     bonus = closeness.new_zeros(len(keys) + 1)
-    bonus.scatter_(0, pair[: len(answered)], SAME_RELATION * answers.counts.weight)
-    relevance = take(closeness, at) + bonus[:-1]
-    return take_or(at, best_of_each(query, relevance, queries, most), none)
+    bonus.scatter_(0, key_positions[: len(answer_keys)], SAME_RELATION * answers.counts.weight)
+    relevance = take(closeness, partner) + bonus[:-1]
+    return take_or(partner, top_k_by_query(query, relevance, rows, k), no_partner)
 
 
-def best_of_each(query: Tensor, relevance: Tensor, queries: int, most: int) -> Tensor:
-    """[queries, most]: the positions of each query's most relevant pairs, then padding.
+def top_k_by_query(query: Tensor, relevance: Tensor, queries: int, k: int) -> Tensor:
+    """Return the [queries, k] positions of each query's most relevant entries, then padding.
 
-    `query` is sorted. Of equally relevant pairs, the earlier one is taken.
+    `query` is sorted. Of equally relevant entries, the earlier one is taken.
     """
-    # The bits of a non-negative float32 sort as its value does, so one integer sort is enough.
-    order = (((query + 1) << 31) - relevance.view(torch.int32) - 1).argsort(stable=True)
-    return _first_of_each(query, order, queries, most, none=len(query))
+    # The 31 bits of a non-negative float32 sort as its value does. So one integer sort orders the
+    # entries by query, and then by falling relevance.
+    sort_keys = ((query + 1) << 31) - relevance.view(torch.int32) - 1
+    return _first_k_by_query(query, sort_keys.argsort(stable=True), queries, k, fill=len(query))
 
 
 def prospects(
-    spreads: Propagation,
+    propagation: Propagation,
     candidates: Candidates,
     busiest: Subset,
     excluded: Tensor,
-    most: int,
+    k: int,
     padding: Padding,
 ) -> Tensor:
-    """[queries, most]: the busy entities that the spreads favour, but for a query's `excluded`."""
-    nobody = len(busiest.place) - 1
-    entities = functional.pad(busiest.ids, (0, 1), value=nobody)
-    promise = spreads.total(take(candidates.place, entities)).T.contiguous()
-    promise.scatter_(1, take(busiest.place, excluded), 0)
-    is_best = is_clearly_best(promise, most).flatten()
-    cells = padding.positions(is_best, bound=len(promise) * most)
-    best = take(entities, cells % len(entities))
-    return _first_of_each(cells // len(entities), best, len(promise), most, none=nobody)
+    """Return the [rows, k] busy entities with the most propagated weight, then padding.
 
-
-def is_clearly_best(values: Tensor, most: int) -> Tensor:
-    """Which are each row's `most` largest positive values, less any that are tied at the cut.
-
-    Breaking such a tie would depend on the ids, and on the device.
+    `excluded` is [rows, n]: the entities that each query must not get.
     """
-    if most >= values.shape[1]:
+    no_entity = len(busiest.place) - 1
+    # The extra column takes the exclusions of entities that are not among the busiest.
+    entities = functional.pad(busiest.ids, (0, 1), value=no_entity)
+    weights = propagation.total(take(candidates.place, entities)).T.contiguous()
+    rows, columns = weights.shape
+    weights.scatter_(1, take(busiest.place, excluded), 0)
+    cells = padding.positions(strict_top_k_mask(weights, k).flatten(), bound=rows * k)
+    chosen = take(entities, cells % columns)
+    return _first_k_by_query(cells // columns, chosen, rows, k, fill=no_entity)
+
+
+def strict_top_k_mask(values: Tensor, k: int) -> Tensor:
+    """Mark each row's k largest positive values, less any that tie with a value that is left out.
+
+    No value is negative. Breaking such a tie would depend on the ids, and on the device.
+    """
+    if k >= values.shape[1]:
         return values > 0
-    return values > values.topk(most + 1, sorted=False).values.amin(1, keepdim=True)
+    best_left_out = values.topk(k + 1, sorted=False).values.amin(1, keepdim=True)
+    return values > best_left_out
 
 
-def _first_of_each(query: Tensor, values: Tensor, queries: int, most: int, none: int) -> Tensor:
-    """[queries, most]: each query's first values, filled up with `none`. `query` is sorted."""
+def _first_k_by_query(query: Tensor, values: Tensor, queries: int, k: int, fill: int) -> Tensor:
+    """Return the [queries, k] first values of each query, then `fill`. `query` is sorted."""
     starts = torch.searchsorted(query, torch.arange(queries + 1, device=query.device))[:, None]
-    at = starts[:-1] + torch.arange(most, device=query.device)
-    return take_or(values, at.masked_fill_(at >= starts[1:], len(query)), none)
+    positions = starts[:-1] + torch.arange(k, device=query.device)
+    positions.masked_fill_(positions >= starts[1:], len(query))
+    return take_or(values, positions, fill)

@@ -1,7 +1,11 @@
-"""The DiffuTKG model: a plain module for one device. See docs/diffutkg.md for the readings."""
+"""The DiffuTKG model: a plain module for one device.
+
+docs/diffutkg.md says how each of the paper's equations is read.
+"""
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -17,20 +21,22 @@ from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.sparse import bag_starts
 from trainers.diffutkg.model.denoiser import Denoiser
 from trainers.diffutkg.model.diffusion import Schedule
-from trainers.diffutkg.model.prior import ACTIVITY_EMBEDDING_WIDTH, LearnedPrior, refine
+from trainers.diffutkg.model.prior import ACTIVITY_EMBEDDING_WIDTH, LearnedPrior
+from trainers.diffutkg.model.refinement import refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops import randomness
 from trainers.ops.retention import l2_retention
 
-SCALE = 0.3  # Of the noise and, times √embedding_rate, of the embeddings at the start.
-EXACT_INTERVALS, INTERVAL_BUCKETS = 16, 64
+SCALE = 0.3  # The deviation of the noise and, times √embedding_rate, of the initial embeddings.
+CONFIDENCE_WIDTH = 64
+EXACT_INTERVALS, BUCKETS_PER_DOUBLING, INTERVAL_BUCKETS = 16, 4, 64
 
 
 class RetentionAnchor(NamedTuple):
     """What an update keeps each entity's row near, and how firmly."""
 
-    previous: Tensor
-    weights: Tensor
+    previous: Tensor  # [entities, width]
+    weights: Tensor  # [entities]
 
 
 class Condition(NamedTuple):
@@ -38,10 +44,12 @@ class Condition(NamedTuple):
 
     target: Tensor  # [rows, width]
     history: Tensor  # [rows, length, width]
-    activity_embedding: Tensor | None
+    activity_embedding: Tensor | None  # [candidates, ACTIVITY_EMBEDDING_WIDTH]
 
 
 class Prediction(NamedTuple):
+    """The model's forecast for a batch of queries."""
+
     scores: Tensor  # [rows, entities]
     seen_logits: Tensor  # [rows]: that the answer has completed this (s, r) before
     past_answers: Tensor  # [rows]: log(1 + the number of events that have)
@@ -52,89 +60,138 @@ class Examples:
     """Queries with their answers, for training."""
 
     context: QueryContext
-    answers: Tensor
-    noise_keys: Tensor
-    weights: Tensor
-    seen: Tensor
-    """Whether the answer has completed this (s, r) before."""
-    seen_share: Tensor
-    """Of `seen`, over the whole training set."""
-    held: RetentionAnchor | None = None
+    answers: Tensor  # [rows]
+    noise_keys: Tensor  # [rows]: they decide each row's diffusion step and noise
+    weights: Tensor  # [rows]: each row's share of the loss; 0 for padding
+    seen: Tensor  # [rows]: whether the answer has completed this (s, r) before
+    seen_share: Tensor  # A scalar: the mean of `seen` over the whole training set.
+    held: RetentionAnchor | None = None  # Only an update has one.
 
 
 class DiffuTKG(nn.Module):
-    name_entity: Tensor
-    name_word: Tensor
+    """The embeddings, the denoiser, the confidence head and, if wanted, the learned prior."""
+
+    name_entity: Tensor  # [pairs]: `NameWords.entity`
+    name_word: Tensor  # [pairs]: `NameWords.word`
 
     def __init__(
         self, settings: DiffuTKGSettings, entities: int, relations: int, words: NameWords
     ) -> None:
         super().__init__()
-        self.settings, self.schedule = settings, Schedule(settings.diffusion)
-        width = settings.model.width
+        self.settings = settings
+        self.schedule = Schedule(settings.diffusion)
+        model, width = settings.model, settings.model.width
 
-        def table(rows: int, wanted: bool = True, scale: float = SCALE) -> nn.Parameter | None:
-            return nn.Parameter(scale * torch.randn(rows, width)) if wanted else None
+        def table(rows: int, scale: float) -> nn.Parameter:
+            return nn.Parameter(scale * torch.randn(rows, width))
 
         # Entities and words are stored divided by `embedding_rate`, which slows their learning.
-        stored = SCALE / math.sqrt(settings.model.embedding_rate)
-        self.entities = nn.Parameter(stored * torch.randn(entities, width))
-        self.steps = table(settings.diffusion.steps, settings.model.diffusion, SCALE / 10)
-        self.words = table(words.vocabulary, settings.model.name_words, stored)
-        self.relations = table(2 * relations, settings.model.relations)
-        self.intervals = table(INTERVAL_BUCKETS, settings.model.intervals)
+        stored_scale = SCALE / math.sqrt(model.embedding_rate)
+        self.entities = table(entities, stored_scale)
+        self.steps = table(settings.diffusion.steps, SCALE / 10) if model.diffusion else None
+        self.words = table(words.vocabulary, stored_scale) if model.name_words else None
+        self.relations = table(2 * relations, SCALE) if model.relations else None  # E_r
+        self.intervals = table(INTERVAL_BUCKETS, SCALE) if model.intervals else None  # E_Δt
         self.register_buffer("name_entity", words.entity.cpu())
         self.register_buffer("name_word", words.word.cpu())
 
-        self.read_subject = nn.Linear(width, width) if settings.model.subject else None
-        self.dropout = nn.Dropout(settings.model.dropout)
-        self.denoiser = Denoiser(settings.model)
-        self.confidence = nn.Sequential(
-            nn.Linear(width + SUMMARY_FEATURES, 64), nn.ReLU(), nn.Linear(64, 1)
+        self.read_subject = nn.Linear(width, width) if model.subject else None
+        self.dropout = nn.Dropout(model.dropout)
+        self.denoiser = Denoiser(model)
+        self.confidence = nn.Sequential(  # Eq. 8
+            nn.Linear(width + SUMMARY_FEATURES, CONFIDENCE_WIDTH),
+            nn.ReLU(),
+            nn.Linear(CONFIDENCE_WIDTH, 1),
         )
-        self.prior = self.read_standing = None
+        self.prior = None
+        self.read_standing = None  # It reads the subject's activity embedding.
         if settings.prior.learned:
             maps = self.denoiser.attention_maps
             self.prior = LearnedPrior(settings.prior, width, 2 * relations, maps)
-            if settings.prior.profiles and settings.model.subject:
+            if settings.prior.profiles and model.subject:
                 self.read_standing = nn.Linear(ACTIVITY_EMBEDDING_WIDTH, width)
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
+        # `losses` may be compiled. Reading the table may not, as its gradient can be sparse.
         return self.losses(examples, self.entity_table(examples.context.candidates))
 
     def losses(self, examples: Examples, table: Tensor) -> dict[str, Tensor]:
-        """The terms of Eq. 10, each summed over the rows with their weights."""
-        context, loss, keys = examples.context, self.settings.loss, examples.noise_keys
-        candidates = context.candidates
-        answers = take(candidates.place, examples.answers)
-        clean = take(table, answers)
+        """Return the terms of Eq. 10, each summed over the rows with their weights.
+
+        `table` is the candidates' `entity_table`.
+        """
+        context, keys, settings = examples.context, examples.noise_keys, self.settings.loss
+        answer_places = take(context.candidates.place, examples.answers)
+        clean = take(table, answer_places)
         steps = 1 + randomness.integers(randomness.key_of(keys), 1, self.schedule.steps)[:, 0]
         noisy = self.schedule.corrupt(clean, steps, self._noise(keys))
         condition = self._condition(table, context)
         denoised, attention = self._denoise(noisy, steps, condition, context)
 
-        def surprise(denoised: Tensor, attention: Tensor, table: Tensor) -> Tensor:
-            logits = self._logits(denoised, attention, table, condition, context)
-            if candidates.offsets is not None:
-                logits += candidates.offsets[:, None]
-            # As one batch of [classes, positions], the logits need not be transposed.
-            return functional.cross_entropy(logits[None], answers[None], reduction="none")[0]
-
-        losses = {}
-        if loss.reconstruction == "mse":
-            losses["reconstruction"] = (SCALE * denoised - clean).square().mean(1)
-            if self.prior:  # It still needs a ranking loss, which must not reach the denoiser.
-                losses["prior"] = surprise(denoised.detach(), attention.detach(), table.detach())
+        row_losses = {}
+        if settings.reconstruction == "mse":
+            row_losses["reconstruction"] = (SCALE * denoised - clean).square().mean(1)
+            # The prior still needs a ranking loss, which must not reach the denoiser.
+            if self.prior is not None:
+                logits = self._logits(
+                    denoised.detach(), attention.detach(), table.detach(), condition, context
+                )
+                row_losses["prior"] = _cross_entropy(logits, answer_places, context.candidates)
         else:
-            losses["reconstruction"] = surprise(denoised, attention, table)
-        # Computed even at weight 0, so that every parameter has a gradient on every rank.
-        losses["uncertainty"] = loss.uncertainty * uncertainty_loss(
-            self._seen_logit(denoised, context), examples.seen, examples.seen_share
-        )
-        sums = {name: (value.float() * examples.weights).sum() for name, value in losses.items()}
-        if examples.held:
+            logits = self._logits(denoised, attention, table, condition, context)
+            row_losses["reconstruction"] = _cross_entropy(logits, answer_places, context.candidates)
+        # This is computed even at weight 0, so that every parameter has a gradient on every rank.
+        seen_logits = self._seen_logits(denoised, context)
+        uncertainty = uncertainty_loss(seen_logits, examples.seen, examples.seen_share)
+        row_losses["uncertainty"] = settings.uncertainty * uncertainty
+
+        sums = {name: (loss.float() * examples.weights).sum() for name, loss in row_losses.items()}
+        if examples.held is not None:
             sums["retention"] = l2_retention(self.entities, *examples.held)
         return sums
+
+    def predict(self, context: QueryContext, table: Tensor, now: int) -> Prediction:
+        """Score the candidates, whose `entity_table` is `table`."""
+        inference = self.settings.inference
+        condition = self._condition(table, context)
+        denoised, attention = self._reverse_chain(condition, context, now)
+        logits = self._logits(
+            denoised, attention, table, condition, context, inference.embedding_weight
+        ).T
+        seen_logits = self._seen_logits(denoised, context)
+        if inference.refinement:
+            confidence = seen_logits.sigmoid()
+            if not self.settings.loss.uncertainty:  # The head has learned nothing.
+                confidence = torch.ones_like(confidence)
+            logits = refine(logits, context.answers, confidence, inference.refinement)
+        return Prediction(logits, seen_logits, context.log_past_answers)
+
+    def entity_table(self, candidates: Candidates | None = None) -> Tensor:
+        """Return E_e for the candidates, or for all entities, as [candidates, width].
+
+        An entity's embedding is its own row plus the mean of the rows of its name's words.
+        """
+        table: Tensor = self.entities
+        sparse = self.settings.sparse
+        if candidates is None:
+            word_ids = self.name_word
+            starts = bag_starts(self.name_entity, len(table), EXACT)
+        else:
+            ids = candidates.ids.clamp(max=table.shape[0] - 1)  # Padding reads the last row.
+            table = functional.embedding(ids, table, sparse=sparse)
+            # A sparse gradient keeps its ids, and the next batch's lookups may overwrite these.
+            word_ids = candidates.words.word.clone()
+            starts = candidates.word_starts
+        entity_dropout = self.settings.model.entity_dropout
+        if self.training and entity_dropout:
+            # Drop whole rows, so that the model learns to do with a name alone, as for a newcomer.
+            table = table * (torch.rand_like(table[:, :1]) >= entity_dropout)
+        if self.words is not None:
+            names = functional.embedding_bag(
+                word_ids, self.words, starts, mode="mean", sparse=sparse
+            )
+            table = table + names[: table.shape[0]]  # The further bags hold padding.
+        return self.settings.model.embedding_rate * table
 
     @torch.no_grad()
     def inherit(self, weights: Tensors) -> None:
@@ -146,57 +203,22 @@ class DiffuTKG(nn.Module):
         for name, parameter in self.named_parameters():
             old = weights[name]
             parameter[: len(old)] = old
-            if len(old) < len(parameter):
-                start = 0 if name == "entities" else old.unflatten(0, (-1, 2)).mean(0)
-                parameter[len(old) :].unflatten(0, (-1, 1 if name == "entities" else 2))[:] = start
-
-    def predict(self, context: QueryContext, table: Tensor, now: int) -> Prediction:
-        """From noise that is a function of the query alone (Eq. 11). `table` is `entity_table`."""
-        inference = self.settings.inference
-        condition = self._condition(table, context)
-        keys = randomness.key_of(self.settings.seed, now, context.subjects, context.relations)
-        chain = self.schedule.chain(inference.steps)
-        noisy = inference.noise * self._noise(keys)
-        for step, following in zip(chain, [*chain[1:], 0], strict=True):
-            steps = torch.full_like(keys, step)
-            denoised, attention = self._denoise(noisy, steps, condition, context)
-            if following:
-                noise = inference.noise * self._noise(randomness.key_of(keys, step))
-                noisy = self.schedule.step_back(noisy, SCALE * denoised, step, following, noise)
-        weight = inference.embedding_weight
-        logits = self._logits(denoised, attention, table, condition, context, weight).T
-        seen_logits = self._seen_logit(denoised, context)
-        if inference.refinement:
-            confidence = seen_logits.sigmoid()
-            if not self.settings.loss.uncertainty:  # The head has learned nothing.
-                confidence = torch.ones_like(confidence)
-            logits = refine(logits, context.answers, confidence, inference.refinement)
-        return Prediction(logits, seen_logits, context.summary[:, 0])
-
-    def entity_table(self, candidates: Candidates | None = None) -> Tensor:
-        """E_e, of all entities unless given: each one's own row, plus the mean of its words'."""
-        table: Tensor = self.entities
-        sparse = self.settings.sparse
-        if candidates:
-            ids = candidates.ids.clamp(max=table.shape[0] - 1)  # Padding reads the last row.
-            table = functional.embedding(ids, table, sparse=sparse)
-            # A sparse gradient keeps its ids, and the next lookups may overwrite these.
-            word, starts = candidates.words.word.clone(), candidates.word_starts
-        else:
-            word, starts = self.name_word, bag_starts(self.name_entity, len(table), EXACT)
-        if self.training and (share := self.settings.model.entity_dropout):
-            # Whole rows, so that the model learns to do with a name alone, as for a newcomer.
-            table = table * (torch.rand_like(table[:, :1]) >= share)
-        if self.words is not None:
-            names = functional.embedding_bag(word, self.words, starts, mode="mean", sparse=sparse)
-            table = table + names[: table.shape[0]]
-        return self.settings.model.embedding_rate * table
+            if len(old) == len(parameter):
+                continue
+            new_rows = parameter[len(old) :]
+            if name == "entities":
+                new_rows.zero_()
+            else:  # Only the relations' tables grow too. Their rows alternate in direction.
+                new_rows.unflatten(0, (-1, 2))[:] = old.unflatten(0, (-1, 2)).mean(0)
 
     def _noise(self, keys: Tensor) -> Tensor:
         return SCALE * randomness.normal(keys, self.settings.model.width)
 
     def _condition(self, table: Tensor, context: QueryContext) -> Condition:
-        """Eq. 1 and 5: every token is entity + relation + interval."""
+        """Embed the tokens as entity + relation + interval (Eq. 1 and 5).
+
+        The target token has no entity yet: `_denoise` adds the noised one.
+        """
         window, place = context.window, context.candidates.place
         history = take(table, take(place, window.objects))
         target = table.new_zeros(context.subjects.shape[0], table.shape[1])
@@ -206,27 +228,44 @@ class DiffuTKG(nn.Module):
         if self.intervals is not None:
             history = history + take(self.intervals, interval_bucket(window.gaps))
             target = target + self.intervals[0]
-        activity_embedding = (
-            self.prior.activity_embedding(context.evidence)
-            if self.prior and context.evidence
-            else None
-        )
-        for read, source in ((self.read_subject, table), (self.read_standing, activity_embedding)):
-            if read and source is not None:
-                target = target + read(take(source, take(place, context.subjects)))
-        return Condition(target, history, activity_embedding)
+
+        activity = None
+        if self.prior is not None and context.evidence is not None:
+            activity = self.prior.activity_embedding(context.evidence)
+        if self.read_subject is not None:
+            target = target + self.read_subject(take(table, take(place, context.subjects)))
+        if self.read_standing is not None and activity is not None:
+            target = target + self.read_standing(take(activity, take(place, context.subjects)))
+        return Condition(target, history, activity)
 
     def _denoise(
         self, noisy: Tensor, steps: Tensor, condition: Condition, context: QueryContext
     ) -> tuple[Tensor, Tensor]:
-        """f_θ of Eq. 5, at unit scale: SCALE times it is the predicted embedding."""
-        target, history, _ = condition
+        """Apply f_θ of Eq. 5, and return its [rows, width] output with its attention weights.
+
+        The output has unit scale: SCALE times it is the predicted embedding.
+        """
+        target, history = condition.target, condition.history
         if self.steps is not None:
-            step = take(self.steps, steps - 1)
-            target = target + noisy + step
+            step_embedding = take(self.steps, steps - 1)
+            target = target + noisy + step_embedding
             if self.settings.model.denoiser == "encoder":
-                history = history + step[:, None]
+                history = history + step_embedding[:, None]
         return self.denoiser(self.dropout(target), history, context.window.present)
+
+    def _reverse_chain(
+        self, condition: Condition, context: QueryContext, now: int
+    ) -> tuple[Tensor, Tensor]:
+        """Denoise from pure noise (Eq. 11), which is a function of the seed and the query alone."""
+        inference = self.settings.inference
+        keys = randomness.key_of(self.settings.seed, now, context.subjects, context.relations)
+        chain = self.schedule.chain(inference.steps)
+        noisy = inference.noise * self._noise(keys)
+        for step, next_step in pairwise(chain):
+            denoised, _ = self._denoise(noisy, torch.full_like(keys, step), condition, context)
+            noise = inference.noise * self._noise(randomness.key_of(keys, step))
+            noisy = self.schedule.step_back(noisy, SCALE * denoised, step, next_step, noise)
+        return self._denoise(noisy, torch.full_like(keys, chain[-1]), condition, context)
 
     def _logits(
         self,
@@ -235,24 +274,31 @@ class DiffuTKG(nn.Module):
         table: Tensor,
         condition: Condition,
         context: QueryContext,
-        weight: float = 1,
+        embedding_weight: float = 1,
     ) -> Tensor:
-        """[candidates, rows]."""
-        queries = weight * SCALE * self.dropout(denoised)
-        if not self.prior:
-            return (table @ queries.T).float()  # Eq. 6
-        return self.prior(
-            table, queries, denoised, attention, condition.activity_embedding, context
-        )
+        """Return the [candidates, rows] logits of Eq. 6, plus the learned prior if there is one."""
+        queries = embedding_weight * SCALE * self.dropout(denoised)
+        if self.prior is None:
+            return (table @ queries.T).float()
+        activity = condition.activity_embedding
+        return self.prior(table, queries, denoised, attention, activity, context)
 
-    def _seen_logit(self, denoised: Tensor, context: QueryContext) -> Tensor:
-        """Eq. 8, over τ: the evidence that the answer has been seen with this (s, r)."""
-        logit = self.confidence(torch.cat([denoised, context.summary], dim=1))[:, 0]
-        return logit.float() / self.settings.loss.temperature
+    def _seen_logits(self, denoised: Tensor, context: QueryContext) -> Tensor:
+        """Return the [rows] logits that the answer has been seen with this (s, r): Eq. 8 over τ."""
+        logits = self.confidence(torch.cat([denoised, context.summary], dim=1))[:, 0]
+        return logits.float() / self.settings.loss.temperature
+
+
+def _cross_entropy(logits: Tensor, answer_places: Tensor, candidates: Candidates) -> Tensor:
+    """Return Eq. 7 for each row, from [candidates, rows] logits, which it may overwrite."""
+    if candidates.offsets is not None:
+        logits += candidates.offsets[:, None]
+    # As one batch of [classes, positions], the logits need not be transposed.
+    return functional.cross_entropy(logits[None], answer_places[None], reduction="none")[0]
 
 
 def uncertainty_loss(logits: Tensor, seen: Tensor, seen_share: Tensor) -> Tensor:
-    """Eq. 9 by row: its mean over the training set is the seen mean plus the unseen mean.
+    """Return Eq. 9 by row. Its mean over the training set is the seen mean plus the unseen mean.
 
     Dividing by the classes' shares of the training set, not of the batch, keeps the loss the same
     however a batch is split between workers.
@@ -262,6 +308,7 @@ def uncertainty_loss(logits: Tensor, seen: Tensor, seen_share: Tensor) -> Tensor
 
 
 def interval_bucket(gaps: Tensor) -> Tensor:
-    """Short gaps as they are; longer ones in four buckets for each doubling."""
-    coarse = EXACT_INTERVALS + (4 * (gaps.clamp(min=1) / EXACT_INTERVALS).log2()).long()
+    """Return each gap's row of E_Δt. Short gaps have their own, and longer ones share rows."""
+    doublings = (gaps.clamp(min=1) / EXACT_INTERVALS).log2()
+    coarse = EXACT_INTERVALS + (BUCKETS_PER_DOUBLING * doublings).long()
     return torch.where(gaps < EXACT_INTERVALS, gaps, coarse.clamp(max=INTERVAL_BUCKETS - 1))

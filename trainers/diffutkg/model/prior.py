@@ -1,65 +1,72 @@
-"""What the history says about each candidate, beside the denoiser: learned, or as in Eq. 12."""
+"""The learned prior: what the history says about each candidate, in place of Eq. 12."""
 
 import torch
 from torch import Tensor, nn
 
-from data_service.history.index import PairCounts
-from trainers.diffutkg.features.context import (
-    COUNT_FEATURES,
-    PAIR_FEATURES,
-    SUMMARY_FEATURES,
-    PriorInputs,
-    QueryContext,
-)
-from trainers.diffutkg.features.pair_history import Rules
-from trainers.diffutkg.features.propagation import SHORT_TERM_SPREADS, SPREADS
-from trainers.diffutkg.features.sparse import sum_of_rows
-from trainers.diffutkg.model.readout import read_out
+from trainers.diffutkg.features.context import SUMMARY_FEATURES, QueryContext
+from trainers.diffutkg.features.prior_inputs import PAIR_FEATURES, PriorInputs
+from trainers.diffutkg.features.propagation import propagated_feature_count
+from trainers.diffutkg.features.time_step import COUNT_FEATURES
+from trainers.diffutkg.model.rules import Rules
+from trainers.diffutkg.model.shortlist_ops import read_out, sum_of_rows
 from trainers.diffutkg.settings import PriorSettings
 
-ACTIVITY_EMBEDDING_WIDTH, ACTIVITY_WIDTH = 32, 8
-TYPICAL_SHORTLIST = 16
+ACTIVITY_EMBEDDING_WIDTH = 32
+ACTIVITY_WIDTH_WITHOUT_PROFILES = 8
+TYPICAL_SHORTLIST = 16  # Divides the sum over a shortlist, to keep it near the scale of one slot.
 
 
 class LearnedPrior(nn.Module):
-    """Terms added to the logits and trained with them. Each is gated by the query."""
+    """Terms that are added to the logits and trained with them. The query gates each.
+
+    Every candidate gets a term for its activity, and one for each propagated feature. A shortlisted
+    one also gets the score of a two-layer network. With `prior.rivals`, that network sees the
+    candidate's rivals: the sum over the query's whole shortlist.
+    """
 
     def __init__(
         self, settings: PriorSettings, model_width: int, relations: int, attention_maps: int
     ) -> None:
         super().__init__()
-        width, spreads = settings.width, SPREADS + SHORT_TERM_SPREADS * settings.short_term
-        activity = ACTIVITY_EMBEDDING_WIDTH if settings.profiles else ACTIVITY_WIDTH
-        self.gate_widths = [width, width, activity, spreads, width if settings.meetings else 0]
+        width = settings.width
+        propagated = propagated_feature_count(settings.short_term)
+        activity_width = ACTIVITY_WIDTH_WITHOUT_PROFILES
+        if settings.profiles:
+            activity_width = ACTIVITY_EMBEDDING_WIDTH
+        rule_width = width if settings.meetings else 0
+        self.gate_widths = [width, width, activity_width, propagated, rule_width]  # See `forward`.
         self.gates = nn.Sequential(
             nn.Linear(model_width + SUMMARY_FEATURES, 2 * width),
             nn.SiLU(),
             nn.Linear(2 * width, sum(self.gate_widths)),
         )
-        self.read_pair = nn.Linear(PAIR_FEATURES + spreads + attention_maps, width)
+        self.read_pair = nn.Linear(PAIR_FEATURES + propagated + attention_maps, width)
         self.last_relation = nn.Embedding(relations, width)
         nn.init.normal_(self.last_relation.weight, std=0.1)
         self.pair_layer = nn.Linear(width, width)
+        # The first two modules make the activity embedding, and the third its term of the logits.
         self.read_activity = nn.Sequential(
             nn.Linear(COUNT_FEATURES, ACTIVITY_EMBEDDING_WIDTH),
             nn.SiLU(),
-            nn.Linear(
-                ACTIVITY_EMBEDDING_WIDTH, activity, bias=False
-            ),  # A bias would cancel in the softmax.
+            # A bias would cancel in the softmax.
+            nn.Linear(ACTIVITY_EMBEDDING_WIDTH, activity_width, bias=False),
         )
         self.rules = Rules(relations, width) if settings.meetings else None
         self.read_rivals = nn.Linear(width, width, bias=False) if settings.rivals else None
         self.read_profile = None
         if settings.profiles:
-            self.read_profile = nn.Parameter(
-                0.03 * torch.randn(relations, ACTIVITY_EMBEDDING_WIDTH)
-            )
+            initial = 0.03 * torch.randn(relations, ACTIVITY_EMBEDDING_WIDTH)
+            self.read_profile = nn.Parameter(initial)
+            # It reads a shortlisted candidate's activity embedding. Saved models have this name.
             self.read_standing = nn.Linear(ACTIVITY_EMBEDDING_WIDTH, width, bias=False)
 
     def activity_embedding(self, evidence: PriorInputs) -> Tensor:
-        """[candidates, STANDING_WIDTH]: how active each one is, and in which relations."""
+        """Embed how active each candidate is, and in which relations.
+
+        The result is [candidates, ACTIVITY_EMBEDDING_WIDTH].
+        """
         hidden = self.read_activity[0](evidence.activity)
-        if self.read_profile is not None and evidence.profiles:
+        if self.read_profile is not None and evidence.profiles is not None:
             hidden = hidden + (evidence.profiles @ self.read_profile)[:-1]
         return self.read_activity[1](hidden)
 
@@ -72,48 +79,49 @@ class LearnedPrior(nn.Module):
         activity_embedding: Tensor,
         context: QueryContext,
     ) -> Tensor:
-        """[candidates, rows]: the logits `table @ queries.T`, with the prior added."""
+        """Return the [candidates, rows] logits `table @ queries.T` (Eq. 6), plus the prior."""
         evidence = context.evidence
         assert evidence is not None
-        gates = self.gates(torch.cat([denoised, context.summary], dim=1))
-        shift, pair_gate, activity_gate, spread_gate, rule_gate = gates.split(self.gate_widths, 1)
+        gates = self.gates(torch.cat([denoised, context.summary], dim=1)).split(self.gate_widths, 1)
+        shift, output_gate, activity_gate, propagation_gate, rule_gate = gates
 
-        hidden = self._read_shortlist(evidence, attention, activity_embedding, shift)
-        if self.rules:
+        hidden = self._first_layer(evidence, attention, activity_embedding, shift)
+        if self.rules is not None:
             hidden = self.rules(evidence.meetings, context.relations, rule_gate).add_(hidden)
-        # What a candidate is worth depends on what else is on offer.
-        layer, shares = self.pair_layer, evidence.is_listed / TYPICAL_SHORTLIST
-        rivals = self.read_rivals.weight if self.read_rivals else torch.zeros_like(layer.weight)
-        bonus = read_out(hidden, shares, rivals, layer.weight, layer.bias, pair_gate)
+        slot_scores = self._score_slots(hidden, evidence.is_listed, output_gate)
 
-        # One product gives Eq. 6 and the term of each candidate's standing.
-        table = torch.cat([table, self.read_activity[2](activity_embedding)], dim=1)
-        logits = (table @ torch.cat([queries, activity_gate], dim=1).T).float()
-        logits = evidence.spreads.added_to(logits, spread_gate.float())
-        return logits.scatter_add_(0, evidence.shortlist.T, (bonus * evidence.is_listed).T)
+        # One product gives both Eq. 6 and the term of each candidate's activity.
+        extended_table = torch.cat([table, self.read_activity[2](activity_embedding)], dim=1)
+        extended_queries = torch.cat([queries, activity_gate], dim=1)
+        logits = (extended_table @ extended_queries.T).float()
+        logits = evidence.spreads.added_to(logits, propagation_gate.float())
+        return logits.scatter_add_(0, evidence.shortlist.T, (slot_scores * evidence.is_listed).T)
 
-    def _read_shortlist(
+    def _first_layer(
         self, evidence: PriorInputs, attention: Tensor, activity_embedding: Tensor, shift: Tensor
     ) -> Tensor:
-        """[rows, shortlist, width]."""
+        """Return the shortlist network's [rows, slots, width] hidden values, before activation."""
         rows, slots, features = evidence.features.shape
-        of_features, of_attention = self.read_pair.weight.split([features, attention.shape[1]], 1)
-        terms = [(self.last_relation.weight, evidence.last_relation)]
+        maps = attention.shape[1]
+        feature_weight, attention_weight = self.read_pair.weight.split([features, maps], 1)
+        lookups = [(self.last_relation.weight, evidence.last_relation)]
         if self.read_profile is not None:
-            terms.append((self.read_standing(activity_embedding), evidence.shortlist))
-        hidden = sum_of_rows(shift + self.read_pair.bias, terms)
-        hidden.addmm_(evidence.features.flatten(0, 1), of_features.T)
+            lookups.append((self.read_standing(activity_embedding), evidence.shortlist))
+        hidden = sum_of_rows(shift + self.read_pair.bias, lookups)  # [rows × slots, width]
+        hidden.addmm_(evidence.features.flatten(0, 1), feature_weight.T)
+
+        # A slot also gets the denoiser's attention to the history tokens that name its candidate.
         attended = (attention * evidence.token_is_listed[:, None]).mT.flatten(0, 1)
-        hidden.index_add_(0, evidence.token_slots.flatten(), (attended @ of_attention.T).float())
+        token_slots = evidence.token_slots.flatten()  # [rows × length]
+        hidden.index_add_(0, token_slots, (attended @ attention_weight.T).float())
         return hidden.view(rows, slots, -1)
 
-
-def refine(logits: Tensor, answers: PairCounts, confidence: Tensor, strength: float) -> Tensor:
-    """Eq. 12: seen answers gain λ·softmax(their counts) and unseen ones lose λ, by `confidence`."""
-    query, counts, stakes = answers.query, answers.counts.count.float(), strength * confidence
-    most = torch.zeros_like(stakes).scatter_reduce_(0, query, counts, "amax")
-    odds = (counts - most[query]).exp()
-    shares = odds / torch.zeros_like(stakes).index_add_(0, query, odds)[query]
-    refined = logits - stakes[:, None]
-    refined[query, answers.entity] = logits[query, answers.entity] + stakes[query] * shares
-    return refined
+    def _score_slots(self, hidden: Tensor, is_listed: Tensor, gate: Tensor) -> Tensor:
+        """Return the shortlist network's [rows, slots] output."""
+        layer = self.pair_layer
+        shares = is_listed / TYPICAL_SHORTLIST
+        if self.read_rivals is None:
+            rival_map = torch.zeros_like(layer.weight)
+        else:
+            rival_map = self.read_rivals.weight
+        return read_out(hidden, shares, rival_map, layer.weight, layer.bias, gate)

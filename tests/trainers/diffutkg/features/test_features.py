@@ -20,8 +20,12 @@ from trainers.diffutkg.features import time_step
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
-from trainers.diffutkg.features.pair_history import AGES, OLDEST
-from trainers.diffutkg.features.shortlist import best_of_each, is_clearly_best, relevant_partners
+from trainers.diffutkg.features.pair_history import AGE_BUCKETS, AGE_LIMITS
+from trainers.diffutkg.features.shortlist import (
+    relevant_partners,
+    strict_top_k_mask,
+    top_k_by_query,
+)
 from trainers.diffutkg.scoring.baseline import HALF_LIVES
 from trainers.ops.randomness import key_of
 
@@ -35,40 +39,39 @@ def listed(evidence, row):
     return evidence.shortlist[row][evidence.is_listed[row] > 0].tolist()
 
 
-def whole(spreads):
-    """[spreads, candidates, rows]."""
-    return spreads.at(torch.arange(SIZE).expand(len(SUBJECTS), -1)).permute(2, 1, 0)
+def dense_features(evidence):
+    """Return the propagated features as [features, candidates, rows]."""
+    return evidence.spreads.gather(torch.arange(SIZE).expand(len(SUBJECTS), -1)).permute(2, 1, 0)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.floats(0, 1e6, width=32))), st.integers(1, 4))
-def test_the_most_relevant_partners_are_kept(pairs, most):
+def test_the_most_relevant_partners_are_kept(pairs, k):
     pairs = sorted(((query, abs(value)) for query, value in pairs), key=lambda pair: pair[0])
     query = torch.tensor([query for query, _ in pairs], dtype=torch.int64)
     expected = []
     for wanted in range(4):
-        own = [at for at, (query, _) in enumerate(pairs) if query == wanted]
-        best = sorted(own, key=lambda at: -pairs[at][1])
-        expected.append((best + [len(pairs)] * most)[:most])
-    assert best_of_each(query, torch.tensor([v for _, v in pairs]), 4, most).tolist() == expected
+        positions = [i for i, (query, _) in enumerate(pairs) if query == wanted]
+        best = sorted(positions, key=lambda i: -pairs[i][1])
+        expected.append((best + [len(pairs)] * k)[:k])
+    assert top_k_by_query(query, torch.tensor([v for _, v in pairs]), 4, k).tolist() == expected
 
 
 @given(st.lists(st.integers(0, 4), max_size=8), st.integers(1, 9))
-def test_only_values_that_beat_all_those_left_out_are_clearly_best(values, most):
-    expected = [at for at, v in enumerate(values) if v and sum(w >= v for w in values) <= most]
-    assert (
-        is_clearly_best(torch.tensor([values]).float(), most).nonzero()[:, 1].tolist() == expected
-    )
+def test_the_strict_top_k_drops_zeros_and_ties_at_the_cut(values, k):
+    expected = [i for i, v in enumerate(values) if v and sum(w >= v for w in values) <= k]
+    mask = strict_top_k_mask(torch.tensor([values]).float(), k)
+    assert mask.nonzero()[:, 1].tolist() == expected
 
 
 def test_the_shortlist_loses_none_of_the_most_relevant_partners():
     answers = HISTORY.answers(SUBJECTS, RELATIONS, NOW)
-    asking, own = SUBJECTS.unique(return_inverse=True)
-    partners = HISTORY.partners(asking, NOW)
-    found = relevant_partners(partners, own, answers, SIZE, 4, EXACT)
+    distinct_subjects, subject_of_row = SUBJECTS.unique(return_inverse=True)
+    partners = HISTORY.partners(distinct_subjects, NOW)
+    found = relevant_partners(partners, subject_of_row, answers, SIZE, 4, EXACT)
     past = HISTORY.partners(SUBJECTS, NOW)
     same = HISTORY.occurrences(SUBJECTS[past.query], RELATIONS[past.query], past.entity, NOW)
     relevance = past.counts.decayed.sum(1) + 4 * same.decayed.sum(1)
-    kept = best_of_each(past.query, relevance, len(SUBJECTS), 4)
+    kept = top_k_by_query(past.query, relevance, len(SUBJECTS), 4)
     assert kept.numel() < len(past.query) / 2
     assert torch.equal(partners.entity[found], past.entity[kept])
 
@@ -78,7 +81,7 @@ def test_a_slots_features_are_the_historys_counts():
     rows, slots = found.is_listed.nonzero().T
     s, r, o = SUBJECTS[rows], RELATIONS[rows], found.shortlist[rows, slots]
     met = HISTORY._by_pair.before(s * SIZE + o, NOW)
-    counts = [*(HISTORY.occurrences(s, way, o, NOW) for way in (r, r ^ 1)), met]
+    counts = [*(HISTORY.occurrences(s, relation, o, NOW) for relation in (r, r ^ 1)), met]
     expected = [*map(time_step.count_features, [*counts, HISTORY.activity(o, NOW)])]
     assert torch.equal(found.features[rows, slots, :20], torch.cat(expected, dim=1))
     last = HISTORY.last_relation(s, met) * (met.count > 0)
@@ -93,7 +96,7 @@ def test_a_slots_features_are_the_historys_counts():
     assert torch.equal(named[found.token_is_listed], window.objects[found.token_is_listed])
 
 
-def test_the_spreads_and_profiles_are_products_of_dense_matrices():
+def test_propagated_features_and_profiles_are_products_of_dense_matrices():
     short, middle, long = decayed = torch.zeros(3, SIZE, 6, SIZE)
     for s, r, o, t in PAST:
         decayed[:, s, r, o] += 2 ** ((t - NOW) / torch.tensor(HALF_LIVES))
@@ -102,27 +105,32 @@ def test_the_spreads_and_profiles_are_products_of_dense_matrices():
     close, latest = (weights / (weights.sum(1, keepdim=True) + 0.1) for weights in (close, latest))
     words = torch.zeros(SIZE, WORDS.vocabulary)
     words[WORDS.entity, WORDS.word] = 1
-    alike, events = words / words.sum(0).sqrt() @ words.T, middle.sum(1)
-    expected = [middle.sum(0)[RELATIONS], close @ events, alike[SUBJECTS] @ events]
-    expected += [close @ alike, alike[SUBJECTS], latest @ alike, latest @ short.sum(1)]
+    similar, events = words / words.sum(0).sqrt() @ words.T, middle.sum(1)
+    expected = [middle.sum(0)[RELATIONS], close @ events, similar[SUBJECTS] @ events]
+    expected += [close @ similar, similar[SUBJECTS], latest @ similar, latest @ short.sum(1)]
 
     found = evidence_with(**{"prior.partners": SIZE, "prior.recent_events": len(PAST)})
-    torch.testing.assert_close(whole(found.spreads), (10 * torch.stack(expected).mT).log1p())
+    torch.testing.assert_close(dense_features(found), (10 * torch.stack(expected).mT).log1p())
     torch.testing.assert_close((found.profiles @ torch.eye(6))[:-1], middle.sum(0).T.log1p())
 
 
-def test_prospects_are_the_busy_strangers_that_most_weight_flows_to():
+def test_prospects_are_the_busy_strangers_with_the_most_propagated_weight():
     recent = {"prior.recent_events": 300}
     without, found = (evidence_with(**recent, **{"prior.prospects": n}) for n in (0, 3))
-    promise, is_busy = sum(whole(found.spreads)).T, (found.profiles @ torch.eye(6))[:-1].any(1)
+    propagated = sum(dense_features(found)).T
+    is_busy = (found.profiles @ torch.eye(6))[:-1].any(1)
     assert not is_busy.all()
     for row, subject in enumerate(SUBJECTS.tolist()):
         partners = listed(without, row)
         others = [e for e in range(SIZE) if is_busy[e] and e not in [subject, *partners]]
-        others.sort(key=lambda entity: -promise[row, entity])
-        best = [entity for entity in others if promise[row, entity] > promise[row, others[3]]]
+        others.sort(key=lambda entity: -propagated[row, entity])
+        best = [entity for entity in others if propagated[row, entity] > propagated[row, others[3]]]
         assert sorted(listed(found, row)) == sorted(partners + best)
     assert found.is_listed.sum() > without.is_listed.sum() + 2 * len(SUBJECTS)
+
+
+def age_bucket(age):
+    return sum(age > limit for limit in AGE_LIMITS)
 
 
 def test_meetings_are_each_pairs_last_events():
@@ -132,17 +140,17 @@ def test_meetings_are_each_pairs_last_events():
     for query, slot in found.is_listed.nonzero().tolist():
         ends = int(SUBJECTS[query]), int(found.shortlist[query, slot])
         events = [(r, NOW - t) for s, r, o, t in PAST if (s, o) == ends]
-        kinds = [r * AGES + sum(age > oldest for oldest in OLDEST) for r, age in events[-2:]]
-        assert bags[found.meetings.pair[query, slot]].tolist() == kinds
+        columns = [r * AGE_BUCKETS + age_bucket(age) for r, age in events[-2:]]
+        assert bags[found.meetings.pair[query, slot]].tolist() == columns
         lengths.add(len(events))
     assert lengths >= {0, 1, 3}
 
 
 def test_the_sampled_softmax_has_the_whole_denominator_on_average():
-    terms, certain = torch.arange(SIZE).float(), [torch.tensor([3, 80])]
-    samples = [Candidates.sample(SIZE, WORDS, certain, 20, key_of(n), EXACT) for n in range(1000)]
-    assert all({3, 80} <= set(some.ids.tolist()) and len(some.ids) <= 22 for some in samples)
-    totals = torch.stack([terms[some.ids] @ some.offsets.exp() for some in samples])
+    terms, required = torch.arange(SIZE).float(), [torch.tensor([3, 80])]
+    samples = [Candidates.sample(SIZE, WORDS, required, 20, key_of(n), EXACT) for n in range(1000)]
+    assert all({3, 80} <= set(sample.ids.tolist()) and len(sample.ids) <= 22 for sample in samples)
+    totals = torch.stack([terms[sample.ids] @ sample.offsets.exp() for sample in samples])
     assert float(totals.mean()) == pytest.approx(float(terms.sum()), rel=0.02)
 
 

@@ -11,7 +11,7 @@ from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser, plain_la
 from trainers.diffutkg.model.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.model.diffusion import Schedule
 from trainers.diffutkg.model.network import interval_bucket, uncertainty_loss
-from trainers.diffutkg.model.prior import refine
+from trainers.diffutkg.model.refinement import refine
 from trainers.diffutkg.settings import DiffusionSettings, DiffuTKGSettings
 
 

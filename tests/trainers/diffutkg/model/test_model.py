@@ -30,7 +30,7 @@ RECIPES = {
 
 @pytest.fixture(autouse=True)
 def few_are_busiest(monkeypatch):
-    """So that this cut, like the others, falls among the few entities here."""
+    """Lower the limit, so that some of the twelve entities are not among the busiest."""
     monkeypatch.setattr("trainers.diffutkg.features.time_step.BUSIEST", 9)
 
 
@@ -38,14 +38,11 @@ def scorer(recipe, facts, **changes):
     history = History(facts, 12, 3, HALF_LIVES)
     if recipe == "baseline":
         return lambda *query: baseline_scores(history, *query)
-    config, own = RECIPES[recipe]
-    settings = DiffuTKGSettings.load(config, TINY | own | changes)
+    config, recipe_changes = RECIPES[recipe]
+    settings = DiffuTKGSettings.load(config, TINY | recipe_changes | changes)
     torch.manual_seed(0)
-    model, context = (
-        DiffuTKG(settings, 12, 3, WORDS).eval(),
-        ContextBuilder(history, WORDS, settings),
-    )
-    return Predictor(model, context).scores
+    model = DiffuTKG(settings, 12, 3, WORDS).eval()
+    return Predictor(model, ContextBuilder(history, WORDS, settings)).scores
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES, "baseline"])
@@ -94,11 +91,8 @@ def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     settings = DiffuTKGSettings.load("paper", TINY | NO_DROPOUT | changes)
     store = store_of(GRAPH, tmp_path)
     learner = DiffuTKGLearner(settings, store, GRAPH.facts, Ranks())
-    batch = next(
-        b
-        for b in learner.samplers(settings, store)[0].batches_for_rank(GRAPH.facts, 0, 1)
-        if b.rows[0, 3] == 5
-    )
+    batches = learner.samplers(settings, store)[0].batches_for_rank(GRAPH.facts, 0, 1)
+    batch = next(batch for batch in batches if batch.rows[0, 3] == 5)
     batch = batch.padded(learner.padding.rows(len(batch.rows)))
     real = torch.from_numpy(batch.weights > 0)
     examples, model, seen = learner.inputs(0, batch), learner.build(0, {}), {}
@@ -144,4 +138,5 @@ def test_the_embedding_weight_scales_equation_6_and_not_the_prior():
         for w in (0, 0.5, 1)
     )
     torch.testing.assert_close(half, (none + whole) / 2)
-    assert none.std() > 0 < (whole - none).std()
+    assert none.std() > 0
+    assert (whole - none).std() > 0

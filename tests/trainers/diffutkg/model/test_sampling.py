@@ -26,37 +26,45 @@ def sampled(monkeypatch):
     monkeypatch.setattr(time_step, "BUSIEST", 10)
     changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
     settings = settings_with(**changes, **{"inference.embedding_weight": 1})
-    build, queries = ContextBuilder(HISTORY, WORDS, settings), (SUBJECTS[4:6], RELATIONS[4:6], NOW)
+    build = ContextBuilder(HISTORY, WORDS, settings)
+    queries = SUBJECTS[4:6], RELATIONS[4:6], NOW
     sampling = TrainingInputs(torch.tensor([70, 2]), key_of(0))
-    whole, some = build(*queries), build(*queries, sampling)
-    assert len(some.candidates.ids) < SIZE / 2
+    full_context, sampled_context = build(*queries), build(*queries, sampling)
+    assert len(sampled_context.candidates.ids) < SIZE / 2
     ones = torch.ones(2)
-    return (
-        settings,
-        whole,
-        Examples(some, sampling.answers, torch.arange(2), ones, ones > 0, ones[0] / 2),
+    examples = Examples(
+        sampled_context,
+        sampling.answers,
+        noise_keys=torch.arange(2),
+        weights=ones,
+        seen=ones > 0,
+        seen_share=torch.tensor(0.5),
     )
+    return settings, full_context, examples
 
 
 def test_a_candidates_score_does_not_depend_on_the_sample(sampled):
-    settings, whole, examples = sampled
-    model, some = DiffuTKG(settings, SIZE, 3, WORDS).eval(), examples.context
+    settings, full_context, examples = sampled
+    model = DiffuTKG(settings, SIZE, 3, WORDS).eval()
+    context = examples.context
     torch.testing.assert_close(
-        model.predict(some, model.entity_table(some.candidates), NOW).scores,
-        model.predict(whole, model.entity_table(), NOW).scores[:, some.candidates.ids],
+        model.predict(context, model.entity_table(context.candidates), NOW).scores,
+        model.predict(full_context, model.entity_table(), NOW).scores[:, context.candidates.ids],
     )
 
 
 def test_the_sampled_loss_weighs_each_draw_for_those_that_it_stands_for(sampled):
-    settings, whole, examples = sampled
+    settings, full_context, examples = sampled
     without_noise = settings.of(settings.flat() | {"model.diffusion": False})
-    model, some = DiffuTKG(without_noise, SIZE, 3, WORDS), examples.context.candidates
-    scores = model.predict(whole, model.entity_table(), NOW).scores
-    denominators = scores[:, some.ids].exp() @ some.offsets.exp()
+    model = DiffuTKG(without_noise, SIZE, 3, WORDS)
+    sample = examples.context.candidates
+    scores = model.predict(full_context, model.entity_table(), NOW).scores
+    denominators = scores[:, sample.ids].exp() @ sample.offsets.exp()
     expected = (denominators.log() - scores[[0, 1], examples.answers]).sum()
     torch.testing.assert_close(model(examples)["reconstruction"], expected)
     exact = -scores.log_softmax(1)[[0, 1], examples.answers].sum()
-    torch.testing.assert_close(model(replace(examples, context=whole))["reconstruction"], exact)
+    unsampled = replace(examples, context=full_context)
+    torch.testing.assert_close(model(unsampled)["reconstruction"], exact)
 
 
 def test_sparse_gradients_are_the_dense_ones_and_name_only_the_candidates(sampled):
