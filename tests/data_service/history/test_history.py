@@ -110,3 +110,12 @@ def test_the_historys_lookups_fit_the_hosts_bound(facts, now, subjects, count):
     assert len(fixed) == min(count, 2 * len(facts))
     assert torch.equal(fixed[: len(exact)], exact)
     assert (fixed[len(exact) :, [0, 2]] == ENTITIES).all()
+
+
+def test_counts_do_not_depend_on_the_chunks_that_they_were_computed_in(monkeypatch):
+    monkeypatch.setattr("data_service.history.counts.EVENTS_AT_ONCE", 4)
+    facts = [(t % 2, 0, 2 + t % 3 // 2, t) for t in range(11)]
+    activity = index(facts).activity(torch.arange(ENTITIES), 11)
+    for subject in range(ENTITIES):
+        times = [t for s, _, _, t in earlier(facts, 11) if s == subject]
+        assert_counts(activity, subject, times, 11)

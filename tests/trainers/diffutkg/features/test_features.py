@@ -1,10 +1,12 @@
 """What the prior reads, against plain versions."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_service.history.index import History
 from data_service.tensors.padding import EXACT
 from tests.trainers.diffutkg.features.small_history import (
     HISTORY,
@@ -137,11 +139,14 @@ def test_meetings_are_each_pairs_last_events():
     found = evidence_with(**{"prior.meetings": 2})
     matrix, lengths = found.meetings.events, set()
     bags = matrix.columns.tensor_split(matrix.starts[1:])
+    bag_weights = matrix.weights.tensor_split(matrix.starts[1:])
     for query, slot in found.is_listed.nonzero().tolist():
         ends = int(SUBJECTS[query]), int(found.shortlist[query, slot])
         events = [(r, NOW - t) for s, r, o, t in PAST if (s, o) == ends]
         columns = [r * AGE_BUCKETS + age_bucket(age) for r, age in events[-2:]]
         assert bags[found.meetings.pair[query, slot]].tolist() == columns
+        weights = bag_weights[found.meetings.pair[query, slot]].tolist()
+        assert weights == pytest.approx([len(columns) ** -0.5 for _ in columns])
         lengths.add(len(events))
     assert lengths >= {0, 1, 3}
 
@@ -157,3 +162,30 @@ def test_the_sampled_softmax_has_the_whole_denominator_on_average():
 def test_names_share_their_words():
     words = NameWords.of(["Police_(Peru)", "police (Chad)", "Oman", "Peru"])
     assert (words.entity.tolist(), words.word.tolist()) == ([0, 0, 1, 3], [0, 1, 0, 1])
+
+
+def test_names_added_after_training_change_no_word():
+    words = NameWords.of(["Army (Peru)", "Court (Peru)", "Army (Chad)", "Peru"], trained=2)
+    assert (words.entity.tolist(), words.word.tolist()) == ([0, 1, 3], [0, 0, 0])
+    assert words.rarity.tolist() == pytest.approx([2**-0.5] * 3)
+
+
+def test_the_summary_describes_the_past_answers_and_the_subjects_events():
+    facts = np.array([[0, 0, 1, 0], [0, 0, 2, 0], [0, 0, 1, 1], [0, 0, 3, 1], [0, 1, 1, 4]])
+    build = ContextBuilder(History(facts, SIZE, 3, HALF_LIVES), WORDS, settings_with())
+    summary = build(torch.tensor([0]), torch.tensor([0]), 5).summary[0].tolist()
+
+    def decayed(*ages):
+        return [sum(2 ** (-age / half_life) for age in ages) for half_life in HALF_LIVES]
+
+    # Four events have three distinct answers, of which two occurred once.
+    answers = [*np.log1p([4, *decayed(5, 5, 4, 4), 3, 2]), 4**-0.5]
+    subject = [*np.log1p([5, *decayed(5, 5, 4, 4, 1)]), 1]
+    assert summary == pytest.approx(answers + subject)
+
+
+def test_a_builder_does_not_reuse_the_lookups_of_another_time_step():
+    used, fresh = (ContextBuilder(HISTORY, WORDS, settings_with()) for _ in range(2))
+    used(SUBJECTS, RELATIONS, NOW)
+    found, expected = (build(SUBJECTS, RELATIONS, 3).evidence for build in (used, fresh))
+    assert torch.equal(found.features, expected.features)

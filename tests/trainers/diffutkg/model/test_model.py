@@ -8,14 +8,16 @@ import torch
 
 from cluster.training.ranks import Ranks
 from data_service.history.index import History
+from data_service.tensors.padding import Padding
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
-from trainers.diffutkg.features.context import ContextBuilder
+from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
-from trainers.diffutkg.model.network import SCALE, DiffuTKG
+from trainers.diffutkg.model.network import SCALE, DiffuTKG, Examples
 from trainers.diffutkg.scoring.baseline import HALF_LIVES, baseline_scores
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.ops.randomness import key_of
 
 GRAPH = small_events()
 WORDS = NameWords.of(GRAPH.entities)
@@ -54,6 +56,26 @@ def test_events_at_or_after_a_time_change_no_score_for_it(recipe, now):
         assert torch.equal(scorer(recipe, facts)(SUBJECTS, RELATIONS, now), expected)
     # Whereas the step before does count.
     assert not torch.equal(scorer(recipe, past[:-1])(SUBJECTS, RELATIONS, now), expected)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("now", [1, 4])
+def test_events_at_or_after_a_time_change_no_training_loss_for_it(fixed, now):
+    """Training samples its candidates and, on a GPU, pads its lists: scoring does neither."""
+    settings = DiffuTKGSettings.load("default", TINY | NO_DROPOUT | {"prior.prospects": 2})
+    torch.manual_seed(0)
+    model = DiffuTKG(settings, 12, 3, WORDS)
+    answers, weights = SUBJECTS.flip(0), torch.full(SUBJECTS.shape, 1 / len(SUBJECTS))
+
+    def losses(facts):
+        history = History(facts, 12, 3, HALF_LIVES)
+        bound = history.partner_bound(SUBJECTS.numpy())
+        training = TrainingInputs(answers, key_of(0), Padding(fixed), bound)
+        build = ContextBuilder(history, WORDS, settings)
+        context = build(SUBJECTS, RELATIONS, torch.tensor(now), training)
+        return model(Examples(context, answers, SUBJECTS, weights, answers > 5, torch.tensor(0.5)))
+
+    torch.testing.assert_close(losses(GRAPH.facts), losses(GRAPH.facts[GRAPH.facts[:, 3] < now]))
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES, "baseline"])
@@ -140,3 +162,21 @@ def test_the_embedding_weight_scales_equation_6_and_not_the_prior():
     torch.testing.assert_close(half, (none + whole) / 2)
     assert none.std() > 0
     assert (whole - none).std() > 0
+
+
+def test_an_empty_shortlist_slot_changes_no_score():
+    # Nobody has more than 12 partners, so both shortlists hold the same ones.
+    few, many = (
+        scorer("default", GRAPH.facts, **{"prior.partners": slots})(SUBJECTS, RELATIONS, 3)
+        for slots in (12, 20)
+    )
+    torch.testing.assert_close(few, many)
+
+
+def test_a_grown_model_starts_entities_at_zero_and_relations_at_their_directions_mean():
+    settings = DiffuTKGSettings.load("default", TINY)
+    old, grown = DiffuTKG(settings, 12, 3, WORDS), DiffuTKG(settings, 13, 5, WORDS)
+    grown.inherit(old.state_dict())
+    assert torch.equal(grown.entities, torch.cat([old.entities, torch.zeros(1, 16)]))
+    means = torch.stack([old.relations[0::2].mean(0), old.relations[1::2].mean(0)])
+    torch.testing.assert_close(grown.relations, torch.cat([old.relations, means, means]))
