@@ -7,12 +7,12 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
-from cluster.runtime.environment import LOCAL_RAY, node_environment
+from cluster.runtime import compat
+from cluster.runtime.environment import node_environment
 from cluster.runtime.head import is_listening, usable_cores
 
 # Workers' output stays in the dashboard's logs: standard output is for results alone.
@@ -33,8 +33,7 @@ def ray_cluster() -> Iterator[None]:
     address = os.environ.get("RAY_ADDRESS") or _last_started_here()
     embedded = address in (None, "local")
     on_loopback = embedded or str(address).startswith("127.0.0.1:")
-    loopback = {name: LOCAL_RAY[name] for name in ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]}
-    with environment(loopback if on_loopback else {}):
+    with environment(compat.LOOPBACK_ONLY if on_loopback else {}):
         import ray
 
     on_terminate = signal.getsignal(signal.SIGTERM)
@@ -71,9 +70,7 @@ def _join(address: str) -> None:
 
 def _last_started_here() -> str | None:
     """The address that `ray start` or `cluster up` left on this machine, if it still answers."""
-    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-    file = Path(temporary, "ray", "ray_current_cluster")
-    address = file.read_text().strip() if file.exists() else ""
+    address = compat.last_started_address()
     return address if is_listening(address) else None
 
 

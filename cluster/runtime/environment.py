@@ -6,14 +6,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from cluster.runtime import compat
 from cluster.storage.folder import STORAGE_VARIABLE, default_storage
 
 # Ray reads these when it is imported.
 LOCAL_RAY = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too: the node's address is 127.0.0.1.
+    **compat.LOOPBACK_ONLY,
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # Or `ray start` still reports that it is disabled.
+    **compat.NO_USAGE_REPORT,
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
 LOCAL_RAY_DEFAULTS = {
@@ -55,15 +56,14 @@ def token_file() -> Path:
 
 
 def _home_without_cloud_probe() -> Path:
-    """A mirror of the user's home that also holds `ray_bootstrap_config.yaml`.
+    """Make a mirror of the user's home, in which Ray's probe for a cloud provider is disabled.
 
-    Even with telemetry off, Ray asks the cloud metadata addresses where it runs, unless that file
-    is in its home. In the real home the file would mislead other Ray programs. The links keep
-    credentials and user-installed packages within reach of jobs.
+    That takes a file which, in the real home, would mislead other Ray programs. The mirror's links
+    keep credentials and user-installed packages within reach of jobs.
     """
     mirror = state_folder() / "home"
     mirror.mkdir(exist_ok=True)
-    (mirror / "ray_bootstrap_config.yaml").write_text("{}\n")
+    compat.disable_cloud_probe(mirror)
     for entry in Path.home().iterdir():
         if entry.name != ".tidegraph":  # It holds the mirror: a link to it would be a loop.
             with suppress(FileExistsError):

@@ -14,6 +14,7 @@ import psutil
 import requests
 
 from cluster.common.errors import InputError, RunError
+from cluster.runtime import compat
 from cluster.runtime.environment import node_environment, state_folder, token_file
 
 START_SECONDS = 120
@@ -38,7 +39,7 @@ def up(
 
     mark = f"{os.getpid()}-{time.time_ns()}"
     command = [
-        *(sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"),
+        *(*compat.RAY_COMMAND, "start", "--head", "--block"),
         *("--node-ip-address=127.0.0.1", f"--port={port}", "--disable-usage-stats"),
         *("--dashboard-host=127.0.0.1", f"--dashboard-port={dashboard_port}"),
         f"--num-cpus={cpus or usable_cores()}",
@@ -64,7 +65,7 @@ def up(
     deadline = time.monotonic() + START_SECONDS
     while head.poll() is None and time.monotonic() < deadline:
         with suppress(RunError):  # The dashboard's parts come up one by one.
-            if "Ray runtime started" in log.read_text() and (current := status())["running"]:
+            if compat.NODE_STARTED_LINE in log.read_text() and (current := status())["running"]:
                 return current
         time.sleep(0.5)
     down()
@@ -81,7 +82,7 @@ def status() -> dict[str, Any]:
         token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text().strip()
         try:
             reply = session.get(
-                f"{record['dashboard']}/api/v0/nodes",
+                record["dashboard"] + compat.NODES_ROUTE,
                 headers={"Authorization": f"Bearer {token}"},
                 timeout=30,
             )

@@ -9,6 +9,7 @@ from pathlib import Path
 from cluster.common.errors import InputError, RunError
 from cluster.common.settings import ClusterSettings
 from cluster.common.shell import say
+from cluster.runtime import compat
 from cluster.storage.folder import STORAGE_VARIABLE, Folder
 
 NOTICE_SECONDS = 10
@@ -51,11 +52,7 @@ class Reservation:
 
     def release(self) -> None:
         """For a run that was killed: Ray Train frees it only on a cluster that has a dashboard."""
-        import ray
-        from ray.util.placement_group import PlacementGroup
-
-        group = PlacementGroup(ray.PlacementGroupID(bytes.fromhex(self.placement_group)))
-        ray.util.remove_placement_group(group)
+        compat.remove_placement_group(self.placement_group)
 
 
 def live_nodes() -> list[Node]:

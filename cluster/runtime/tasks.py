@@ -13,6 +13,7 @@ import pyarrow as pa
 from cluster.common.errors import TidegraphError
 from cluster.common.memory import reuse_freed_memory
 from cluster.common.settings import ClusterSettings
+from cluster.runtime import compat
 from cluster.runtime.connection import is_connected, ray_cluster
 from cluster.runtime.sizing import find_room, live_nodes
 
@@ -63,12 +64,11 @@ class TaskRunner:
         stage.set_name(name)
         # Read where the block lies, so that its rows never come to the driver.
         summaries = ray.remote(num_cpus=0)(_summaries)
-        for bundle in stage.iter_internal_ref_bundles():
-            for block in bundle.block_refs:
-                for index, pickled in enumerate(ray.get(summaries.remote(block))):
-                    if isinstance(summary := pickle.loads(pickled), TidegraphError):
-                        raise summary
-                    yield Output(summary, block, index)
+        for block in compat.stream_block_refs(stage):
+            for index, pickled in enumerate(ray.get(summaries.remote(block))):
+                if isinstance(summary := pickle.loads(pickled), TidegraphError):
+                    raise summary
+                yield Output(summary, block, index)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cluster.common.settings import ClusterSettings
+from cluster.runtime import compat
 from cluster.training.ranks import Ranks, Tensors
 
 # The element-wise state of the optimizers that the engine can save.
@@ -37,8 +38,7 @@ class Engine:
     ) -> None:
         import deepspeed
 
-        # Otherwise the first CPU engine spends minutes compiling a shared-memory collective.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        compat.disable_shared_memory_collective()
         self._model, self._ranks, self._zero_stage = model, ranks, settings.zero_stage
         self._moments = next(own for kind, own in MOMENTS.items() if isinstance(optimizer, kind))
         self._accumulation = accumulation
@@ -74,7 +74,7 @@ class Engine:
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
         if not settings.zero_stage:
             # DeepSpeed's own exchange of sparse gradients, and its clipping, make the host wait.
-            self._engine.enable_backward_allreduce = False
+            compat.disable_gradient_exchange(self._engine)
             if ranks.count > 1:
                 optimizer.register_step_pre_hook(lambda *_: self._average_gradients())
             if clip:
@@ -155,7 +155,7 @@ class Engine:
                 sparse[parameter] = gradient
             elif gradient is not None:
                 dense.append(gradient)
-        self._engine.buffered_allreduce_fallback(dense)
+        compat.average_dense_gradients(self._engine, dense)
         if not sparse:
             return
         # Ranks may have touched different numbers of rows. This is the step's one wait.
@@ -178,9 +178,7 @@ class Engine:
 
     @property
     def _torch_optimizer(self) -> torch.optim.Optimizer:
-        # Not the one that was passed in: ZeRO wraps it and, if it is Adagrad, makes a new one.
-        optimizer = self._engine.optimizer
-        return optimizer.optimizer if self._zero_stage else optimizer
+        return compat.torch_optimizer(self._engine)
 
     def _set_learning_rate(self, rate: float) -> None:
         for group in self._torch_optimizer.param_groups:

@@ -17,6 +17,7 @@ from torch.distributed import DistError
 
 from cluster.common.errors import RunError, TidegraphError
 from cluster.common.shell import say
+from cluster.runtime import compat
 from cluster.training.heartbeat import BEAT_SECONDS, Beat, Pulse, beating
 from cluster.training.mailbox import Mailbox
 
@@ -50,9 +51,7 @@ class Supervisor:
     def fit(self, trainer: "ray.train.torch.TorchTrainer") -> None:
         """`trainer.fit()`, with failures as one message and Ctrl-C as an interrupt."""
         logging.getLogger("ray.train").setLevel(logging.ERROR)
-        # Ray's own handler would train on for many seconds after Ctrl-C, and never be removed.
-        controllers: list[Any] = []
-        trainer._register_sigint_handler = controllers.append
+        controllers = compat.take_over_interrupts(trainer)
         relay = threading.Thread(target=self._relay, name="progress", daemon=True)
         relay.start()
         failure = None

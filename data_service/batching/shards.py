@@ -4,7 +4,6 @@ Ray Train's own equal split drops the remainder and differs from run to run. Her
 shard is its part of the planned batches, cut by a Ray Data task that runs ahead of the worker.
 """
 
-import time
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 import ray.train
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from cluster.common.memory import release_freed_memory
+from cluster.runtime import compat
 from cluster.runtime.tasks import configure_ray_data
 from cluster.storage.folder import StorageError
 from data_service.batching.batches import Batch, BatchSampler
@@ -98,19 +97,9 @@ class PlannedShards(ray.train.DataConfig):
             object_store_memory=BLOCKS_AHEAD * BLOCK_BYTES
         )
         shard.context.execution_options.resource_limits = ahead
-        shard.context.custom_execution_callback_classes = [_Pause]
+        compat.throttle_scheduler(shard.context, SCHEDULER_PAUSE_SECONDS)
         shard.set_name(f"{name}-rank-{rank}")
         return shard.iterator()
-
-
-class _Pause(ExecutionCallback):
-    """Ray Data's scheduler is a thread of the worker, and spins while a task is held back.
-
-    It would take half of the interpreter's time from the training steps.
-    """
-
-    def on_execution_step(self, executor: Any) -> None:
-        time.sleep(SCHEDULER_PAUSE_SECONDS)
 
 
 def batch_tables(
