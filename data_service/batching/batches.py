@@ -1,4 +1,4 @@
-"""Global batches, planned from the seed and the epoch, and dealt to ranks.
+"""Global batches, planned from the seed and the epoch, and divided between ranks.
 
 The plan does not depend on the number of ranks. Batches are padded with zero-weight rows until
 they divide evenly, so no row is dropped, every rank takes the same number of steps, and a step's
@@ -15,39 +15,46 @@ from numpy.typing import NDArray
 from data_service.core.facts import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
-WINDOW = 32  # Batches are joined with their like among so many. More would undo `recent_last`.
+"""Indices into a stage's training rows. With `both_ways`, 2i is row i and 2i + 1 its inverse."""
+
+# Batches are joined by size within windows of this many. A wider one would undo `recent_last`.
+JOIN_WINDOW = 32
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One rank's part of one global batch."""
+    """One rank's part of one global batch, which is all that one optimizer step trains on."""
 
     step: int
-    """Counted from 0 over all epochs of the stage."""
+    """The optimizer step, counted from 0 over all epochs of the stage."""
     rows: Facts
     positions: Positions
-    """Of the rows among the stage's rows. Noise is keyed by them."""
+    """Where each row is among the stage's rows. A row's random noise is keyed by its position."""
     weights: NDArray[np.float32]
-    """They sum to 1 over the global batch; padding has 0."""
+    """Each row's weight in the loss. They sum to 1 over the global batch, and padding has 0."""
     whole: Facts
     """The global batch, for losses in which rows are each other's negatives."""
     sizes: Positions
     """How many of the rows come from each of the batches that were joined."""
 
     def padded(self, size: int) -> "Batch":
-        """With `size` rows. The further ones repeat real rows, at weight 0."""
-        at = np.arange(size) % len(self.rows)
+        """Return this batch with `size` rows. The added ones repeat real rows, at weight 0."""
+        indices = np.arange(size) % len(self.rows)
         weights = np.pad(self.weights, (0, size - len(self.rows)))
-        return replace(self, rows=self.rows[at], positions=self.positions[at], weights=weights)
+        return replace(
+            self, rows=self.rows[indices], positions=self.positions[indices], weights=weights
+        )
 
     def split(self, parts: int) -> list["Batch"]:
-        """`parts` micro-batches for each of `sizes`."""
+        """Cut each of the joined batches into `parts` micro-batches of equal size."""
         sizes = np.repeat(self.sizes // parts, parts)
-        arrays = self.rows, self.positions, self.weights
-        pieces = (np.split(array, sizes.cumsum()[:-1]) for array in arrays)
+        boundaries = sizes.cumsum()[:-1]
+        rows = np.split(self.rows, boundaries)
+        positions = np.split(self.positions, boundaries)
+        weights = np.split(self.weights, boundaries)
         return [
-            Batch(self.step, rows, positions, weights, self.whole, size)
-            for rows, positions, weights, size in zip(*pieces, sizes[:, None], strict=True)
+            Batch(self.step, rows[i], positions[i], weights[i], self.whole, sizes[i : i + 1])
+            for i in range(len(sizes))
         ]
 
 
@@ -56,90 +63,128 @@ class BatchSampler:
     """What one stage trains on, and in which order."""
 
     select: Callable[[Facts], Facts]
-    """From all facts of the store to the stage's training rows."""
+    """Picks the stage's training rows from all facts of the store."""
     seed: tuple[int, ...]
     epochs: int
     batch_size: int
     accumulation: int = 1
+    """How many micro-batches a rank cuts its share of each batch into."""
     by_time: bool = False
     """Keep each batch within one time step, which may leave it smaller than `batch_size`."""
     both_ways: bool = False
-    """Train on `with_inverses` of the selected rows, without ever making that array."""
+    """Train on each row and its inverse, as `with_inverses` orders them, without that array."""
     recent_last: bool = False
-    """The last epoch drifts from early time steps to late ones, so that those weigh most."""
+    """Let the last epoch drift from early time steps to late ones, so that those weigh most."""
     joined: int = 1
-    """So many batches make one update. Ranks take whole ones, as far as the numbers divide."""
+    """How many batches make one optimizer step. Ranks take whole ones where the numbers allow."""
+
+    @property
+    def _directions(self) -> int:
+        """How many training rows each selected fact stands for."""
+        return 2 if self.both_ways else 1
 
     def size(self, rows: Facts) -> int:
-        return len(rows) << self.both_ways
+        """Count the training rows of one epoch, inverses included."""
+        return len(rows) * self._directions
 
     def plan(self, rows: Facts, epoch: int) -> list[Positions]:
-        """The batches of one epoch. Every epoch has equally many."""
+        """Return the batches of one epoch, in their order. Every epoch has equally many."""
         if not len(rows):
             return []
-        chance = np.random.default_rng([*self.seed, epoch])
-        order = chance.permutation(np.arange(self.size(rows), dtype=np.int32))
-        groups = [order]
-        if self.by_time:
-            times = rows[order >> self.both_ways, TIME]
-            order = order[np.argsort(times, kind="stable")]
-            groups = np.split(order, np.flatnonzero(np.diff(np.sort(times))) + 1)
-        batches = [
-            batch
-            for group in groups
-            for batch in np.array_split(group, -(-len(group) // self.batch_size))
-        ]
-        places = chance.permutation(len(batches))
+        rng = np.random.default_rng([*self.seed, epoch])
+        shuffled = rng.permutation(np.arange(self.size(rows), dtype=np.int32))
+        pools = self._split_by_time(rows, shuffled) if self.by_time else [shuffled]
+        batches = []
+        for pool in pools:
+            batches += np.array_split(pool, self._batch_count(len(pool)))
+        order = rng.permutation(len(batches))
         if self.recent_last and epoch == self.epochs - 1:
-            # `batches` are in order of time. Each is delayed by up to half an epoch.
-            places = np.argsort(np.arange(len(batches)) + places / 2, kind="stable")
-        return [batches[index] for index in places]
+            # `batches` are in order of time. Each is delayed at random by up to half an epoch.
+            delays = order / 2
+            order = np.argsort(np.arange(len(batches)) + delays, kind="stable")
+        return [batches[index] for index in order]
 
     def steps_per_epoch(self, rows: Facts) -> int:
-        sizes = np.unique(rows[:, TIME], return_counts=True)[1] if self.by_time else [len(rows)]
-        batches = sum(-(-(size << self.both_ways) // self.batch_size) for size in sizes)
-        return int(-(-batches // self.joined))
+        if self.by_time:
+            pool_sizes = np.unique(rows[:, TIME], return_counts=True)[1].tolist()
+        else:
+            pool_sizes = [len(rows)]
+        batch_count = sum(self._batch_count(size * self._directions) for size in pool_sizes)
+        return math.ceil(batch_count / self.joined)
 
     def batches_for_rank(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
-        """One rank's part of every step of every epoch."""
-        rows, step = self.select(facts), 0
-        del facts  # This generator lives as long as the run.
+        """Yield one rank's part of every step of every epoch."""
+        rows = self.select(facts)
+        del facts  # This generator lives as long as the run, and would keep them in memory.
+        step = 0
         for epoch in range(self.epochs):
-            for batches in self._updates(self.plan(rows, epoch)):
-                everything = np.concatenate(batches)
-                pieces, is_real = zip(*self._pieces(batches, rank, ranks), strict=True)
-                positions = np.concatenate(pieces).astype(np.int64)
-                weights = (np.concatenate(is_real) / len(everything)).astype(np.float32)
-                own, whole = (self._take(rows, at) for at in (positions, everything))
-                yield Batch(step, own, positions, weights, whole, np.array([*map(len, pieces)]))
+            for batches in self._join_by_size(self.plan(rows, epoch)):
+                global_positions = np.concatenate(batches)
+                shares, is_real = zip(*self._shares_of_rank(batches, rank, ranks), strict=True)
+                positions = np.concatenate(shares).astype(np.int64)
+                yield Batch(
+                    step=step,
+                    rows=self._rows_at(rows, positions),
+                    positions=positions,
+                    weights=(np.concatenate(is_real) / len(global_positions)).astype(np.float32),
+                    whole=self._rows_at(rows, global_positions),
+                    sizes=np.array([len(share) for share in shares]),
+                )
                 step += 1
 
-    def _updates(self, batches: list[Positions]) -> Iterator[list[Positions]]:
-        """In nearly their own order, but like with like: a rank that ends early must wait."""
-        window = max(WINDOW // self.joined, 2) * self.joined
-        for start in range(0, len(batches), window):
-            near = batches[start : start + window]
-            by_size = np.argsort([-len(batch) for batch in near], kind="stable")
-            for group in sorted(np.split(by_size, range(0, len(near), self.joined)[1:]), key=min):
-                yield [near[at] for at in group]
+    def _batch_count(self, row_count: int) -> int:
+        return math.ceil(row_count / self.batch_size)
 
-    def _pieces(
+    def _split_by_time(self, rows: Facts, positions: Positions) -> list[Positions]:
+        """Return the positions of each time step, earliest first, each in their given order."""
+        times = rows[positions // self._directions, TIME]
+        by_time = positions[np.argsort(times, kind="stable")]
+        boundaries = np.flatnonzero(np.diff(np.sort(times))) + 1
+        return np.split(by_time, boundaries)
+
+    def _join_by_size(self, batches: list[Positions]) -> Iterator[list[Positions]]:
+        """Yield the `joined` batches of each optimizer step. One step of an epoch may have fewer.
+
+        Nearby batches of similar size go together, because a rank with a small batch would wait
+        for one with a large batch. Otherwise the planned order is kept as far as possible.
+        """
+        steps_per_window = max(JOIN_WINDOW // self.joined, 2)
+        window_size = steps_per_window * self.joined
+        for start in range(0, len(batches), window_size):
+            window = batches[start : start + window_size]
+            largest_first = np.argsort([-len(batch) for batch in window], kind="stable")
+            steps = np.split(largest_first, range(self.joined, len(window), self.joined))
+            for indices in sorted(steps, key=min):  # A step comes when its earliest batch would.
+                yield [window[index] for index in indices]
+
+    def _shares_of_rank(
         self, batches: list[Positions], rank: int, ranks: int
     ) -> Iterator[tuple[Positions, NDArray[np.bool_]]]:
-        """This rank's share of each batch that its team takes, and which rows are not padding."""
-        teams = math.gcd(self.joined, ranks)
-        members = ranks // teams
-        team, member = divmod(rank, members)
-        for at in range(team, self.joined, teams):
-            is_there = at < len(batches)  # An epoch's last window may be short of a batch.
-            batch = batches[at] if is_there else batches[0][:1]
-            size = len(batch) + -len(batch) % (members * self.accumulation)
-            slots = np.arange(size).reshape(members, -1)[member]
-            # Padding repeats real rows.
-            yield batch[slots % len(batch)], is_there & (slots < len(batch))
+        """Yield this rank's share of each batch that it works on, and which rows are not padding.
 
-    def _take(self, rows: Facts, positions: Positions) -> Facts:
-        taken = rows[positions >> self.both_ways].astype(np.int64)
-        if self.both_ways:
-            return with_inverses(taken)[2 * np.arange(len(taken)) + positions % 2]
-        return taken
+        The ranks form equal groups, as many as can each take the same number of the step's batches.
+        The groups take the batches in turn, and the ranks of a group split each batch evenly:
+
+            1 batch,   4 ranks: one group; each rank has a quarter of the batch.
+            4 batches, 4 ranks: four groups; each rank has one whole batch.
+            4 batches, 6 ranks: two groups; ranks 0 to 2 each have a third of batches 0 and 2.
+        """
+        group_count = math.gcd(self.joined, ranks)
+        group_size = ranks // group_count
+        group, rank_in_group = divmod(rank, group_size)
+        micro_batch_count = group_size * self.accumulation
+        for index in range(group, self.joined, group_count):
+            # In a step that is short of batches, padding stands in for the missing ones.
+            exists = index < len(batches)
+            batch = batches[index] if exists else batches[0][:1]
+            padded_size = math.ceil(len(batch) / micro_batch_count) * micro_batch_count
+            slots = np.arange(padded_size).reshape(group_size, -1)[rank_in_group]
+            # Slots past the batch's end are padding, which repeats real rows.
+            yield batch[slots % len(batch)], exists & (slots < len(batch))
+
+    def _rows_at(self, rows: Facts, positions: Positions) -> Facts:
+        facts = rows[positions // self._directions].astype(np.int64)
+        if not self.both_ways:
+            return facts
+        is_inverse = positions % 2
+        return with_inverses(facts)[2 * np.arange(len(facts)) + is_inverse]

@@ -22,12 +22,13 @@ from data_service.core.facts import Facts
 from data_service.store.parquet import read_parquet, to_facts
 from data_service.store.store import Store
 
-FACTS = "facts"
+FACTS_DATASET = "facts"
 BLOCK_BYTES = 8 * 2**20  # Small, so that the first step need not wait for many epochs' batches.
 BLOCKS_AHEAD = 8
-STEPS_A_TABLE = 64
+STEPS_PER_TABLE = 64
 SCHEDULER_PAUSE_SECONDS = 0.1
-ARRAYS = ("rows", "positions", "weights", "whole", "sizes")
+# The fields of a `Batch` that travel flattened, each in a column of lists.
+ARRAY_FIELDS = ("rows", "positions", "weights", "whole", "sizes")
 
 
 def read_store(store: Store) -> ray.data.Dataset:
@@ -50,7 +51,7 @@ def read_store(store: Store) -> ray.data.Dataset:
         )
         facts.set_name("store")
         return facts.materialize()
-    except Exception as error:  # Ray, Arrow and each file system have their own.
+    except Exception as error:  # Ray, Arrow and each file system have their own error types.
         cause = str(error).strip().splitlines()[-1]
         raise StorageError(
             f"The cluster cannot read the store {store.folder}: {cause}\n"
@@ -59,21 +60,25 @@ def read_store(store: Store) -> ray.data.Dataset:
 
 
 class PlannedShards(ray.train.DataConfig):
-    """Gives every rank all facts, for history and filters, and its own batches of each stage."""
+    """The data of each rank: all facts, for history and filters, and its batches of each stage."""
 
     def __init__(self, store: Store, samplers: list[BatchSampler], first_stage: int = 0) -> None:
         super().__init__(datasets_to_split=[])
         self._fact_count = store.manifest.counts.facts
         self._samplers = {
-            _stage_name(at): sampler for at, sampler in enumerate(samplers) if at >= first_stage
+            _stage_name(stage): sampler
+            for stage, sampler in enumerate(samplers)
+            if stage >= first_stage
         }
 
     def datasets(self, facts: ray.data.Dataset) -> dict[str, ray.data.Dataset]:
-        return dict.fromkeys([FACTS, *self._samplers], facts)
+        """Return the datasets to give Ray Train. Each is the facts, until `configure` cuts it."""
+        return dict.fromkeys([FACTS_DATASET, *self._samplers], facts)
 
     def configure(
         self, datasets: dict[str, ray.data.Dataset], world_size: int, *_: Any, **__: Any
     ) -> list[dict[str, ray.data.DataIterator]]:
+        """Return each rank's iterators by name. Ray Train calls this when it starts workers."""
         return [
             {name: self._shard(name, facts, rank, world_size) for name, facts in datasets.items()}
             for rank in range(world_size)
@@ -82,7 +87,7 @@ class PlannedShards(ray.train.DataConfig):
     def _shard(
         self, name: str, facts: ray.data.Dataset, rank: int, ranks: int
     ) -> ray.data.DataIterator:
-        if name == FACTS:
+        if name == FACTS_DATASET:
             return facts.iterator()
         shard = facts.map_batches(
             batch_tables,
@@ -93,10 +98,9 @@ class PlannedShards(ray.train.DataConfig):
         )
         shard.context.target_max_block_size = BLOCK_BYTES
         # Or the task would fill the object store with the batches of hours to come.
-        ahead = ray.data.ExecutionResources.for_limits(
-            object_store_memory=BLOCKS_AHEAD * BLOCK_BYTES
-        )
-        shard.context.execution_options.resource_limits = ahead
+        bytes_ahead = BLOCKS_AHEAD * BLOCK_BYTES
+        limits = ray.data.ExecutionResources.for_limits(object_store_memory=bytes_ahead)
+        shard.context.execution_options.resource_limits = limits
         compat.throttle_scheduler(shard.context, SCHEDULER_PAUSE_SECONDS)
         shard.set_name(f"{name}-rank-{rank}")
         return shard.iterator()
@@ -105,28 +109,32 @@ class PlannedShards(ray.train.DataConfig):
 def batch_tables(
     facts: pa.Table, sampler: BatchSampler, rank: int, ranks: int
 ) -> Iterator[pa.Table]:
-    """One rank's batches, as tables with a row for each step."""
+    """Yield one rank's batches, as tables with a row for each step."""
+    # The array gets no name here, so that the sampler can free it once it has selected its rows.
     batches = sampler.batches_for_rank(to_facts(facts, prefer_int32=sampler.by_time), rank, ranks)
-    while group := list(islice(batches, STEPS_A_TABLE)):
-        if not group[0].step:
-            release_freed_memory()
-        arrays = {name: [getattr(batch, name).ravel() for batch in group] for name in ARRAYS}
-        yield pa.table({"step": [batch.step for batch in group], **arrays})
+    while group := list(islice(batches, STEPS_PER_TABLE)):
+        if group[0].step == 0:
+            release_freed_memory()  # Selecting and planning have left large temporary arrays.
+        columns: dict[str, list[Any]] = {"step": [batch.step for batch in group]}
+        for field in ARRAY_FIELDS:
+            columns[field] = [getattr(batch, field).ravel() for batch in group]
+        yield pa.table(columns)
 
 
 def worker_facts(store: Store) -> Facts:
-    """Inside a Ray Train worker: all facts of the store."""
-    return to_facts(pa.concat_tables(_tables(FACTS)), prefer_int32=store.kind == "events")
+    """Return all facts of the store, inside a Ray Train worker."""
+    return to_facts(pa.concat_tables(_tables(FACTS_DATASET)), prefer_int32=store.kind == "events")
 
 
 def worker_batches(stage: int) -> Iterator[Batch]:
-    """Inside a Ray Train worker: this rank's batches of a stage, from its first step."""
+    """Yield this rank's batches of a stage from its first step, inside a Ray Train worker."""
     for table in _tables(_stage_name(stage)):
         for index, step in enumerate(table["step"].to_pylist()):
-            arrays = {name: np.array(table[name][index].values) for name in ARRAYS}
-            width = len(arrays["rows"]) // len(arrays["positions"])
-            facts = {name: arrays[name].reshape(-1, width) for name in ("rows", "whole")}
-            yield Batch(step, **arrays | facts)
+            arrays = {field: np.array(table[field][index].values) for field in ARRAY_FIELDS}
+            column_count = len(arrays["rows"]) // len(arrays["positions"])
+            for field in ("rows", "whole"):
+                arrays[field] = arrays[field].reshape(-1, column_count)
+            yield Batch(step, **arrays)
 
 
 def _tables(name: str) -> Iterator[pa.Table]:

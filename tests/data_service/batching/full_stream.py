@@ -1,4 +1,4 @@
-"""Leaves a worker's stream of batches full, and prints how often a second Ray Data looks at it."""
+"""Leaves a worker's stream of batches full, and prints the scheduler's rounds per second."""
 
 import sys
 import time
@@ -12,17 +12,18 @@ from data_service.batching.batches import BatchSampler
 from tests.support import small_events, store_of
 
 if __name__ == "__main__":
-    store, step = store_of(small_events(), sys.argv[1]), StreamingExecutor._scheduling_loop_step
+    store = store_of(small_events(), sys.argv[1])
+    step = StreamingExecutor._scheduling_loop_step
     planned = shards.PlannedShards(store, [BatchSampler(lambda facts: facts, (0,), 10**6, 64)])
     with (
         ray_cluster(),
         patch.object(shards, "BLOCK_BYTES", 2**16),
-        patch.object(StreamingExecutor, step.__name__, autospec=True, side_effect=step) as looks,
+        patch.object(StreamingExecutor, step.__name__, autospec=True, side_effect=step) as rounds,
     ):
-        (own,) = planned.configure(planned.datasets(shards.read_store(store)), 1)
-        stream = iter(own["stage-0"].iter_batches(batch_size=None, batch_format="pyarrow"))
+        (rank_shards,) = planned.configure(planned.datasets(shards.read_store(store)), 1)
+        stream = iter(rank_shards["stage-0"].iter_batches(batch_size=None, batch_format="pyarrow"))
         next(stream)
-        before, started = looks.call_count, time.monotonic()
+        before, started = rounds.call_count, time.monotonic()
         time.sleep(4)
-        print((looks.call_count - before) / (time.monotonic() - started))
+        print((rounds.call_count - before) / (time.monotonic() - started))
         stream.close()

@@ -1,14 +1,17 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data_service.batching.batches import BatchSampler
-from data_service.core.facts import with_inverses
+from data_service.core.facts import SUBJECT, TIME, with_inverses
 from tests.support import small_events
 
 
 def rows_at(times):
+    """Return one fact at each of `times`, whose subject is its row number."""
     return np.column_stack([np.arange(len(times)), *np.zeros((2, len(times)), int), times])
 
 
@@ -29,18 +32,18 @@ def test_any_number_of_ranks_shares_the_same_batches(
         assert sorted(np.concatenate(plan)) == list(range(len(rows)))
     assert len(plans[0]) == len(plans[1])
 
-    dealt = [sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks)]
-    for step, (planned, *parts) in enumerate(zip([*plans[0], *plans[1]], *dealt, strict=True)):
+    streams = [sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks)]
+    for step, (planned, *parts) in enumerate(zip([*plans[0], *plans[1]], *streams, strict=True)):
         micro_batches = [micro for part in parts for micro in part.split(accumulation)]
         assert {(micro.step, len(micro.rows)) for micro in micro_batches} == {
-            (step, -(-len(planned) // (ranks * accumulation)))
+            (step, math.ceil(len(planned) / (ranks * accumulation)))
         }
         found = np.concatenate([micro.rows for micro in micro_batches])
         weights = np.concatenate([micro.weights for micro in micro_batches])
         assert found[weights > 0].tolist() == rows[planned].tolist()
         assert weights.sum() == pytest.approx(1)
         assert len(planned) <= batch_size
-        assert not by_time or len(set(found[:, 3])) == 1
+        assert not by_time or len(set(found[:, TIME])) == 1
 
 
 @given(
@@ -57,22 +60,23 @@ def test_joined_batches_are_shared_out_and_never_mixed(
     sampler = BatchSampler(
         np.asarray, (7,), 1, batch_size, accumulation, by_time=True, joined=joined
     )
-    alone, trained = list(sampler.batches_for_rank(rows, 0, 1)), []
-    assert len(alone) == sampler.steps_per_epoch(rows)
-    dealt = (sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks))
-    for whole, *parts in zip(alone, *dealt, strict=True):
+    single_rank = list(sampler.batches_for_rank(rows, 0, 1))
+    trained = []
+    assert len(single_rank) == sampler.steps_per_epoch(rows)
+    streams = (sampler.batches_for_rank(rows, rank, ranks) for rank in range(ranks))
+    for batch, *parts in zip(single_rank, *streams, strict=True):
         micro_batches = [micro for part in parts for micro in part.split(accumulation)]
         assert len(micro_batches) == np.lcm(joined, ranks) * accumulation
         assert len({len(part.sizes) for part in parts}) == 1
-        assert all(len(set(micro.rows[:, 3])) == 1 for micro in micro_batches)
-        real = [row for micro in micro_batches for row in micro.rows[micro.weights > 0, 0]]
-        assert sorted(real) == sorted(whole.whole[:, 0])
+        assert all(len(set(micro.rows[:, TIME])) == 1 for micro in micro_batches)
+        real = [row for micro in micro_batches for row in micro.rows[micro.weights > 0, SUBJECT]]
+        assert sorted(real) == sorted(batch.whole[:, SUBJECT])
         assert sum(micro.weights.sum() for micro in micro_batches) == pytest.approx(1)
         trained += real
     assert sorted(trained) == list(range(len(rows)))
 
 
-def test_batches_are_joined_with_their_like():
+def test_batches_of_similar_size_are_joined():
     rows = rows_at(np.repeat(np.arange(8), [1, 5, 9, 3, 3, 9, 5, 1]))
     sampler = BatchSampler(np.asarray, (0,), 1, 9, by_time=True, joined=2)
     sizes = sorted(batch.sizes.tolist() for batch in sampler.batches_for_rank(rows, 0, 1))
@@ -100,15 +104,17 @@ def test_the_last_epoch_can_drift_from_early_to_late():
     assert np.abs(times - np.arange(100)).max() <= 50
 
 
-def test_both_ways_deals_what_the_array_of_inverses_would():
+def test_both_ways_gives_the_same_batches_as_an_array_with_inverses():
     facts = small_events().facts
-    plain, lean = (
+    plain, implicit = (
         BatchSampler(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
         for select, both_ways in ((with_inverses, False), (np.asarray, True))
     )
     batches = list(
-        zip(plain.batches_for_rank(facts, 1, 2), lean.batches_for_rank(facts, 1, 2), strict=True)
+        zip(
+            plain.batches_for_rank(facts, 1, 2), implicit.batches_for_rank(facts, 1, 2), strict=True
+        )
     )
-    assert len(batches) == 2 * lean.steps_per_epoch(facts)
-    for one, other in batches:
-        np.testing.assert_equal(vars(one), vars(other))
+    assert len(batches) == 2 * implicit.steps_per_epoch(facts)
+    for expected, found in batches:
+        np.testing.assert_equal(vars(expected), vars(found))
