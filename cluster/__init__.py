@@ -1,4 +1,4 @@
-"""The ground that Tidegraph stands on: Ray, DeepSpeed, storage and the command shell."""
+"""What all of Tidegraph runs on: Ray, DeepSpeed, storage and the command shell."""
 
 from cluster.common.errors import InputError, RunError, TidegraphError
 from cluster.runtime.head import down, status, up

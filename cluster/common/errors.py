@@ -4,6 +4,12 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# In both, the group is the text before the secret.
+URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]*@")
+URL_SECRET_PARAMETER = re.compile(
+    r"([?&][\w-]*(?:sig|key|token|secret|credential)[\w-]*=)[^&\s/]+", re.IGNORECASE
+)
+
 
 class TidegraphError(Exception):
     """A failure whose message names its cause."""
@@ -22,19 +28,20 @@ class RunError(TidegraphError):
 
 
 class DivergedError(RunError):
-    """The same settings would fail in the same way again."""
+    """Training has diverged, and the same settings would make it diverge again."""
 
 
 def did_you_mean(word: str, known: Iterable[str], most: int = 1) -> str:
-    """A sentence that offers the known words nearest to `word`, or nothing if none is near."""
+    """Return a sentence that offers up to `most` known words near to `word`, or "" if none is."""
     spellings = {name.casefold(): name for name in known}
-    near = get_close_matches(word.casefold(), spellings, n=most)
-    return f" Did you mean {' or '.join(repr(spellings[name]) for name in near)}?" if near else ""
+    matches = get_close_matches(word.casefold(), spellings, n=most)
+    if not matches:
+        return ""
+    suggestions = " or ".join(repr(spellings[match]) for match in matches)
+    return f" Did you mean {suggestions}?"
 
 
 def redacted(text: str) -> str:
-    """Without the passwords and signed queries of the URLs in it."""
-    text = re.sub(r"(://[^/\s:@]*:)[^/\s]*@", r"\1***@", text)
-    return re.sub(
-        r"(?i)([?&][\w-]*(?:sig|key|token|secret|credential)[\w-]*=)[^&\s/]+", r"\1***", text
-    )
+    """Hide the passwords, and the signatures and keys in queries, of the URLs in `text`."""
+    text = URL_PASSWORD.sub(r"\1***@", text)
+    return URL_SECRET_PARAMETER.sub(r"\1***", text)

@@ -29,7 +29,7 @@ class Record(BaseModel):
 
     @classmethod
     def of(cls, *records: "Record") -> Self:
-        """The keys of all `records` as this type. Where two have a key, the later one wins."""
+        """Merge `records` into one of this type. Where two have a key, the later one wins."""
         merged: dict[str, Any] = {}
         for record in records:
             merged |= record.as_json()
@@ -39,13 +39,15 @@ class Record(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values for some declared fields, which are checked again."""
+        """Return a copy with other values for some declared fields, which are checked again."""
         if unknown := changes.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)}.")
         return self.model_validate(self._given() | changes)
 
     def without(self, *keys: str) -> Self:
-        return self.model_validate({k: v for k, v in self._given().items() if k not in keys})
+        kept = {key: value for key, value in self._given().items() if key not in keys}
+        return self.model_validate(kept)
 
     def _given(self) -> dict[str, Any]:
+        """Return the keys that were given or read, and none that only has its default."""
         return {key: value for key, value in self if key in self.model_fields_set}

@@ -18,11 +18,13 @@ from cluster.common.errors import InputError
 
 
 class Settings(BaseModel):
+    """An immutable group of typed settings, in which an unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @classmethod
     def checked(cls, options: Mapping[str, Any]) -> Self:
-        """From a command's options, or a function's arguments."""
+        """Build the settings from a command's options. An error names the option by its flag."""
         try:
             return cls.model_validate(options)
         except ValidationError as error:
@@ -33,12 +35,14 @@ class Settings(BaseModel):
 
 
 class ClusterSettings(Settings):
+    """The `cluster.*` settings: where a run trains, and how it deals with failures."""
+
     workers: PositiveInt | Literal["auto"] = "auto"
     """`auto` is one for each GPU or, on CPUs, one for each node."""
     cpus: PositiveInt | Literal["auto"] = "auto"
-    """Of each worker. `auto` divides all cores between CPU workers; see sizing.py for GPUs."""
+    """The CPUs of each worker. `auto` divides all cores between CPU workers; see sizing.py."""
     gpu_share: float = Field(default=1, gt=0, le=1)
-    """Of a GPU, for a run with one worker: 0.25 lets four runs share one."""
+    """The fraction of a GPU that a run with one worker takes: 0.25 lets four runs share one."""
     device: Literal["auto", "gpu", "cpu"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 on GPUs that have it, and otherwise fp32."""
@@ -52,7 +56,7 @@ class ClusterSettings(Settings):
     retries: NonNegativeInt = 2
     """How often lost workers are restarted from the last checkpoint."""
     stall_seconds: float = Field(default=180, ge=10)
-    """A run fails if a worker is silent for so long, or if none of them gets anywhere."""
+    """A run fails if a worker is silent for this long, or if no worker makes progress."""
 
     @model_validator(mode="after")
     def _offload_has_partitions(self) -> Self:

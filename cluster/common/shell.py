@@ -38,7 +38,7 @@ def _is_option_or_setting(argument: str) -> bool:
 
 
 def say(line: str) -> None:
-    """Tell the user how things are going."""
+    """Print a line of progress to standard error, with the secrets of URLs hidden."""
     print(redacted(line), file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Reaching the Ray cluster that is there, or starting an embedded one."""
+"""Connecting to a running Ray cluster, or starting an embedded one."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 def is_connected() -> bool:
-    """Without importing Ray, which takes seconds."""
+    """Tell whether this process has joined a cluster. Ray is not imported: that takes seconds."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
@@ -36,7 +36,7 @@ def ray_cluster() -> Iterator[None]:
     with environment(compat.LOOPBACK_ONLY if on_loopback else {}):
         import ray
 
-    on_terminate = signal.getsignal(signal.SIGTERM)
+    our_handler = signal.getsignal(signal.SIGTERM)
     try:
         if embedded:
             say("No Ray cluster is running; starting an embedded one.")
@@ -44,8 +44,9 @@ def ray_cluster() -> Iterator[None]:
                 ray.init("local", num_cpus=usable_cores(), include_dashboard=False, **QUIET)
         else:
             _join(str(address))
-        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own prints what looks like a crash.
+        # `ray.init` installs a handler for SIGTERM that prints what looks like a crash.
+        if callable(our_handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, our_handler)
         yield
     finally:
         ray.shutdown()
@@ -69,13 +70,14 @@ def _join(address: str) -> None:
 
 
 def _last_started_here() -> str | None:
-    """The address that `ray start` or `cluster up` left on this machine, if it still answers."""
+    """Return the address that `ray start` or `cluster up` left here, if it still answers."""
     address = compat.last_started_address()
     return address if is_listening(address) else None
 
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

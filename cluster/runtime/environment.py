@@ -9,7 +9,7 @@ from pathlib import Path
 from cluster.runtime import compat
 from cluster.storage.folder import STORAGE_VARIABLE, default_storage
 
-# Ray reads these when it is imported.
+# These override the user's environment. Ray reads them when it is imported.
 LOCAL_RAY = {
     **compat.LOOPBACK_ONLY,
     "RAY_AUTH_MODE": "token",
@@ -17,6 +17,7 @@ LOCAL_RAY = {
     **compat.NO_USAGE_REPORT,
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
+# The user's environment overrides these.
 LOCAL_RAY_DEFAULTS = {
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_worker_niceness": "0",  # At Ray's 15, any other busy process starves the workers.
@@ -24,14 +25,14 @@ LOCAL_RAY_DEFAULTS = {
 
 
 def state_folder() -> Path:
-    """Local, whatever TIDEGRAPH_STORAGE is: it describes processes of this machine."""
+    """Return the folder that describes this machine's head node, whatever TIDEGRAPH_STORAGE is."""
     folder = Path.home() / ".tidegraph" / "cluster"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def node_environment() -> dict[str, str]:
-    """The variables to start a local node with. Its workers and jobs inherit them."""
+    """Return the variables to start a local node with. Its workers and jobs inherit them."""
     token = {} if "RAY_AUTH_TOKEN" in os.environ else {"RAY_AUTH_TOKEN_PATH": str(token_file())}
     return {
         **LOCAL_RAY_DEFAULTS,
@@ -46,7 +47,7 @@ def node_environment() -> dict[str, str]:
 
 
 def token_file() -> Path:
-    """The token that `ray job submit` presents by default, made on first use."""
+    """Return the file of the token that `ray job submit` presents. The first call creates it."""
     path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,16 @@ STOP_SECONDS = 10
 MARK_VARIABLE = "TIDEGRAPH_HEAD"
 
 
+@dataclass(frozen=True)
+class HeadRecord:
+    """What `up` writes down about the head, so that later commands find it."""
+
+    mark: str
+    """The value of `MARK_VARIABLE` in the head's processes."""
+    address: str
+    dashboard: str
+
+
 def up(
     cpus: int | None = None,
     port: int = 6379,
@@ -30,32 +41,25 @@ def up(
     metrics_port: int | None = None,
 ) -> dict[str, Any]:
     """Start the head node on loopback, unless it is running, and return its `status`."""
-    if (current := status())["running"]:
+    current = status()
+    if current["running"]:
         return current
-    down()  # Whatever a crashed head has left.
+    down()  # A head that crashed may have left processes behind.
     for number, flag in ((port, "--port"), (dashboard_port, "--dashboard-port")):
         if is_listening(f"127.0.0.1:{number}"):
             raise InputError(f"Port {number} is in use. Choose another with {flag}.")
 
-    mark = f"{os.getpid()}-{time.time_ns()}"
-    command = [
-        *(*compat.RAY_COMMAND, "start", "--head", "--block"),
-        *("--node-ip-address=127.0.0.1", f"--port={port}", "--disable-usage-stats"),
-        *("--dashboard-host=127.0.0.1", f"--dashboard-port={dashboard_port}"),
-        f"--num-cpus={cpus or usable_cores()}",
-        *([f"--metrics-export-port={metrics_port}"] if metrics_port else []),
-    ]
-    record = {
-        "mark": mark,
-        "address": f"127.0.0.1:{port}",
-        "dashboard": f"http://127.0.0.1:{dashboard_port}",
-    }
-    _record_file().write_text(json.dumps(record))
+    record = HeadRecord(
+        mark=f"{os.getpid()}-{time.time_ns()}",
+        address=f"127.0.0.1:{port}",
+        dashboard=f"http://127.0.0.1:{dashboard_port}",
+    )
+    _record_file().write_text(json.dumps(asdict(record)))
     log = state_folder() / "head.log"
     with log.open("wb") as output:
         head = subprocess.Popen(
-            command,
-            env={**node_environment(), MARK_VARIABLE: mark},
+            _start_command(cpus or usable_cores(), port, dashboard_port, metrics_port),
+            env={**node_environment(), MARK_VARIABLE: record.mark},
             cwd=state_folder(),
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -64,52 +68,47 @@ def up(
         )
     deadline = time.monotonic() + START_SECONDS
     while head.poll() is None and time.monotonic() < deadline:
-        with suppress(RunError):  # The dashboard's parts come up one by one.
-            if compat.NODE_STARTED_LINE in log.read_text() and (current := status())["running"]:
-                return current
+        if compat.NODE_STARTED_LINE in log.read_text():
+            with suppress(RunError):  # The dashboard's parts come up one by one.
+                current = status()
+                if current["running"]:
+                    return current
         time.sleep(0.5)
     down()
     raise RunError(f"The head node did not start. Its output is in {log}.")
 
 
 def status() -> dict[str, Any]:
-    """Whether the head that `up` started is running and, if so, how to reach it."""
-    record = _record()
-    if not record or not _processes(record["mark"]):
+    """Tell whether the head that `up` started is running and, if so, how to reach it."""
+    record = _read_record()
+    if record is None or not _head_processes(record):
         return {"running": False}
-    with requests.Session() as session:
-        session.trust_env = False  # The token must not travel through a proxy.
-        token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text().strip()
-        try:
-            reply = session.get(
-                record["dashboard"] + compat.NODES_ROUTE,
-                headers={"Authorization": f"Bearer {token}"},
-                timeout=30,
-            )
-            reply.raise_for_status()
-        except requests.ConnectionError:
-            return {"running": False}
-        except requests.RequestException as error:
-            raise RunError(f"The head node is running, but its dashboard fails: {error}") from error
-    nodes = [node for node in reply.json()["data"]["result"]["result"] if node["state"] == "ALIVE"]
+    try:
+        resources = _node_resources(record.dashboard)
+    except requests.ConnectionError:
+        return {"running": False}
+    except requests.RequestException as error:
+        raise RunError(f"The head node is running, but its dashboard fails: {error}") from error
     return {
         "running": True,
-        "address": record["address"],
-        "dashboard": record["dashboard"],
-        "cpus": int(sum(node["resources_total"].get("CPU", 0) for node in nodes)),
-        "gpus": int(sum(node["resources_total"].get("GPU", 0) for node in nodes)),
+        "address": record.address,
+        "dashboard": record.dashboard,
+        "cpus": int(sum(node.get("CPU", 0) for node in resources)),
+        "gpus": int(sum(node.get("GPU", 0) for node in resources)),
         "token_file": str(token_file()),
-        "submit": f"ray job submit --address {record['dashboard']} -- python -m trainers.diffutkg",
+        "submit": f"ray job submit --address {record.dashboard} -- python -m trainers.diffutkg",
     }
 
 
 def down() -> dict[str, Any]:
     """End the head that `up` started, with its jobs, and no other process."""
-    record = _record()
-    processes = _processes(record["mark"]) if record else []
+    record = _read_record()
+    if record is None:
+        return {"running": False, "processes_ended": 0}
+    processes = _head_processes(record)
     for end in (psutil.Process.terminate, psutil.Process.kill):
-        # Looked up again, because a process may have started another while it was ending.
-        remaining = [*processes, *_processes(record["mark"])] if record else []
+        # They are looked up again, because one may have started another while it was ending.
+        remaining = [*processes, *_head_processes(record)]
         for process in remaining:
             with suppress(psutil.NoSuchProcess):
                 end(process)
@@ -119,7 +118,7 @@ def down() -> dict[str, Any]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on."""
+    """Count the cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
@@ -132,19 +131,52 @@ def is_listening(address: str) -> bool:
     return True
 
 
+def _start_command(
+    cpus: int, port: int, dashboard_port: int, metrics_port: int | None
+) -> list[str]:
+    command = [
+        *compat.RAY_COMMAND,
+        "start",
+        "--head",
+        "--block",
+        "--node-ip-address=127.0.0.1",
+        f"--port={port}",
+        "--disable-usage-stats",
+        "--dashboard-host=127.0.0.1",
+        f"--dashboard-port={dashboard_port}",
+        f"--num-cpus={cpus}",
+    ]
+    if metrics_port:
+        command.append(f"--metrics-export-port={metrics_port}")
+    return command
+
+
+def _node_resources(dashboard: str) -> list[dict[str, float]]:
+    """Ask the dashboard for the total resources of each live node."""
+    token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text().strip()
+    with requests.Session() as session:
+        session.trust_env = False  # The token must not travel through a proxy.
+        headers = {"Authorization": f"Bearer {token}"}
+        reply = session.get(dashboard + compat.NODES_ROUTE, headers=headers, timeout=30)
+    reply.raise_for_status()
+    nodes = reply.json()["data"]["result"]["result"]
+    return [node["resources_total"] for node in nodes if node["state"] == "ALIVE"]
+
+
 def _record_file() -> Path:
     return state_folder() / "head.json"
 
 
-def _record() -> dict[str, str] | None:
-    return json.loads(_record_file().read_text()) if _record_file().exists() else None
+def _read_record() -> HeadRecord | None:
+    file = _record_file()
+    return HeadRecord(**json.loads(file.read_text())) if file.exists() else None
 
 
-def _processes(mark: str) -> list[psutil.Process]:
-    """The marked processes and their descendants; Ray's workers overwrite their environment."""
+def _head_processes(record: HeadRecord) -> list[psutil.Process]:
+    """Find the marked processes, and their descendants: Ray's workers overwrite the mark."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(MARK_VARIABLE) == mark:
+            if process.environ().get(MARK_VARIABLE) == record.mark:
                 found |= {process, *process.children(recursive=True)}
     return list(found)

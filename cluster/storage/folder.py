@@ -15,10 +15,13 @@ import fsspec
 from cluster.common.errors import InputError, redacted
 
 STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
-OUTAGE_SECONDS = 75
+OUTAGE_SECONDS = 75  # How long a server that has answered before may stay away.
+RETRY_SECONDS = 2
+
 Result = TypeVar("Result")
-_answering: set[str] = set()  # The protocols whose servers this process has reached.
 Url = str | os.PathLike[str]
+
+_reached_protocols: set[str] = set()  # Those whose server is known to exist.
 
 
 class StorageError(InputError):
@@ -26,7 +29,7 @@ class StorageError(InputError):
 
 
 class MissingFileError(StorageError):
-    """Nothing lies at a URL."""
+    """There is no file at a URL."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +40,17 @@ class Folder:
 
     @classmethod
     def at(cls, url: Url) -> "Folder":
-        """The folder at a path or URL. Paths become absolute: workers run in other directories."""
+        """Name a folder by a path or URL. A path becomes absolute, since workers run elsewhere."""
         text = os.fspath(url).removeprefix("file://")
         if not text.strip():
             raise InputError("An empty string is not a path or URL.")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()))
+        if "://" in text:
+            return cls(text.rstrip("/"))
+        return cls(str(Path(text).expanduser().resolve()))
 
     @classmethod
     def for_results(cls, url: Url) -> "Folder":
-        """Like `at`, but not inside a job's copy of its working directory, which Ray deletes."""
+        """Do as `at`, but refuse a job's copy of its working directory, which Ray deletes."""
         folder = cls.at(url)
         if "/runtime_resources/working_dir_files/" in folder.url:
             raise InputError(
@@ -55,8 +60,13 @@ class Folder:
         return folder
 
     def expect_answers(self) -> None:
-        """In a worker, whose driver has reached the server: silence is then an outage."""
-        _answering.update([] if self.is_local else [self.url.partition("://")[0]])
+        """From now on, treat a failure to reach this folder's server as an outage to wait out.
+
+        Every successful operation does this. A worker does it first, because its driver has
+        already reached the server.
+        """
+        if not self.is_local:
+            _reached_protocols.add(self._protocol)
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.url.removesuffix('/')}/{name}")
@@ -76,14 +86,18 @@ class Folder:
     def is_local(self) -> bool:
         return "://" not in self.url
 
+    @property
+    def _protocol(self) -> str:
+        return self.url.partition("://")[0]
+
     def locate(self, name: str = "") -> tuple[Any, str]:
-        """The file system, and the path of `name` within it."""
+        """Return the fsspec file system, and the path of `name` within it."""
         # Without a listing cache, because other processes write here too.
         filesystem, path = fsspec.core.url_to_fs(self.url, use_listings_cache=False)
         return filesystem, f"{path}/{name}" if name else path
 
     def names(self) -> list[str]:
-        """The sorted names of what lies directly in the folder; none if it does not exist."""
+        """List the folder's files and sub-folders, sorted. A missing folder has none."""
 
         def listed(filesystem: Any, path: str) -> list[str]:
             try:
@@ -94,11 +108,11 @@ class Folder:
                 return []
             return sorted(entry.rpartition("/")[2] for entry in entries - {path})
 
-        return self._do("list", "", listed)
+        return self._attempt("list", "", listed)
 
     def is_file(self) -> bool:
-        """Whether the URL names a file after all, which is `self.name` in `self.parent`."""
-        return self._do("read", "", lambda filesystem, path: filesystem.isfile(path))
+        """Tell whether the URL names a file instead, which is `self.name` in `self.parent`."""
+        return self._attempt("read", "", lambda filesystem, path: filesystem.isfile(path))
 
     def read(self, name: str) -> bytes:
         def content(filesystem: Any, path: str) -> bytes:
@@ -107,7 +121,7 @@ class Folder:
             except FileNotFoundError:
                 raise MissingFileError(f"{self / name}: no such file.") from None
 
-        return self._do("read", name, content)
+        return self._attempt("read", name, content)
 
     def read_json(self, name: str) -> Any:
         try:
@@ -125,7 +139,7 @@ class Folder:
             else:
                 filesystem.pipe_file(path, content)
 
-        self._do("write", name, replace)
+        self._attempt("write", name, replace)
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file only if there is none. Of several racing writers, exactly one gets True."""
@@ -144,10 +158,10 @@ class Folder:
                 raise
             return True
 
-        return self._do("write", name, exclusively)
+        return self._attempt("write", name, exclusively)
 
     def copy_to(self, target: "Folder", name: str) -> None:
-        """Give `target` a file that never changes, if possible without moving its bytes.
+        """Copy a file that never changes to `target`, if possible without moving its bytes.
 
         On one disk the two names are hard links. On one S3 server, the server makes the copy.
         """
@@ -158,8 +172,12 @@ class Folder:
                 link.hardlink_to(Path(self.url, name))
                 return
         elif self.url.startswith("s3://") and target.url.startswith("s3://"):
-            source = self.locate(name)[1]
-            target._do("write", name, lambda filesystem, path: filesystem.cp_file(source, path))
+            _, source = self.locate(name)
+
+            def copy_on_server(filesystem: Any, path: str) -> None:
+                filesystem.cp_file(source, path)
+
+            target._attempt("write", name, copy_on_server)
             return
         target.write(name, self.read(name))
 
@@ -171,7 +189,7 @@ class Folder:
 
     @contextmanager
     def errors(self, action: str, name: str = "") -> Iterator[None]:
-        """Whatever goes wrong in the block is a StorageError that names the place."""
+        """Turn any error in the block into a StorageError that names the place."""
         try:
             yield
         except StorageError:
@@ -186,44 +204,54 @@ class Folder:
             with suppress(FileNotFoundError):
                 remove(filesystem, path)
 
-        self._do("remove", name, if_present)
+        self._attempt("remove", name, if_present)
 
-    def _do(self, action: str, name: str, operation: Callable[[Any, str], Result]) -> Result:
-        """Waits out the outage of a server that has answered. A wrong address fails at once."""
-        protocol, started = self.url.partition("://")[0], time.monotonic()
+    def _attempt(self, action: str, name: str, operation: Callable[[Any, str], Result]) -> Result:
+        """Call `operation(filesystem, path)`, and retry it while its server has an outage.
+
+        A server that has never answered may be a wrong address, so that fails at once.
+        """
+        started = time.monotonic()
         with self.errors(action, name):
             while True:
                 try:
                     result = operation(*self.locate(name))
                 except Exception as error:
-                    may_pass = protocol in _answering and not _is_lasting(error)
-                    if not may_pass or time.monotonic() - started > OUTAGE_SECONDS:
+                    is_outage = self._protocol in _reached_protocols and not _is_permanent(error)
+                    if not is_outage or time.monotonic() - started > OUTAGE_SECONDS:
                         raise
-                    time.sleep(2)
+                    time.sleep(RETRY_SECONDS)
                 else:
                     self.expect_answers()
                     return result
 
     def _advice(self, error: Exception) -> str:
+        """Return a sentence that says what to check after an error of S3."""
         if not self.url.startswith("s3://"):
             return ""
-        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+        if _is_access_error(error):
             return (
                 " Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
                 "Jobs and workers have those that the cluster was started with."
             )
         if isinstance(error, FileNotFoundError):
-            return f" Create the bucket {self.url.split('/')[2]!r}, or name another."
+            bucket = self.url.removeprefix("s3://").partition("/")[0]
+            return f" Create the bucket {bucket!r}, or name another."
         return " Check AWS_ENDPOINT_URL, and that the server is up."
 
 
-def _is_lasting(error: Exception) -> bool:
-    lasting = (StorageError, FileNotFoundError, PermissionError, ValueError, NotImplementedError)
-    return isinstance(error, lasting) or "Credential" in type(error).__name__
+def _is_access_error(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or "Credential" in type(error).__name__
+
+
+def _is_permanent(error: Exception) -> bool:
+    permanent_types = (StorageError, FileNotFoundError, ValueError, NotImplementedError)
+    return isinstance(error, permanent_types) or _is_access_error(error)
 
 
 @contextmanager
 def _draft_of(target: Path, content: bytes) -> Iterator[Path]:
+    """Write `content` to a temporary file beside `target`, for the block to rename or link."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".draft-{uuid.uuid4().hex}")
     try:
@@ -241,5 +269,5 @@ def json_bytes(value: Any) -> bytes:
 
 
 def default_storage() -> Folder:
-    """Where default run folders and catalogue data are kept."""
+    """Return the folder that holds default run folders and catalogue data."""
     return Folder.at(os.environ.get(STORAGE_VARIABLE) or "~/.tidegraph")

@@ -17,6 +17,7 @@ from cluster.storage.folder import Folder, MissingFileError, StorageError, json_
 from cluster.storage.versions import numbered, numbers_in
 
 LEASE_FOLDER = ".lease"
+RENEWALS_PER_LIFETIME = 6
 
 
 @contextmanager
@@ -29,18 +30,19 @@ def sole_writer(folder: Folder, lifetime: float = 90.0) -> Iterator[None]:
     leases = folder / LEASE_FOLDER
     earlier = numbers_in(leases, ".json")
     if earlier:
-        with suppress(MissingFileError):  # A faster rival removed it; `create` settles that.
+        with suppress(MissingFileError):  # A faster writer removed it, and `create` will fail.
             _refuse_if_held(folder, leases.read_json(numbered(earlier[-1])))
     number = max(earlier, default=0) + 1
     if not leases.create(numbered(number), _claim(lifetime)):
         raise InputError(f"{folder} was taken by another process a moment ago.")
+    # The last one stays. A slower writer might otherwise create its number again.
     for expired in earlier[:-1]:
         leases.remove(numbered(expired))
 
     released = threading.Event()
 
     def renew() -> None:
-        while not released.wait(lifetime / 6):
+        while not released.wait(lifetime / RENEWALS_PER_LIFETIME):
             with suppress(StorageError):  # The lease outlasts a short outage.
                 if max(numbers_in(leases, ".json"), default=0) > number:
                     say(f"Error: the lease on {folder} expired and another process has taken it.")
@@ -60,13 +62,16 @@ def sole_writer(folder: Folder, lifetime: float = 90.0) -> Iterator[None]:
 
 
 def _claim(lifetime: float) -> bytes:
+    """Return the content of a lease file that this process holds for `lifetime` seconds."""
     holder = {"host": socket.gethostname(), "pid": os.getpid()}
     return json_bytes({**holder, "expires": time.time() + lifetime})
 
 
 def _refuse_if_held(folder: Folder, claim: dict[str, Any]) -> None:
     remaining = claim["expires"] - time.time()
-    if remaining <= 0 or (claim["host"] == socket.gethostname() and _has_ended(claim["pid"])):
+    if remaining <= 0:
+        return
+    if claim["host"] == socket.gethostname() and _has_ended(claim["pid"]):
         return
     raise InputError(
         f"{folder} is being written by process {claim['pid']} on {claim['host']}. "

@@ -10,9 +10,10 @@ from cluster.storage.folder import Folder, json_bytes
 
 
 def numbers_in(folder: Folder, suffix: str) -> list[int]:
-    """The numbers of the files that are called `<number><suffix>`, ascending."""
+    """Return the numbers of the files that are called `<number><suffix>`, ascending."""
     pattern = re.compile(rf"(\d+){re.escape(suffix)}")
-    return sorted(int(match[1]) for name in folder.names() if (match := pattern.fullmatch(name)))
+    matches = map(pattern.fullmatch, folder.names())
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def numbered(number: int, suffix: str = ".json") -> str:
@@ -34,9 +35,10 @@ class Versions:
 
     folder: Folder
     format: int
+    """The format that this release writes, which is also the newest that it reads."""
 
     def latest(self) -> int:
-        """The number of the newest version, or 0 before the first."""
+        """Return the number of the newest version, or 0 before the first."""
         return max(numbers_in(self.folder / "manifests", ".json"), default=0)
 
     def manifest(self, version: int) -> dict[str, Any]:
@@ -44,13 +46,13 @@ class Versions:
         require_format(self.folder, manifest.get("format"), self.format)
         return manifest
 
-    def add_file(self, kind: str, suffix: str, content: bytes) -> str:
-        """Store a file under the name of its content, so that no version's file is ever changed."""
-        name = f"{kind}/{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+    def add_file(self, subfolder: str, suffix: str, content: bytes) -> str:
+        """Store a file and return its name: a hash of its content, so that no file ever changes."""
+        name = f"{subfolder}/{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
         self.folder.write(name, content)
         return name
 
     def commit(self, version: int, manifest: dict[str, Any]) -> bool:
-        """Publish `version`. False if another writer did so first: look again, and retry."""
+        """Publish `version`, or return False if another writer has published that number first."""
         content = json_bytes({"format": self.format, **manifest})
         return self.folder.create(f"manifests/{numbered(version)}", content)

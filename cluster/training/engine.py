@@ -16,16 +16,23 @@ from cluster.common.settings import ClusterSettings
 from cluster.runtime import compat
 from cluster.training.ranks import Ranks, Tensors
 
-# The element-wise state of the optimizers that the engine can save.
+# The optimizers whose state the engine can save, and the names of their element-wise state.
 MOMENTS = {
     torch.optim.Adam: ("exp_avg", "exp_avg_sq"),
     torch.optim.AdamW: ("exp_avg", "exp_avg_sq"),
     torch.optim.Adagrad: ("sum",),
 }
+# The bounds of ZeRO's communication buckets, in elements. DeepSpeed's own take 2 GB each.
+MIN_BUCKET_SIZE = 1024
+MAX_BUCKET_SIZE = 50_000_000
 
 
 class Engine:
-    """Trains `model`, whose `forward` returns its named losses. Every rank calls every method."""
+    """The trainer of a model whose `forward` returns its named losses.
+
+    Every rank must call every method. `accumulation` is the number of micro-batches in a step, and
+    `clip` the largest norm of the gradient, or 0 for no limit.
+    """
 
     def __init__(
         self,
@@ -39,37 +46,15 @@ class Engine:
         import deepspeed
 
         compat.disable_shared_memory_collective()
-        self._model, self._ranks, self._zero_stage = model, ranks, settings.zero_stage
-        self._moments = next(own for kind, own in MOMENTS.items() if isinstance(optimizer, kind))
+        self._model = model
+        self._ranks = ranks
+        self._zero_stage = settings.zero_stage
         self._accumulation = accumulation
-        size = sum(parameter.numel() for parameter in model.parameters())
-        # DeepSpeed's own buckets take 2 GB each. ZeRO 1 and 2 accept only an even size.
-        bucket = min(max(size + size % 2, 1024), 50_000_000)
-        config = {
-            "train_micro_batch_size_per_gpu": 1,  # Only for DeepSpeed's sample counter.
-            "gradient_accumulation_steps": accumulation,
-            "gradient_clipping": clip if settings.zero_stage else 0.0,
-            # Autocast keeps the weights in fp32, so both precisions save the same state.
-            "torch_autocast": {
-                "enabled": uses_bf16(settings, ranks.device),
-                "dtype": "bfloat16",
-                "lower_precision_safe_modules": [],
-            },
-            "timers": {"throughput": {"enabled": False}},  # It waits for the device twice a step.
-            "zero_allow_untested_optimizer": True,
-            "zero_force_ds_cpu_optimizer": False,  # That one needs a compiler on every node.
-            "zero_optimization": {
-                "stage": settings.zero_stage,
-                "reduce_bucket_size": bucket,
-                "allgather_bucket_size": bucket,
-                # Or ZeRO 3 replaces torch's `linear` in the whole process, for good, with one that
-                # breaks compiled graphs. It would save little: the tables are what is large.
-                "memory_efficient_linear": False,
-                **({"offload_optimizer": {"device": "cpu"}} if settings.offload else {}),
-            },
-        }
+        self._moments = _moments_of(optimizer)
+        config = _deepspeed_config(model, settings, ranks.device, accumulation, clip)
         if ranks.device.index is not None:
-            # DeepSpeed takes this for the device. Ray numbers a node's eleventh GPU otherwise.
+            # DeepSpeed takes this for the device's index. On a node with more than ten GPUs,
+            # Ray's local rank can differ from that index.
             os.environ["LOCAL_RANK"] = str(ranks.device.index)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
         if not settings.zero_stage:
@@ -81,9 +66,9 @@ class Engine:
                 optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 
     def step(self, micro_batches: Iterable[Any], learning_rate: float) -> Tensors:
-        """One update from the sum of the losses over all ranks' micro-batches.
+        """Take one optimizer step on the sum of the losses over all ranks' micro-batches.
 
-        Returns this rank's part of each loss.
+        Return this rank's part of each loss.
         """
         self._set_learning_rate(learning_rate)
         totals: Tensors = {}
@@ -96,24 +81,20 @@ class Engine:
         return totals
 
     def weights(self) -> Tensors:
-        """A copy of the model's whole state dict, on the CPU."""
+        """Return a copy of the model's whole state dict, on the CPU."""
         from deepspeed.utils import safe_get_full_fp32_param
 
         state = dict(self._model.state_dict())
         if self._zero_stage == 3:
-            state |= {name: safe_get_full_fp32_param(p) for name, p in self._parameters()}
+            for name, parameter in self._model.named_parameters():
+                state[name] = safe_get_full_fp32_param(parameter)
         return {name: _copy_out(tensor) for name, tensor in state.items()}
 
     def optimizer_state(self) -> Tensors:
-        from deepspeed.utils import safe_get_full_optimizer_state
-
+        """Return a copy of the optimizer's moments on the CPU, each as `<parameter>/<moment>`."""
         return {
-            f"{name}/{moment}": _copy_out(
-                safe_get_full_optimizer_state(parameter, moment)
-                if self._zero_stage
-                else self._torch_optimizer.state[parameter][moment]
-            )
-            for name, parameter in self._parameters()
+            f"{name}/{moment}": _copy_out(self._get_moment(parameter, moment))
+            for name, parameter in self._model.named_parameters()
             for moment in self._moments
         }
 
@@ -123,58 +104,70 @@ class Engine:
         Optimizers create their state at their first step, so one is taken on `micro_batches`, at a
         learning rate of zero.
         """
-        from deepspeed.utils import safe_set_full_optimizer_state, safe_set_local_optimizer_state
-
         self.step(micro_batches, learning_rate=0.0)
-        for name, parameter in self._parameters():
+        for name, parameter in self._model.named_parameters():
             for moment in self._moments:
                 value = state[f"{name}/{moment}"].to(self._ranks.device)
-                if self._zero_stage == 0:
-                    self._torch_optimizer.state[parameter][moment].copy_(value)
-                elif self._zero_stage < 3:
-                    safe_set_full_optimizer_state(parameter, value, moment)
-                else:  # The setter above fails when the ranks do not divide the parameter evenly.
-                    padded = functional.pad(
-                        value.flatten(), (0, -value.numel() % self._ranks.count)
-                    )
-                    part = padded.view(self._ranks.count, -1)[self._ranks.rank]
-                    safe_set_local_optimizer_state(parameter, part, moment)
-        for slot in self._torch_optimizer.state.values():
-            if "step" in slot:
-                slot["step"].fill_(steps)
+                self._set_moment(parameter, moment, value)
+        for parameter_state in self._torch_optimizer.state.values():
+            if "step" in parameter_state:
+                parameter_state["step"].fill_(steps)
 
     def close(self) -> None:
         """Free the engine's partitions and hooks. The model cannot be used afterwards."""
         self._engine.destroy()
 
+    def _get_moment(self, parameter: nn.Parameter, moment: str) -> Tensor:
+        from deepspeed.utils import safe_get_full_optimizer_state
+
+        if self._zero_stage == 0:
+            return self._torch_optimizer.state[parameter][moment]
+        return safe_get_full_optimizer_state(parameter, moment)
+
+    def _set_moment(self, parameter: nn.Parameter, moment: str, value: Tensor) -> None:
+        from deepspeed.utils import safe_set_full_optimizer_state, safe_set_local_optimizer_state
+
+        if self._zero_stage == 0:
+            self._torch_optimizer.state[parameter][moment].copy_(value)
+        elif self._zero_stage < 3:
+            safe_set_full_optimizer_state(parameter, value, moment)
+        else:
+            # At stage 3 the setter above fails when the ranks do not divide the parameter evenly.
+            padding = -value.numel() % self._ranks.count  # Up to a multiple of the ranks.
+            partitions = functional.pad(value.flatten(), (0, padding)).view(self._ranks.count, -1)
+            safe_set_local_optimizer_state(parameter, partitions[self._ranks.rank], moment)
+
     def _average_gradients(self) -> None:
-        """Over the ranks: dense ones by an all-reduce, sparse ones by gathering their rows."""
-        dense, sparse = [], {}
+        """Average over the ranks: dense gradients by an all-reduce, sparse ones by gathering."""
+        dense: list[Tensor] = []
+        sparse: dict[nn.Parameter, Tensor] = {}
         for parameter in self._model.parameters():
-            if (gradient := parameter.grad) is not None and gradient.is_sparse:
-                sparse[parameter] = gradient
-            elif gradient is not None:
-                dense.append(gradient)
+            if parameter.grad is None:
+                continue
+            if parameter.grad.is_sparse:
+                sparse[parameter] = parameter.grad
+            else:
+                dense.append(parameter.grad)
         compat.average_dense_gradients(self._engine, dense)
         if not sparse:
             return
         # Ranks may have touched different numbers of rows. This is the step's one wait.
-        sizes = self._ranks.to_device([gradient._nnz() for gradient in sparse.values()])
-        for (parameter, gradient), size in zip(
-            sparse.items(), self._ranks.all_reduce_max(sizes).tolist(), strict=True
-        ):
-            missing = size - gradient._nnz()  # Row 0 gets so many gradients of zero.
-            ids = self._ranks.all_gather(functional.pad(gradient._indices()[0], (0, missing)))
-            rows = self._ranks.all_gather(functional.pad(gradient._values(), (0, 0, 0, missing)))
-            parameter.grad = torch.sparse_coo_tensor(
-                ids[None], rows.div_(self._ranks.count), parameter.shape, check_invariants=False
-            )
+        row_counts = self._ranks.to_device([gradient._nnz() for gradient in sparse.values()])
+        max_row_counts = self._ranks.all_reduce_max(row_counts).tolist()
+        for (parameter, gradient), row_count in zip(sparse.items(), max_row_counts, strict=True):
+            parameter.grad = self._average_sparse(gradient, row_count)
 
-    def _clip(self, most: float) -> None:
-        nn.utils.clip_grad_norm_(self._model.parameters(), most)
+    def _average_sparse(self, gradient: Tensor, row_count: int) -> Tensor:
+        """Gather `row_count` rows from each rank. One that has fewer adds zeros for row 0."""
+        padding = row_count - gradient._nnz()
+        ids = self._ranks.all_gather(functional.pad(gradient._indices()[0], (0, padding)))
+        rows = self._ranks.all_gather(functional.pad(gradient._values(), (0, 0, 0, padding)))
+        return torch.sparse_coo_tensor(
+            ids[None], rows.div_(self._ranks.count), gradient.shape, check_invariants=False
+        )
 
-    def _parameters(self) -> list[tuple[str, nn.Parameter]]:
-        return list(self._model.named_parameters())
+    def _clip(self, max_norm: float) -> None:
+        nn.utils.clip_grad_norm_(self._model.parameters(), max_norm)
 
     @property
     def _torch_optimizer(self) -> torch.optim.Optimizer:
@@ -189,6 +182,49 @@ def uses_bf16(settings: ClusterSettings, device: torch.device) -> bool:
     if settings.precision == "auto":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return settings.precision == "bf16"
+
+
+def _moments_of(optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
+    return next(
+        names for optimizer_type, names in MOMENTS.items() if isinstance(optimizer, optimizer_type)
+    )
+
+
+def _deepspeed_config(
+    model: nn.Module,
+    settings: ClusterSettings,
+    device: torch.device,
+    accumulation: int,
+    clip: float,
+) -> dict[str, Any]:
+    size = sum(parameter.numel() for parameter in model.parameters())
+    even_size = size + size % 2  # ZeRO 1 and 2 accept only an even bucket size.
+    bucket_size = min(max(even_size, MIN_BUCKET_SIZE), MAX_BUCKET_SIZE)
+    zero: dict[str, Any] = {
+        "stage": settings.zero_stage,
+        "reduce_bucket_size": bucket_size,
+        "allgather_bucket_size": bucket_size,
+        # Or ZeRO 3 replaces torch's `linear` in the whole process, for good, with one that breaks
+        # compiled graphs. It would save little: the tables are what is large.
+        "memory_efficient_linear": False,
+    }
+    if settings.offload:
+        zero["offload_optimizer"] = {"device": "cpu"}
+    return {
+        "train_micro_batch_size_per_gpu": 1,  # Only for DeepSpeed's sample counter.
+        "gradient_accumulation_steps": accumulation,
+        "gradient_clipping": clip if settings.zero_stage else 0.0,  # At stage 0, `Engine` clips.
+        # Autocast keeps the weights in fp32, so both precisions save the same state.
+        "torch_autocast": {
+            "enabled": uses_bf16(settings, device),
+            "dtype": "bfloat16",
+            "lower_precision_safe_modules": [],
+        },
+        "timers": {"throughput": {"enabled": False}},  # It waits for the device twice a step.
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,  # That one needs a compiler on every node.
+        "zero_optimization": zero,
+    }
 
 
 def _copy_out(tensor: Tensor) -> Tensor:

@@ -9,7 +9,10 @@ import ray
 
 
 class RunProgress:
-    """An actor. Ray's own Queue would show every empty wait in the dashboard as a failed task."""
+    """The actor that queues a run's messages. Ray's dashboard shows its name and its methods.
+
+    Ray's own Queue would show every wait that times out as a failed task.
+    """
 
     def __init__(self) -> None:
         self._messages: asyncio.Queue[Any] = asyncio.Queue()
@@ -24,18 +27,21 @@ class RunProgress:
 
 
 class Mailbox:
+    """A queue on the driver's node. It can be sent to workers, which then put messages in it."""
+
     def __init__(self, name: str) -> None:
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        name = f"progress of {name} ({uuid.uuid4().hex[:6]})"
-        self._actor = (
-            ray.remote(RunProgress).options(name=name, num_cpus=0, label_selector=here).remote()
+        this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        actor_name = f"progress of {name} ({uuid.uuid4().hex[:6]})"
+        actor_class = ray.remote(RunProgress).options(
+            name=actor_name, num_cpus=0, label_selector=this_node
         )
+        self._actor = actor_class.remote()
 
     def put(self, message: Any) -> None:
         ray.get(self._actor.tell.remote(message))
 
     def get(self, seconds: float) -> Any:
-        """The next message or, after so many seconds, an empty line."""
+        """Return the next message, or an empty string if none comes within `seconds`."""
         return ray.get(self._actor.listen.remote(seconds))
 
     def close(self) -> None:

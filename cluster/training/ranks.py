@@ -1,4 +1,4 @@
-"""A worker's place among the others."""
+"""A worker's rank and device, and the collectives that join it to the other workers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,14 +25,14 @@ class Ranks:
         return self.rank == 0
 
     def to_device(self, values: Any) -> Tensor:
-        """An array or a number on this rank's device. The host does not wait for it to arrive."""
+        """Copy an array or a number to this rank's device, without making the host wait."""
         tensor = torch.as_tensor(values)
         if self.device.type == "cuda":  # Only a copy from page-locked memory is asynchronous.
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=True)
 
     def own_part(self, work: Sequence[Item]) -> Sequence[Item]:
-        """This rank's part of `work`. Between them, the ranks get every item exactly once."""
+        """Return this rank's part of `work`. Between them, the ranks get every item once."""
         return work[self.rank :: self.count]
 
     def all_reduce_sum(self, values: Tensor) -> Tensor:
@@ -42,16 +42,16 @@ class Ranks:
         return values
 
     def all_reduce_max(self, values: Tensor) -> Tensor:
-        """The largest of each value over all ranks, in place. Every rank must call this."""
+        """Take the maximum of `values` over all ranks, in place. Every rank must call this."""
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return values
 
     def all_gather(self, rows: Tensor) -> Tensor:
-        """All ranks' rows, in order of rank. Every rank must call this with as many."""
+        """Concatenate all ranks' rows, by rank. Every rank must call this with equally many."""
         gathered = rows.new_empty(self.count * len(rows), *rows.shape[1:])
         dist.all_gather(list(gathered.tensor_split(self.count)), rows.contiguous())
         return gathered
 
     def barrier(self) -> None:
-        """Until every rank has come this far."""
+        """Wait until every rank has called this."""
         self.all_reduce_sum(torch.zeros(1, device=self.device)).item()

@@ -18,41 +18,42 @@ _END: Any = object()
 
 @contextmanager
 def prefetch(items: Iterator[Item], threads: int) -> Iterator[Iterator[Item]]:
-    """`items`, made in the background by so many of torch's threads. The caller keeps the rest.
+    """Produce `items` in the background, with `threads` of torch's threads.
 
-    An error is raised where its item would have come.
+    The caller keeps the other threads. An error is raised where its item would have come.
     """
     if not threads:
         yield items
         return
-    with _pool(1, threads, left=torch.get_num_threads() - threads) as pool:
-        coming = deque(pool.submit(next, items, _END) for _ in range(ITEMS_AHEAD))
+    with _pool(1, threads, caller_threads=torch.get_num_threads() - threads) as pool:
+        pending = deque(pool.submit(next, items, _END) for _ in range(ITEMS_AHEAD))
 
         def ready() -> Iterator[Item]:
-            while (item := coming.popleft().result()) is not _END:
-                coming.append(pool.submit(next, items, _END))
+            while (item := pending.popleft().result()) is not _END:
+                pending.append(pool.submit(next, items, _END))
                 yield item
 
         yield ready()
 
 
-def run_in_threads(work: Callable[[Item], None], items: Sequence[Item], most: int) -> None:
-    """Do `work` for each item, up to `most` at once, with torch's threads divided between them."""
+def run_in_threads(work: Callable[[Item], None], items: Sequence[Item], limit: int) -> None:
+    """Do `work` for each item, up to `limit` at once, and divide torch's threads between them."""
     threads = torch.get_num_threads()
-    at_once = min(threads, most, len(items))
+    at_once = min(threads, limit, len(items))
     if at_once < 2:
         for item in items:
             work(item)
         return
-    with _pool(at_once, threads // at_once, left=threads) as pool:
+    with _pool(at_once, threads // at_once, caller_threads=threads) as pool:
         list(pool.map(work, items))
 
 
 @contextmanager
-def _pool(size: int, threads_each: int, left: int) -> Iterator[ThreadPoolExecutor]:
+def _pool(size: int, threads_each: int, caller_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Provide a pool of `size` threads, and set how many of torch's they and the caller use."""
     before = torch.get_num_threads()
     pool = ThreadPoolExecutor(size, initializer=_use_threads, initargs=(threads_each,))
-    torch.set_num_threads(left)
+    torch.set_num_threads(caller_threads)
     try:
         yield pool
     finally:
@@ -62,5 +63,7 @@ def _pool(size: int, threads_each: int, left: int) -> Iterator[ThreadPoolExecuto
 
 
 def _use_threads(count: int) -> None:
-    torch.get_num_threads()  # A thread's first call takes the count that any thread set last.
+    # A thread's first use of torch resets its count to the last that any thread set. That must
+    # happen before this thread sets its own.
+    torch.get_num_threads()
     torch.set_num_threads(count)

@@ -6,7 +6,7 @@ from cluster.runtime.sizing import Node, Workers, share_cluster, size_workers
 
 
 @pytest.mark.parametrize(
-    ("asked", "nodes", "expected"),
+    ("settings", "nodes", "expected"),
     [
         ({}, [Node(2)], Workers(1, 2, False)),
         ({"workers": 2}, [Node(2)], Workers(2, 1, False)),
@@ -22,25 +22,25 @@ from cluster.runtime.sizing import Node, Workers, share_cluster, size_workers
         ({}, [Node(0, 0, True)], Workers(1, 1, False)),
     ],
 )
-def test_workers_fit_the_nodes(asked, nodes, expected):
-    assert size_workers(ClusterSettings(**asked), nodes) == expected
+def test_workers_fit_the_nodes(settings, nodes, expected):
+    assert size_workers(ClusterSettings(**settings), nodes) == expected
 
 
 @pytest.mark.parametrize(
-    ("asked", "nodes", "message"),
+    ("settings", "nodes", "message"),
     [
         ({"workers": 3}, [Node(2)], "needs 3 CPUs.*has 2.*cluster.workers=2"),
         ({"device": "gpu"}, [Node(64)], "needs 1 GPU.*has 0.*cluster.device=cpu"),
         ({"workers": 2}, [Node(8, 1)], "needs 2 GPUs.*cluster.workers=1"),
     ],
 )
-def test_a_fixed_cluster_that_is_too_small_is_refused(asked, nodes, message):
+def test_a_fixed_cluster_that_is_too_small_is_refused(settings, nodes, message):
     with pytest.raises(InputError, match=message):
-        size_workers(ClusterSettings(**asked), nodes)
+        size_workers(ClusterSettings(**settings), nodes)
 
 
 @pytest.mark.parametrize(
-    ("asked", "nodes", "wanted", "runs", "expected"),
+    ("settings", "nodes", "wanted", "runs", "expected"),
     [
         ({}, [Node(8)], None, None, (8, 1)),
         ({}, [Node(8)], None, 2, (2, 4)),
@@ -51,6 +51,6 @@ def test_a_fixed_cluster_that_is_too_small_is_refused(asked, nodes, message):
         ({"gpu_share": 0.25}, [Node(16, gpus=2)], None, None, (8, 2)),
     ],
 )
-def test_trials_share_the_cluster_and_never_ask_for_more(asked, nodes, wanted, runs, expected):
-    at_once, each = share_cluster(ClusterSettings(**asked), nodes, wanted, runs)
+def test_trials_share_the_cluster_and_never_ask_for_more(settings, nodes, wanted, runs, expected):
+    at_once, each = share_cluster(ClusterSettings(**settings), nodes, wanted, runs)
     assert (at_once, each["cpus"]) == expected

@@ -46,7 +46,7 @@ def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, offload,
 
 @pytest.mark.parametrize("zero_stage", range(1, 4))
 def test_zero_takes_an_odd_count_of_parameters(alone, zero_stage):
-    model, rows = Regression(outputs=205, inputs=4), torch.randn(4, 4)  # More than a least bucket.
+    model, rows = Regression(outputs=205, inputs=4), torch.randn(4, 4)  # Above MIN_BUCKET_SIZE.
     assert sum(parameter.numel() for parameter in model.parameters()) == 1025
     settings = ClusterSettings(zero_stage=zero_stage)
     engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())

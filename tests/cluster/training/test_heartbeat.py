@@ -1,11 +1,13 @@
 import threading
 
+import pytest
+
 from cluster.training import heartbeat
-from cluster.training.heartbeat import Beat, Pulse, beating
+from cluster.training.heartbeat import Heartbeat, StallDetector, sending_heartbeats
 
 
-def test_a_beat_tells_a_call_that_hangs_from_calls_that_return(monkeypatch):
-    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+def test_a_heartbeat_tells_a_call_that_hangs_from_calls_that_return(monkeypatch):
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.01)
     beats, arrived = [], threading.Semaphore(0)
 
     def send(beat):
@@ -13,6 +15,7 @@ def test_a_beat_tells_a_call_that_hangs_from_calls_that_return(monkeypatch):
         arrived.release()
 
     def wait_for_beats(count):
+        """Block on one instruction of this function until `count` heartbeats have come."""
         gate = threading.Lock()
         gate.acquire()
         threading.Thread(
@@ -20,27 +23,37 @@ def test_a_beat_tells_a_call_that_hangs_from_calls_that_return(monkeypatch):
         ).start()
         gate.acquire()
 
-    with beating(1, send):
+    with sending_heartbeats(1, send):
         wait_for_beats(8)
         hung = len(beats)
         for _ in range(8):
             wait_for_beats(1)
-    assert any(not beat.moved and "wait_for_beats" in beat.place for beat in beats[:hung])
-    assert sum(beat.moved for beat in beats[hung:]) >= 3
-    assert beats[-1].place == ""
+    assert any(
+        not beat.has_progressed and "wait_for_beats" in beat.location for beat in beats[:hung]
+    )
+    assert sum(beat.has_progressed for beat in beats[hung:]) >= 3
+    assert beats[-1].location is None
 
 
-def test_a_run_has_stalled_if_one_rank_is_silent_or_none_moves(monkeypatch):
-    def at(second, *beats):
+@pytest.fixture
+def stall_at(monkeypatch):
+    """Records heartbeats at a given second, and describes any stall of 60 seconds."""
+    detector = StallDetector()
+
+    def record(second, *beats):
         monkeypatch.setattr(heartbeat.time, "monotonic", lambda: second)
-        for rank, place, moved in beats:
-            pulse.note(Beat(rank, "host", place, moved))
-        return pulse.stall(60)
+        for rank, location, has_progressed in beats:
+            detector.record(Heartbeat(rank, "host", location, has_progressed))
+        return detector.describe_stall(60)
 
-    pulse = Pulse()
-    assert at(0, (0, "save", True), (1, "all_reduce", True)) is None
-    assert at(100, (0, "save", True), (1, "all_reduce", False)) is None
-    assert at(165, (0, "all_reduce", False)) == "rank 1 on host does not answer"
-    assert "rank 1 on host stays in sleep" in at(170, (0, "all_reduce", False), (1, "sleep", False))
-    assert at(500, (0, "publish", True), (1, "", True)) is None
-    assert at(900, (0, "publish", True)) is None
+    return record
+
+
+def test_a_run_has_stalled_if_one_rank_is_silent_or_none_makes_progress(stall_at):
+    assert stall_at(0, (0, "save", True), (1, "all_reduce", True)) is None
+    assert stall_at(100, (0, "save", True), (1, "all_reduce", False)) is None
+    assert stall_at(165, (0, "all_reduce", False)) == "rank 1 on host does not answer"
+    stall = stall_at(170, (0, "all_reduce", False), (1, "sleep", False))
+    assert "rank 1 on host stays in sleep" in stall
+    assert stall_at(500, (0, "publish", True), (1, None, True)) is None
+    assert stall_at(900, (0, "publish", True)) is None

@@ -12,27 +12,29 @@ from cluster.common.errors import InputError
 from cluster.training.supervision import lasting_failure
 
 
-def raised(action):
+def error_raised_by(action):
     with pytest.raises(Exception) as caught:
         action()
     return caught.value
 
 
 @pytest.mark.parametrize(
-    ("action", "kind"),
+    ("action", "error_type"),
     [(lambda: {}["key"], "KeyError"), (lambda: torch.ones(2) + torch.ones(3), "RuntimeError")],
 )
-def test_a_bug_is_named_with_its_place(action, kind):
-    error = raised(action)
-    for met in (error, RayTaskError("deal_batches", "", error).as_instanceof_cause()):
-        message = str(lasting_failure(2, met))
+def test_a_bug_is_named_with_its_place(action, error_type):
+    error = error_raised_by(action)
+    for reported in (error, RayTaskError("batch_tables", "", error).as_instanceof_cause()):
+        message = str(lasting_failure(2, reported))
         assert message.startswith("Rank 2 failed in <lambda> (test_supervision.py:")
-        assert f"{kind}: {error}" in message
+        assert f"{error_type}: {error}" in message
 
 
 def test_our_own_errors_and_a_lack_of_memory_keep_their_messages():
     assert lasting_failure(0, error := InputError("No.")) is error
-    assert "train.accumulation" in str(lasting_failure(0, raised(lambda: torch.zeros(2**55))))
+    assert "train.accumulation" in str(
+        lasting_failure(0, error_raised_by(lambda: torch.zeros(2**55)))
+    )
 
 
 def test_what_follows_from_a_lost_process_is_left_to_be_retried(monkeypatch):
@@ -45,12 +47,12 @@ def test_what_follows_from_a_lost_process_is_left_to_be_retried(monkeypatch):
             )
         )
     groups.pop()  # The peer is gone.
-    of_gloo = raised(lambda: groups[0].allreduce([torch.ones(1)]).wait())
+    gloo_error = error_raised_by(lambda: groups[0].allreduce([torch.ones(1)]).wait())
     wrapped = RuntimeError("A read failed.")
     wrapped.__cause__ = ActorDiedError()
-    of_gpu = RuntimeError("CUDA error: uncorrectable ECC error encountered")
-    of_peers = of_gloo, dist.DistBackendError("NCCL error"), ConnectionResetError()
-    for error in (*of_peers, of_gpu, ActorDiedError(), wrapped):
+    gpu_error = RuntimeError("CUDA error: uncorrectable ECC error encountered")
+    peer_errors = gloo_error, dist.DistBackendError("NCCL error"), ConnectionResetError()
+    for error in (*peer_errors, gpu_error, ActorDiedError(), wrapped):
         assert lasting_failure(0, error) is None
     for error in (RuntimeError("CUDA error: device-side assert triggered"), UserCodeException()):
         assert lasting_failure(0, error)
