@@ -1,8 +1,10 @@
+import errno
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +25,73 @@ def test_files_are_written_listed_read_and_removed(folder):
     folder.remove("c.txt")
     with pytest.raises(MissingFileError, match=r"c\.txt"):
         folder.read("c.txt")
+
+
+def test_a_copy_has_the_same_name_and_outlives_its_source(folder):
+    source, target = folder / "source", folder / "target"
+    source.write("facts/a.parquet", b"rows")
+    source.copy_to(target, "facts/a.parquet")
+    assert source.read("facts/a.parquet") == b"rows"
+    source.remove_all()
+    assert (target / "facts").names() == ["a.parquet"]
+    assert target.read("facts/a.parquet") == b"rows"
+
+
+def test_a_copy_replaces_an_existing_file_and_can_be_repeated(folder):
+    source, target = folder / "source", folder / "target"
+    source.write("a", b"whole")
+    target.write("a", b"damaged")
+    for _ in range(2):
+        source.copy_to(target, "a")
+        assert (source.read("a"), target.read("a")) == (b"whole", b"whole")
+    assert target.names() == ["a"]
+
+
+def test_a_file_is_copied_to_and_from_local_disk(folder, tmp_path):
+    before, after = Folder.at(tmp_path / "before"), Folder.at(tmp_path / "after")
+    before.write("facts/a", b"rows")
+    before.copy_to(folder, "facts/a")
+    folder.copy_to(after, "facts/a")
+    assert after.read("facts/a") == b"rows"
+
+
+def test_a_copy_on_one_disk_is_a_hard_link_that_a_later_write_leaves_alone(tmp_path):
+    source, target = Folder.at(tmp_path / "source"), Folder.at(tmp_path / "target")
+    source.write("facts/a", b"rows")
+    source.copy_to(target, "facts/a")
+    assert (tmp_path / "target/facts/a").stat().st_ino == (
+        tmp_path / "source/facts/a"
+    ).stat().st_ino
+    target.write("facts/a", b"other rows")
+    assert source.read("facts/a") == b"rows"
+
+
+def test_a_copy_to_another_disk_moves_the_bytes(tmp_path, monkeypatch):
+    def refuse(link, original):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    source, target = Folder.at(tmp_path / "source"), Folder.at(tmp_path / "target")
+    source.write("a", b"rows")
+    source.copy_to(target, "a")
+    assert target.read("a") == b"rows"
+    assert (tmp_path / "source/a").stat().st_nlink == 1
+
+
+def test_a_copy_on_one_s3_server_is_made_by_the_server(s3, monkeypatch):
+    source, target = Folder.at("s3://events/copied"), Folder.at("s3://runs/copied")
+    source.write("a", b"rows")
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "read", lambda *_: pytest.fail("The file was downloaded."))
+        source.copy_to(target, "a")
+    assert target.read("a") == b"rows"
+    source.remove_all()
+    target.remove_all()
+
+
+def test_a_copy_of_a_missing_file_names_the_source(tmp_path):
+    with pytest.raises(MissingFileError, match="source/a: no such file"):
+        Folder.at(tmp_path / "source").copy_to(Folder.at(tmp_path / "target"), "a")
 
 
 def test_a_race_for_a_version_has_exactly_one_winner(folder):
