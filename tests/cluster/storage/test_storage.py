@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -125,6 +126,26 @@ def test_an_unknown_protocol_is_one_message():
         Folder.at("nosuch://bucket").names()
 
 
+def test_an_outage_is_waited_out_only_at_a_server_that_has_answered(monkeypatch):
+    server = Mock()
+    monkeypatch.setattr(Folder, "locate", lambda self, name: (server, name))
+    monkeypatch.setattr("cluster.storage.folder._reached_protocols", set())
+    monkeypatch.setattr("cluster.storage.folder.RETRY_SECONDS", 0)
+    folder, outage = Folder("pretend://bucket"), ConnectionError("no answer")
+
+    server.cat_file.side_effect = [outage, b"first"]
+    with pytest.raises(StorageError, match="Cannot read pretend://bucket/a: no answer"):
+        folder.read("a")
+    assert folder.read("a") == b"first"
+
+    server.cat_file.side_effect = [outage, outage, b"second"]
+    assert folder.read("a") == b"second"
+
+    server.cat_file.side_effect = [PermissionError("denied"), b"never read"]
+    with pytest.raises(StorageError, match="denied"):
+        folder.read("a")
+
+
 def test_a_second_writer_is_refused_until_the_first_is_done(folder):
     with (
         sole_writer(folder),
@@ -134,6 +155,8 @@ def test_a_second_writer_is_refused_until_the_first_is_done(folder):
         pass
     with sole_writer(folder):
         assert (folder / ".lease").names() == ["000001.json", "000002.json"]
+    with sole_writer(folder):
+        assert (folder / ".lease").names() == ["000002.json", "000003.json"]
 
 
 def test_a_living_writer_keeps_its_lease_past_the_lifetime(tmp_path):

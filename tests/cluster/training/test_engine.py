@@ -66,3 +66,26 @@ def test_bf16_computes_in_bf16_and_keeps_fp32_weights(alone, zero_stage):
     assert losses[-1] < losses[0]
     assert {weight.dtype for weight in engine.weights().values()} == {torch.float32}
     engine.close()
+
+
+@pytest.mark.parametrize("zero_stage", [0, 2, 3])
+def test_a_restored_optimizer_takes_the_same_next_step(alone, zero_stage):
+    def engine_of(model, zero_stage):
+        settings = ClusterSettings(zero_stage=zero_stage)
+        return Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+
+    torch.manual_seed(0)
+    *earlier, last = torch.randn(4, 6, 5)
+    original = engine_of(Regression(), zero_stage=0)
+    for rows in earlier:
+        original.step([rows], 0.05)
+    model = Regression()
+    model.load_state_dict(original.weights())
+    restored = engine_of(model, zero_stage)
+    restored.restore_optimizer(original.optimizer_state(), len(earlier), [last])
+    for engine in (original, restored):
+        engine.step([last], 0.05)
+    torch.testing.assert_close(restored.weights(), original.weights())
+    torch.testing.assert_close(restored.optimizer_state(), original.optimizer_state())
+    original.close()
+    restored.close()

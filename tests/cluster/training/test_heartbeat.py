@@ -57,3 +57,10 @@ def test_a_run_has_stalled_if_one_rank_is_silent_or_none_makes_progress(stall_at
     assert "rank 1 on host stays in sleep" in stall
     assert stall_at(500, (0, "publish", True), (1, None, True)) is None
     assert stall_at(900, (0, "publish", True)) is None
+
+
+def test_a_silent_rank_is_named_rather_than_the_ranks_that_wait_for_it(stall_at):
+    stall_at(0, (0, "all_reduce", True), (1, "step", True))
+    stall_at(3, (0, "all_reduce", False), (1, "step", False))
+    assert stall_at(62, (0, "all_reduce", False)) is None
+    assert stall_at(64, (0, "all_reduce", False)) == "rank 1 on host does not answer"

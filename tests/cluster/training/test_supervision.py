@@ -1,7 +1,9 @@
 """Which of a worker's errors end the run, and which only follow from a lost process."""
 
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +11,9 @@ import torch.distributed as dist
 from ray.exceptions import ActorDiedError, RayTaskError, UserCodeException
 
 from cluster.common.errors import InputError
-from cluster.training.supervision import lasting_failure
+from cluster.training import supervision
+from cluster.training.heartbeat import Heartbeat
+from cluster.training.supervision import Supervisor, lasting_failure
 
 
 def error_raised_by(action):
@@ -56,3 +60,31 @@ def test_what_follows_from_a_lost_process_is_left_to_be_retried(monkeypatch):
         assert lasting_failure(0, error) is None
     for error in (RuntimeError("CUDA error: device-side assert triggered"), UserCodeException()):
         assert lasting_failure(0, error)
+
+
+class LocalMailbox(queue.Queue):
+    """Stands in for the mailbox, whose actor needs a cluster."""
+
+    def get(self, seconds):
+        return super().get()
+
+    def close(self):
+        pass
+
+
+def test_the_supervisor_routes_messages_and_ends_the_run_with_the_first_error(monkeypatch, capsys):
+    watched, killed = [], []
+    monkeypatch.setattr(supervision, "Mailbox", lambda name: LocalMailbox())
+    monkeypatch.setattr(supervision.ray, "kill", killed.append)
+    supervisor = Supervisor("run", stall_seconds=180, watch=watched.append)
+    heartbeat = Heartbeat(0, "host", "step", has_progressed=True, actor="worker 0")
+
+    def fit():
+        for message in (heartbeat, "", "Epoch 1", {"step": 7}, InputError("1"), InputError("2")):
+            supervisor.messages.put(message)
+
+    with pytest.raises(InputError, match="1"):
+        supervisor.fit(SimpleNamespace(fit=fit))
+    assert capsys.readouterr().err == "Epoch 1\n"
+    assert watched == [{"step": 7}]
+    assert set(killed) == {"worker 0"}

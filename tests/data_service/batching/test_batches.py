@@ -118,3 +118,35 @@ def test_both_ways_gives_the_same_batches_as_an_array_with_inverses():
     assert len(batches) == 2 * implicit.steps_per_epoch(facts)
     for expected, found in batches:
         np.testing.assert_equal(vars(expected), vars(found))
+
+
+def test_padding_repeats_real_rows_at_weight_zero():
+    (batch,) = BatchSampler(np.asarray, (0,), 1, 4).batches_for_rank(rows_at([0, 0]), 0, 1)
+    padded = batch.padded(5)
+    first, second = batch.positions
+    assert padded.positions.tolist() == [first, second, first, second, first]
+    assert padded.rows[:, SUBJECT].tolist() == padded.positions.tolist()
+    assert padded.weights.tolist() == [0.5, 0.5, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("rank", "batch_numbers", "third"),
+    [(0, [0, 2], 0), (2, [0, 2], 2), (3, [1, 3], 0), (4, [1, 3], 1)],
+)
+def test_six_ranks_share_four_batches_in_two_groups_of_three(rank, batch_numbers, third):
+    rows = rows_at([0] * 24)
+    sampler = BatchSampler(np.asarray, (0,), 1, 6, joined=4)
+    planned = sampler.plan(rows, 0)
+    (batch,) = sampler.batches_for_rank(rows, rank, 6)
+    expected = [np.split(planned[number], 3)[third] for number in batch_numbers]
+    assert batch.positions.tolist() == np.concatenate(expected).tolist()
+
+
+def test_the_order_for_a_seed_stays_the_same_so_that_older_checkpoints_resume():
+    rows = rows_at(np.arange(12))
+    sampler = BatchSampler(np.asarray, (5,), 2, 1, by_time=True, recent_last=True)
+    orders = [np.concatenate(sampler.plan(rows, epoch)).tolist() for epoch in range(2)]
+    assert orders == [
+        [11, 6, 9, 3, 7, 8, 1, 0, 10, 4, 5, 2],
+        [1, 3, 0, 2, 5, 4, 6, 7, 8, 9, 11, 10],
+    ]
