@@ -1,13 +1,15 @@
 """The layout of the continual-embedding benchmarks: numbered folders of named triples."""
 
 import unicodedata
+from typing import cast
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from data_service.core.graph import Graph
 from data_service.core.growth import ANY, Snapshot, SnapshotBuilder, Triple
-from data_service.readers.syntax.headers import find_file, read_table
+from data_service.readers.syntax.files import find_file
+from data_service.readers.tables import read_table
 
 PARTS = ("train", "valid", "test", "removed")
 
@@ -63,6 +65,8 @@ def read_snapshot(place: Folder) -> Snapshot:
 
 def _triples(folder: Folder, file: str, patterns: bool = False) -> list[Triple]:
     table = read_table(folder, file, ("subject", "relation", "object"))
-    if patterns and [ANY] * 3 in table.rows:
-        table.refuse(table.rows.index([ANY] * 3), "this would remove every fact.")
-    return [(subject, relation, target) for subject, relation, target in table.rows]
+    triples = cast(list[Triple], table.rows())
+    everything = (ANY, ANY, ANY)
+    if patterns and everything in triples:
+        table.refuse(triples.index(everything), "this would remove every fact.")
+    return triples

@@ -12,7 +12,7 @@ from data_service.datasets.catalogue import Entry, catalogue, download
 from data_service.datasets.demo_events import demo_events
 from data_service.datasets.demo_graph import demo_snapshots
 from data_service.datasets.snapshots import read_snapshots, snapshot_folders
-from data_service.readers.syntax.headers import find_file
+from data_service.readers.syntax.files import find_file
 from data_service.store.periods import cut_by_period, hold_out
 from data_service.store.store import Store
 from data_service.store.views import View, ViewSettings

@@ -9,49 +9,61 @@ import pyarrow.compute as pc
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.readers.syntax.headers import read_table
+from data_service.readers.tables import read_table
 from data_service.store.store import Store
 
 
 @dataclass(frozen=True)
 class Aliases:
+    """A mapping from other spellings of names to the spellings that the store uses."""
+
     names: dict[str, str] = field(default_factory=dict)
-    """By their aliases, in lower case."""
+    """The name for each alias. The aliases are in lower case."""
 
     @classmethod
     def of(cls, store: Store | None, file: Folder | None = None) -> "Aliases":
-        """The store's own, and those in a file of `alias, name` rows."""
-        kept = store and store.manifest.aliases_file
-        names = store.folder.read_json(kept) if store and kept else {}
+        """Combine the store's aliases with those in a file of `alias, name` rows."""
+        names = {}
+        if store and store.manifest.aliases_file:
+            names = store.folder.read_json(store.manifest.aliases_file)
         if file is None:
             return cls(names)
+
         table = read_table(file.parent, file.name, ("alias", "name"))
-        keys = pc.utf8_lower(pa.array([alias for alias, _ in table.rows], "str")).to_pylist()
-        for row, (key, (alias, name)) in enumerate(zip(keys, table.rows, strict=True)):
-            if names.setdefault(key, name) != name:
-                table.refuse(row, f"{alias!r} is an alias of {names[key]!r} already.")
+        # Arrow lowers the case here as in `apply`: Python differs from it on a few letters.
+        keys = table.columns["alias"].map(pc.utf8_lower).texts()
+        for row, (alias, name) in enumerate(table.rows()):
+            known_name = names.setdefault(keys[row], name)
+            if known_name != name:
+                table.refuse(row, f"{alias!r} is an alias of {known_name!r} already.")
+
         aliases = cls(names)
-        if change := aliases._first_change(list(names.values())):
-            raise InputError(f"{file}: {change[0]!r} has aliases, and is one of {change[1]!r}.")
-        if change := aliases._first_change(store.entities if store else []):
+        if renamed := aliases._first_renamed(list(names.values())):
+            old, new = renamed
+            raise InputError(f"{file}: {old!r} has aliases, and is one of {new!r}.")
+        if renamed := aliases._first_renamed(store.entities if store else []):
+            old, new = renamed
             raise InputError(
-                f"{file}: {change[0]!r} has an id in the store, and ids never change. "
-                f"Make {change[1]!r} its alias instead, or start a new store."
+                f"{file}: {old!r} has an id in the store, and ids never change. "
+                f"Make {new!r} its alias instead, or start a new store."
             )
         return aliases
 
     def apply(self, spellings: pa.Array) -> pa.Array:
+        """Replace each alias, in any letter case, by its name."""
         if not self.names:
             return spellings
         aliases, names = self._arrays
-        return pc.coalesce(names.take(pc.index_in(pc.utf8_lower(spellings), aliases)), spellings)
+        positions = pc.index_in(pc.utf8_lower(spellings), aliases)
+        return pc.coalesce(names.take(positions), spellings)
 
     def as_json(self) -> bytes:
         return json.dumps(self.names, sort_keys=True, ensure_ascii=False).encode()
 
-    def _first_change(self, names: list[str]) -> tuple[str, str] | None:
+    def _first_renamed(self, names: list[str]) -> tuple[str, str] | None:
+        """Return the first of `names` that `apply` changes, and what it becomes."""
         pairs = zip(names, self.apply(pa.array(names, "str")).to_pylist(), strict=True)
-        return next((pair for pair in pairs if pair[0] != pair[1]), None)
+        return next(((old, new) for old, new in pairs if old != new), None)
 
     @cached_property
     def _arrays(self) -> tuple[pa.Array, pa.Array]:

@@ -1,5 +1,6 @@
-"""A column as its distinct values, so that the work on text is done once for each, not each row."""
+"""Dictionary-encoded columns, so that work on text is done once for each value, not each row."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,32 +11,48 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
+# Starts with a space or a quote, holds anything but printable ASCII, or ends with a space.
 UNTIDY = r'^[ "]|[^ -~]| $'
-NOTHING, FALSE = pa.scalar(None, "str"), pa.scalar(False)
 QUOTED = r'^"((?:[^"]|"")*|(?:[^"]* "[^"]+")+[^"]*)"$'  # Inner quotes are doubled, or in pairs.
+# Text within Latin-1 and Latin Extended, below the combining marks, is in NFC already.
+MAY_COMPOSE = r"[^\x00-\x{2ff}]"
+NULL_TEXT = pa.scalar(None, "str")
+FALSE = pa.scalar(False)
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of text, as a short list of values and an index into it for each row."""
+
     codes: NDArray[np.int32]
     """For each row, its position in `values`."""
     values: pa.Array
-    """Null where the cell is empty or stands for nothing. They need not differ."""
+    """Null for a missing value. Tidying or mapping can make two of them equal."""
 
     @classmethod
     def of(cls, cells: pa.Array, missing: Sequence[str]) -> "Column":
+        """Encode and tidy the cells. Those that then equal a text in `missing` become null."""
         encoded = cells.dictionary_encode()
         values = tidy(encoded.dictionary)
         is_missing = pc.is_in(values, pa.array(missing, "str"))
         if is_missing.true_count:
-            values = pc.if_else(is_missing, NOTHING, values)
+            values = pc.if_else(is_missing, NULL_TEXT, values)
         return cls(encoded.indices.to_numpy(), values)
 
-    def where(self, of_values: pa.Array) -> Mask:
-        """The rows whose value passes a test that was made on `values`."""
-        if not of_values.true_count:
+    def text(self, row: int) -> str:
+        return self.values[self.codes[row]].as_py()
+
+    def texts(self) -> list[str]:
+        return np.array(self.values.to_pylist(), object)[self.codes].tolist()
+
+    def filter(self, is_kept: Mask) -> "Column":
+        return Column(self.codes[is_kept], self.values)
+
+    def where(self, value_passes: pa.Array) -> Mask:
+        """Turn a test of `values` into a mask of the rows."""
+        if not value_passes.true_count:
             return np.zeros(len(self.codes), bool)
-        return np.take(np.asarray(of_values.fill_null(FALSE)), self.codes)
+        return np.take(np.asarray(value_passes.fill_null(FALSE)), self.codes)
 
     @cached_property
     def is_missing(self) -> Mask:
@@ -45,24 +62,25 @@ class Column:
         return Column(self.codes, change(self.values))
 
     def look_up(self, meaning: Callable[[str], str | None]) -> "Column":
-        """Like `map`, value by value: for the few hundred codes of a code book."""
+        """Map the values one by one in Python, which suits the few hundred of a code book."""
         meanings = [value and meaning(value) for value in self.values.to_pylist()]
         return Column(self.codes, pa.array(meanings, "str"))
 
     def join(self, other: "Column", combine: Callable[[pa.Array, pa.Array], pa.Array]) -> "Column":
-        """A column made from two, once for each pair of values that occurs."""
+        """Combine two columns into one, computing each pair of values that occurs only once."""
         base = max(len(other.values), 1)
         pairs = pa.array(self.codes.astype(np.int64) * base + other.codes).dictionary_encode()
-        mine, theirs = np.divmod(pairs.dictionary.to_numpy(), base)
-        values = combine(self.values.take(mine), other.values.take(theirs))
+        left, right = np.divmod(pairs.dictionary.to_numpy(), base)
+        values = combine(self.values.take(left), other.values.take(right))
         return Column(pairs.indices.to_numpy(), values)
 
 
 class Cells(Mapping[str, Column]):
-    """A chunk's columns by role. Each is encoded when it is first asked for: some seldom are."""
+    """A chunk's columns by role. Each is encoded on first use, since some are seldom needed."""
 
     def __init__(self, texts: Mapping[str, Callable[[], pa.Array]], missing: Sequence[str]) -> None:
-        self._texts, self._missing = texts, missing
+        self._texts = texts
+        self._missing = missing
         self._columns: dict[str, Column] = {}
 
     def __getitem__(self, role: str) -> Column:
@@ -81,28 +99,45 @@ class Cells(Mapping[str, Column]):
 
 
 def tidy(values: pa.Array) -> pa.Array:
-    """Spellings that look the same are the same name, and no name holds a tab or a line break."""
+    """Give one spelling to names that look the same.
+
+    Control characters and no-break spaces become a space, so no name holds a tab or a line break.
+    Spaces and quotes around a name go, and accents are composed (Unicode's NFC).
+    """
     if _is_plain(values):
         return values
-    untidy = pc.match_substring_regex(values, UNTIDY)
-    some = pc.replace_substring_regex(values.filter(untidy), r"[\x00-\x1f\x{a0}]+", " ")
-    some = pc.utf8_trim_whitespace(some)
-    inner = pc.replace_substring(pc.utf8_slice_codeunits(some, 1, -1), '""', '"')
-    some = pc.utf8_trim_whitespace(pc.if_else(pc.match_substring_regex(some, QUOTED), inner, some))
-    return pc.replace_with_mask(values, untidy, pc.utf8_normalize(some, "NFC"))
+    is_untidy = pc.match_substring_regex(values, UNTIDY)
+    texts = pc.replace_substring_regex(values.filter(is_untidy), r"[\x00-\x1f\x{a0}]+", " ")
+    texts = pc.utf8_trim_whitespace(texts)
+    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"')
+    texts = pc.if_else(pc.match_substring_regex(texts, QUOTED), unquoted, texts)
+    texts = _composed(pc.utf8_trim_whitespace(texts))
+    return pc.replace_with_mask(values, is_untidy, texts)
 
 
 def holds(values: pa.Array, text: str) -> bool:
-    """Whether `text` may be in some value: one look at all their bytes."""
-    return text.encode() in (values.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    """Tell whether `text` may be in some value, by one search through all their bytes."""
+    content = values.buffers()[2]
+    return content is not None and text.encode() in content.to_pybytes()
+
+
+def _composed(texts: pa.Array) -> pa.Array:
+    # Arrow's utf8_normalize decomposes for NFC too in pyarrow 23 to 25 (apache/arrow#51225).
+    may_compose = pc.match_substring_regex(texts, MAY_COMPOSE)
+    if not may_compose.true_count:
+        return texts
+    composed = [unicodedata.normalize("NFC", t) for t in texts.filter(may_compose).to_pylist()]
+    return pc.replace_with_mask(texts, may_compose, pa.array(composed, "str"))
 
 
 def _is_plain(values: pa.Array) -> bool:
-    """Whether nothing matches UNTIDY, without the cost of a regular expression."""
-    _, offsets, content = values.buffers()
+    """Tell from the raw bytes, faster than a regular expression, that nothing matches UNTIDY."""
+    _, offset_buffer, content = values.buffers()
     if not content or not len(values):
         return True
-    ends = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
-    text = np.frombuffer(content, np.uint8)[: max(ends[-1], 1)]
-    edges = text.take(np.concatenate([ends, ends - 1]), mode="clip")
-    return bool(text.min() >= ord(" ") and text.max() <= ord("~") and edges.min() > ord('"'))
+    all_offsets = np.frombuffer(offset_buffer, np.int32)
+    offsets = all_offsets[values.offset : values.offset + len(values) + 1]
+    text = np.frombuffer(content, np.uint8)[: max(offsets[-1], 1)]
+    is_printable = text.min() >= ord(" ") and text.max() <= ord("~")
+    first_and_last_bytes = text.take(np.concatenate([offsets, offsets - 1]), mode="clip")
+    return bool(is_printable and first_and_last_bytes.min() > ord('"'))  # Space sorts below it.

@@ -4,7 +4,7 @@ import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from glob import has_magic
@@ -62,6 +62,14 @@ def list_files(sources: Iterable[Folder]) -> list[File]:
             stamp = f"{url} {entry['size']} {changed}" if changed else None
             files.setdefault(url, File(source, name, url, entry["size"] or 0, stamp))
     return list(files.values())
+
+
+def find_file(folder: Folder, name: str, present: Sequence[str]) -> str | None:
+    """Return the one of the `present` names that is `name` in any letter case."""
+    matches = [other for other in present if other.casefold() == name]
+    if len(matches) > 1:
+        raise InputError(f"{folder} holds both {matches[0]} and {matches[1]}. Keep one.")
+    return matches[0] if matches else None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What the readers of a file's syntax and the readers of its meaning tell each other."""
+"""The types that pass between the readers of a file's syntax and the readers of its meaning."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,22 +12,28 @@ Feed = Literal["gdelt", "icews", "table"]
 Sample = list[list[str]]
 """The cells of a table's first rows, without the empty rows."""
 SAMPLE_ROWS = 50
+MISSING = ("", "NULL", "\\N")  # How databases export a missing value.
 
 
 @dataclass(frozen=True)
 class TableLayout:
+    """Where a table's data lies, as worked out from a sample."""
+
     feed: Feed
     columns: dict[str, int]
-    """Where the columns that are needed stand, by their roles."""
+    """The position of each column that is needed, by its role, such as `subject`."""
     widths: tuple[int, ...]
-    """How many fields a row may have."""
+    """The numbers of fields that a row may have, the likeliest first."""
     first_row: int
-    """Of the data, in the sample."""
+    """The row of the sample at which the data starts."""
     header: list[str] | None = None
-    missing: tuple[str, ...] = ("", "NULL", "\\N")
+    missing: tuple[str, ...] = MISSING
+    """The texts that stand for a missing value."""
 
 
 class Malformed(NamedTuple):
+    """A line that could not be read."""
+
     line: int
     reason: str
     text: str
@@ -38,20 +44,28 @@ class Chunk:
     """Consecutive rows of a file, as text."""
 
     cells: Mapping[str, Callable[[], pa.Array]]
-    """By role. Some are seldom needed, so each is made when it is."""
+    """For each role, a function that builds its column, since some are seldom needed.
+
+    A cell is null only if the layout allows its row to end before it.
+    """
     lines: NDArray[np.int64]
+    """The line, counted from 1, that each row starts on."""
     text_of: Callable[[int], str]
-    """A row as the file has it, by its line."""
+    """Returns the row that starts on a line, as the file has it."""
     malformed: list[Malformed] = field(default_factory=list)
     """The rows that could not be cut into cells."""
     widths: NDArray[np.int64] | int = 0
+    """The number of fields in each row, or in all. Only delimited text has one."""
 
 
 class Syntax(Protocol):
+    """A reader for one open file of CSV, JSON Lines or Parquet."""
+
     has_header: bool
     """Whether the first row of a sample is certain to name the columns."""
 
     def samples(self) -> Iterator[Sample]:
-        """The ways to cut the first rows, the likeliest first. `chunks` uses the last one given."""
+        """Yield the ways to cut the first rows, the likeliest first."""
 
-    def chunks(self, layout: TableLayout) -> Iterator[Chunk]: ...
+    def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
+        """Yield all rows of data, cut in the same way as the last sample that was taken."""

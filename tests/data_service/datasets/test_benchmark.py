@@ -65,7 +65,10 @@ def test_files_as_people_save_them_give_the_same_data(tmp_path, changes):
     ("changes", "message"),
     [
         ({"valid": None}, r"valid\.txt is missing"),
-        ({"test": f'["{"x" * 200_000}"]'}, r"test\.txt, line 1: longer than 100,000"),
+        ({"test": f'["{"x" * 2**20}"]'}, r"test\.txt has a line of more than 1 MiB"),
+        ({"test": f"[{'1,' * 100_000}1]"}, r"test\.txt, line 1: expected 4 fields .* found more"),
+        ({"entity2id": "a\t0\nNULL\t1\nc\t2\n"}, r"line 2: the name is NULL, which stands for"),
+        ({"test": "0\t1\t2\t120\t0\t0\n"}, r"line 1: expected 4 fields .* found 6"),
         ({"test": "\n\n"}, r"test\.txt is empty"),
         ({"train": "0\t0\t1\t24\n\n1\t1\t2\n"}, r"train\.txt, line 3: expected 4 fields"),
         ({"train": "0\t0\t1\n1\t1\t2\t48\n"}, r"train\.txt, line 1: expected 4 fields"),

@@ -1,5 +1,6 @@
 """Cutting cells and reading times: the vectorised code against plain Python."""
 
+import re
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,10 +13,9 @@ from data_service.core.clock import Clock, time_label, time_of
 from data_service.readers.feeds.dates import NO_TIME, DateReader
 from data_service.readers.syntax import regular
 from data_service.readers.syntax.columns import tidy
-from data_service.readers.syntax.headers import QUOTED
-from tests.data_service.feeds import (
-    text_of,
-)
+from tests.data_service.feeds import text_of
+
+QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 @given(
