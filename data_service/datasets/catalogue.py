@@ -22,6 +22,8 @@ GITHUB = "https://raw.githubusercontent.com"
 
 @dataclass(frozen=True)
 class Entry:
+    """A public data set, as catalogue.yaml lists it."""
+
     name: str
     kind: Kind
     source: str
@@ -32,16 +34,16 @@ class Entry:
 
 @cache
 def catalogue() -> dict[str, Entry]:
-    """The entries by their names in lower case."""
-    listed = yaml.safe_load(
-        resources.files("data_service.datasets").joinpath("catalogue.yaml").read_text()
-    )
+    """Return the entries by their names in lower case."""
+    file = resources.files("data_service.datasets") / "catalogue.yaml"
+    listed = yaml.safe_load(file.read_text())
     return {name.casefold(): Entry(name, **entry) for name, entry in listed.items()}
 
 
 def download(entry: Entry, target: Path) -> None:
     """Write the entry's files into `target`, each checked against its hash."""
-    url = f"{os.environ.get(MIRROR_VARIABLE, GITHUB).rstrip('/')}/{entry.source}"
+    server = os.environ.get(MIRROR_VARIABLE, GITHUB).rstrip("/")
+    url = f"{server}/{entry.source}"
     say(f"Downloading {entry.name} from {url}")
     if url.endswith(".zip"):
         contents = _unzip(url)

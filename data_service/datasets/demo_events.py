@@ -8,9 +8,9 @@ import numpy as np
 from data_service.core.graph import Graph, event_graph
 
 COUNTRIES = (
-    *("Aldoria", "Brevia", "Caldera", "Dunmark", "Estrel", "Fenwick"),
-    *("Galdor", "Halvia", "Istrana", "Jorvale", "Kestria", "Lumora"),
-)
+    "Aldoria", "Brevia", "Caldera", "Dunmark", "Estrel", "Fenwick",
+    "Galdor", "Halvia", "Istrana", "Jorvale", "Kestria", "Lumora",
+)  # fmt: skip
 ROLES = ("Government", "President", "Police", "Army", "Rebels", "Protesters", "Court", "Press")
 
 # What starts a story: (role, action, role, whether the other party is abroad).
@@ -33,13 +33,16 @@ REPLIES = {
     "Arrest": ("Court", "Investigate"),
     "Attack": (None, "Fight"),
 }
-DAYS, STORIES_A_DAY, VALID_FROM, TEST_FROM = 100, 24, 80, 90
+DAYS = 100
+STORIES_A_DAY = 24
+VALID_FROM = 80
+TEST_FROM = 90
 
 Actor = tuple[str, str]  # role, country
 
 
 def demo_events() -> Graph:
-    """Stories that unfold over days, between countries whose partners slowly change."""
+    """Generate stories that unfold over days, between countries whose partners slowly change."""
     chance = random.Random(0)
     partner = {country: _other_than(country, chance) for country in COUNTRIES}
     due: dict[int, list[tuple[Actor, str, Actor]]] = defaultdict(list)
@@ -53,8 +56,9 @@ def demo_events() -> Graph:
             due[day].append(((role, home), action, (target_role, away if abroad else home)))
         for actor, action, target in due[day]:
             if action in REPLIES and chance.random() < 0.7:
-                answering, reply = REPLIES[action]
-                replier = (answering or target[0], target[1])
+                replying_role, reply = REPLIES[action]
+                target_role, target_country = target
+                replier = (replying_role or target_role, target_country)
                 due[day + chance.choice((1, 1, 2))].append((replier, reply, actor))
 
     actors = [(role, country) for country in COUNTRIES for role in ROLES]

@@ -15,11 +15,15 @@ PARTS = ("train", "valid", "test", "removed")
 
 
 def snapshot_folders(folder: Folder) -> list[Folder]:
-    """The numbered folders, in order; none if the layout is another."""
+    """Return the numbered folders in order, or none if the layout is another."""
     numbered: dict[int, str] = {}
-    for name in folder.names():
-        if name.isdecimal() and (first := numbered.setdefault(int(name), name)) != name:
-            raise InputError(f"{folder} holds snapshot {int(name)} twice: as {first} and {name}.")
+    for name in filter(str.isdecimal, folder.names()):
+        number = int(name)
+        if number in numbered:
+            raise InputError(
+                f"{folder} holds snapshot {number} twice: as {numbered[number]} and {name}."
+            )
+        numbered[number] = name
     for number in range(len(numbered)):
         if number not in numbered:
             raise InputError(
@@ -30,9 +34,11 @@ def snapshot_folders(folder: Folder) -> list[Folder]:
 
 
 def read_snapshots(place: Folder) -> Graph:
-    """Numbered snapshots or, as the only one, a folder or a plain file of triples."""
+    """Read numbered snapshots or, as the only one, a folder or a plain file of triples."""
     growth = SnapshotBuilder()
-    if not sum(growth.add(read_snapshot(one)) for one in snapshot_folders(place) or [place]):
+    places = snapshot_folders(place) or [place]
+    rows_added = sum(growth.add(read_snapshot(snapshot)) for snapshot in places)
+    if not rows_added:
         raise InputError(f"{place} holds no facts.")
     graph = growth.graph()
     warn_of_lookalikes(graph.entities, graph.relations)
@@ -40,33 +46,40 @@ def read_snapshots(place: Folder) -> Graph:
 
 
 def warn_of_lookalikes(*vocabularies: list[str]) -> None:
-    """Names are exact text, but a difference of case or a full stop is often a slip."""
+    """Warn of names that differ only in case or a full stop, which is often a slip."""
     for names in vocabularies:
-        first: dict[str, str] = {}
-        folded = (unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names)
-        pairs = [(first.setdefault(key, n), n) for key, n in zip(folded, names, strict=True)]
-        if alike := [pair for pair in pairs if pair[0] != pair[1]]:
-            more = f", and so are {len(alike) - 1:,} more such pairs" if alike[1:] else ""
-            say(f"Warning: {alike[0][0]!r} and {alike[0][1]!r} are kept as two names{more}.")
+        first_spelling: dict[str, str] = {}
+        pairs = []
+        for name in names:
+            folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if first_spelling.setdefault(folded, name) != name:
+                pairs.append((first_spelling[folded], name))
+        if pairs:
+            first, second = pairs[0]
+            more = f", and so are {len(pairs) - 1:,} more such pairs" if len(pairs) > 1 else ""
+            say(f"Warning: {first!r} and {second!r} are kept as two names{more}.")
 
 
 def read_snapshot(place: Folder) -> Snapshot:
-    """A folder with any of the PARTS as .txt files, or one file of training facts."""
+    """Read a folder with any of the PARTS as .txt files, or one file of training facts."""
     if place.is_file():
         return Snapshot(train=_triples(place.parent, place.name))
     present = [name for name in place.names() if not name.startswith(".")]
-    files = {part: file for part in PARTS if (file := find_file(place, f"{part}.txt", present))}
-    if present and not files.keys() & {"train", "removed"}:
+    files = {part: find_file(place, f"{part}.txt", present) for part in PARTS}
+    if present and not files["train"] and not files["removed"]:
         raise InputError(f"{place / 'train.txt'} is missing. The folder holds {present[0]}.")
-    return Snapshot(
-        **{part: _triples(place, file, part == "removed") for part, file in files.items()}
-    )
+    parts = {
+        part: _triples(place, file, are_patterns=part == "removed")
+        for part, file in files.items()
+        if file
+    }
+    return Snapshot(**parts)
 
 
-def _triples(folder: Folder, file: str, patterns: bool = False) -> list[Triple]:
+def _triples(folder: Folder, file: str, are_patterns: bool = False) -> list[Triple]:
     table = read_table(folder, file, ("subject", "relation", "object"))
     triples = cast(list[Triple], table.rows())
     everything = (ANY, ANY, ANY)
-    if patterns and everything in triples:
+    if are_patterns and everything in triples:
         table.refuse(triples.index(everything), "this would remove every fact.")
     return triples

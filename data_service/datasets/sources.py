@@ -23,7 +23,7 @@ INGEST_FIRST = "Raw files go into a store first: python -m data_service ingest F
 
 
 def open_data(source: Url, kind: Kind, view: ViewSettings = WHOLE) -> Store | Graph:
-    """The store that `source` names or, for plain files, their checked content."""
+    """Return the store that `source` names or, for plain files, their checked content."""
     needed = "events" if view.period else kind
     name = source.casefold() if isinstance(source, str) else None
     if name == DEMO:
@@ -35,18 +35,23 @@ def open_data(source: Url, kind: Kind, view: ViewSettings = WHOLE) -> Store | Gr
         place = Folder.at(source)
         found = Store.find(place) or read_files(place, needed)
     if found.kind != needed:
-        remedy = " data.period=month, or another period, cuts them." * (found.kind == "events")
+        remedy = (
+            " data.period=month, or another period, cuts them." if needed == "snapshots" else ""
+        )
         needs = "data.period cuts" if view.period else "this learner needs"
         raise InputError(f"{source} holds {found.kind}, and {needs} {needed}.{remedy}")
     return _catalogue_store(found) if isinstance(found, Entry) else found
 
 
 def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> FactSource:
-    """What a learner of `kind` gets of the data, under the `data.*` settings."""
+    """Return what a learner of `kind` gets of the data, under the `data.*` settings."""
     given = set(view.model_dump(exclude_defaults=True))
-    allowed = {"since", "until", "min_count"} if data.kind == "events" else set()
-    allowed |= {"valid_from", "test_from"} if kind == "events" else {"held_out"}
-    if unfit := given - allowed - ({"period"} if kind != data.kind else set()):
+    allowed = {"valid_from", "test_from"} if kind == "events" else {"held_out"}
+    if data.kind == "events":
+        allowed |= {"since", "until", "min_count"}
+    if data.kind != kind:
+        allowed.add("period")
+    if unfit := given - allowed:
         raise InputError(f"data.{min(unfit)} has no meaning when {data.kind} are read as {kind}.")
     if view.period:
         return cut_by_period(View.of(data, view, split=False), view.period, view.held_out)
@@ -57,13 +62,15 @@ def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> FactSource:
 
 
 def read_files(place: Folder, expected: Kind | None = None) -> Graph:
-    """Files in either benchmark layout. `expected` decides where their names do not."""
+    """Read files in either benchmark layout. `expected` decides where their names do not."""
     if place.is_file():
         if expected == "events":
             raise InputError(f"{place} is a file. {INGEST_FIRST}")
         return read_snapshots(place)
-    if not (present := place.names()):
-        names = [DEMO, *(e.name for e in catalogue().values() if expected in (e.kind, None))]
+    present = place.names()
+    if not present:
+        entries = [entry for entry in catalogue().values() if expected in (entry.kind, None)]
+        names = [DEMO, *(entry.name for entry in entries)]
         hint = did_you_mean(place.name, names) if place.is_local else ""
         raise InputError(
             f"{place} is not a folder with files in it, nor one of {', '.join(names)}.{hint}"
@@ -77,6 +84,7 @@ def read_files(place: Folder, expected: Kind | None = None) -> Graph:
 
 
 def _catalogue_store(entry: Entry) -> Store:
+    """Return the entry's store, which is downloaded on first use."""
     folder = default_storage() / "data" / entry.name
     if store := Store.find(folder):
         return store

@@ -1,4 +1,4 @@
-"""Named columns of a small table, in any syntax that `ingest` reads. No row may be malformed."""
+"""Small tables whose header says which columns they have, in any syntax that `ingest` reads."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service.readers.feeds.events import plain_name, widths_under
+from data_service.readers.feeds.events import HEADER_ROWS, plain_name, widths_under
 from data_service.readers.feeds.options import FileOptions
 from data_service.readers.recognition import syntax_of
 from data_service.readers.syntax.blocks import BLANK
@@ -16,59 +16,74 @@ from data_service.readers.syntax.files import NotEventsError, list_files, unpack
 from data_service.readers.syntax.headers import positions_in
 from data_service.readers.syntax.layout import Syntax, TableLayout
 
-SPELLED_OUT = dict.fromkeys(("t", "at", "asof"), "time")
+# Where columns may be absent, `t` can only be the time and not the tail.
+TIME_HEADINGS = ("t", "at", "asof")
 
 
 def read_columns(
     place: Folder, roles: Sequence[str], needed: str
 ) -> tuple[np.ndarray, dict[str, pa.Array], list[str]]:
-    """The line of each row, the text of those `roles` that the header has, and its other names."""
-    file, *more = list_files([place])
+    """Return each row's line, the text of the `roles` that the header has, and its other headings.
+
+    The header must have the role `needed` and one more. A malformed row refuses the file.
+    """
+    file, *more_files = list_files([place])
     with unpacked(file) as members:
         member = next(members, None)
-        if more or member is None:
+        if more_files or member is None:
             raise InputError(f"{place} must be one file.")
+        name, stream = member
         try:
-            syntax = syntax_of(file, *member, FileOptions(), lambda _: None)
+            syntax = syntax_of(file, name, stream, FileOptions(), on_read=lambda _: None)
         except NotEventsError as error:
             raise InputError(f"{place} is {error}") from None
         layout = _layout(place, syntax, roles, needed)
-        lines, parts = (
-            [np.zeros(0, np.int64)],
-            {role: [pa.array([], "str")] for role in layout.columns},
-        )
-        for chunk in syntax.chunks(layout):
-            for line, reason, text in chunk.malformed:
-                raise InputError(f"{place}, line {line}: {reason} in {text[:120]!r}.")
-            cells = {role: column() for role, column in chunk.cells.items()}
-            kept = np.ones(len(chunk.lines), bool)
-            for row in np.flatnonzero(~np.asarray(pc.match_substring_regex(cells[needed], r"\S"))):
-                kept[row] = not BLANK.fullmatch(chunk.text_of(chunk.lines[row]))
-            lines.append(chunk.lines[kept])
-            for role, column in cells.items():
-                parts[role].append(column.filter(kept))
-    cells = {role: pa.concat_arrays(some) for role, some in parts.items()}
-    others = [
-        n for at, n in enumerate(layout.header or []) if n and at not in layout.columns.values()
+        lines, cells = _read_rows(place, syntax, layout, needed)
+    other_headings = [
+        heading
+        for position, heading in enumerate(layout.header or [])
+        if heading and position not in layout.columns.values()
     ]
-    return np.concatenate(lines), cells, others
+    return lines, cells, other_headings
 
 
 def roles_in(header: list[str], roles: Sequence[str]) -> dict[str, int]:
-    """Where the header has each of those `roles` that it has."""
-    # Where columns may be absent, `t` can only be the time.
-    free = [SPELLED_OUT.get(plain_name(cell), cell.strip('" ')) for cell in header]
+    """Return the position of each of the `roles` that the header has."""
+    unused = ["time" if plain_name(cell) in TIME_HEADINGS else cell.strip('" ') for cell in header]
     columns = {}
     for role in roles:
-        if found := positions_in(free, [role]):
-            columns[role], free[found[0]] = found[0], ""
+        if found := positions_in(unused, [role]):
+            (position,) = found
+            columns[role] = position
+            unused[position] = ""
     return columns
 
 
 def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> TableLayout:
     for sample in syntax.samples():
-        for index, row in enumerate(sample[:10]):
+        for index, row in enumerate(sample[:HEADER_ROWS]):
             columns = roles_in(row, roles)
             if needed in columns and len(columns) > 1:
-                return TableLayout("table", columns, widths_under(sample, index), index + 1, row)
+                widths = widths_under(sample, index)
+                return TableLayout("table", columns, widths, first_row=index + 1, header=row)
     raise InputError(f"{place} needs a header that names its columns: {', '.join(roles)}.")
+
+
+def _read_rows(
+    place: Folder, syntax: Syntax, layout: TableLayout, needed: str
+) -> tuple[np.ndarray, dict[str, pa.Array]]:
+    """Return the lines and the columns of the rows that are not blank."""
+    lines = [np.zeros(0, np.int64)]
+    parts = {role: [pa.array([], "str")] for role in layout.columns}
+    for chunk in syntax.chunks(layout):
+        if chunk.malformed:
+            line, reason, text = chunk.malformed[0]
+            raise InputError(f"{place}, line {line}: {reason} in {text[:120]!r}.")
+        cells = {role: build() for role, build in chunk.cells.items()}
+        is_kept = np.array(pc.match_substring_regex(cells[needed], r"\S"))
+        for row in np.flatnonzero(~is_kept):
+            is_kept[row] = not BLANK.fullmatch(chunk.text_of(chunk.lines[row]))
+        lines.append(chunk.lines[is_kept])
+        for role, column in cells.items():
+            parts[role].append(column.filter(is_kept))
+    return np.concatenate(lines), {role: pa.concat_arrays(parts[role]) for role in parts}

@@ -1,4 +1,4 @@
-"""What a stream holds: first its syntax, then which feed it is."""
+"""Recognising what a stream holds: first its syntax, then which feed it is."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import IO
 import pyarrow as pa
 
 from cluster.common.errors import InputError
-from data_service.readers.feeds import gdelt, icews, plain
+from data_service.readers.feeds import gdelt, icews, plain, plain_layout
 from data_service.readers.feeds.events import Events
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.blocks import BLOCK_BYTES, is_binary, text_blocks
@@ -18,22 +18,25 @@ from data_service.readers.syntax.layout import Chunk, Feed, Sample, Syntax, Tabl
 from data_service.readers.syntax.records import JsonLines, Parquet
 
 FEEDS = {"gdelt": gdelt.recognise, "icews": icews.recognise}
-READERS: dict[
-    Feed, Callable[[str, TableLayout, FactOptions, FileOptions], Callable[[Cells, Chunk], Events]]
-] = {
+ChunkReader = Callable[[Cells, Chunk], Events]
+READERS: dict[Feed, Callable[[str, TableLayout, FactOptions, FileOptions], ChunkReader]] = {
     "gdelt": gdelt.Reader,
     "icews": icews.Reader,
     "table": plain.Reader,
 }
+PARQUET_START = b"PAR1\x15"  # With the first page header's byte, since PAR1 is also a gene's name.
 
 
 def syntax_of(
     file: File, name: str, stream: IO[bytes], reading: FileOptions, on_read: Callable[[bytes], None]
 ) -> Syntax:
-    """`on_read` sees the whole content, decoded, by the time that the chunks have been read."""
+    """Open the stream as Parquet, JSON Lines or delimited text.
+
+    Once the chunks have been read, `on_read` has seen the whole content, with text decoded.
+    """
     if re.match(r"(?i)(readme|licen[cs]e)\b", name.rpartition("/")[2]):
         raise NotEventsError("a note for people.")
-    if starts_with(stream, b"PAR1\x15") or reading.format == "parquet":
+    if starts_with(stream, PARQUET_START) or reading.format == "parquet":
         while piece := stream.read(BLOCK_BYTES):
             file.check_size(stream.tell())
             on_read(piece)
@@ -42,11 +45,11 @@ def syntax_of(
         except pa.ArrowException as error:
             raise InputError(f"{name} is not a whole Parquet file: {error}") from None
 
-    def seen(block: bytes) -> bytes:
+    def reported(block: bytes) -> bytes:
         on_read(block)
         return block
 
-    blocks = map(seen, text_blocks(name, stream, reading.encoding, file.check_size))
+    blocks = map(reported, text_blocks(name, stream, reading.encoding, file.check_size))
     first = next(blocks, b"")
     if is_binary(first):
         raise NotEventsError(
@@ -62,6 +65,7 @@ def syntax_of(
 
 
 def layout_of(name: str, syntax: Syntax, choices: FactOptions, reading: FileOptions) -> TableLayout:
+    """Return the layout under the first way of cutting the rows that gives facts."""
     refusals = []
     for sample in syntax.samples():
         try:
@@ -70,7 +74,7 @@ def layout_of(name: str, syntax: Syntax, choices: FactOptions, reading: FileOpti
             refusals.append(error)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-    raise refusals[0]
+    raise refusals[0]  # It is about the likeliest way.
 
 
 def _recognise(
@@ -84,4 +88,4 @@ def _recognise(
             return layout
     if reading.format in FEEDS:
         raise NotEventsError(f"not in the format {reading.format}.")
-    return plain.recognise(name, sample, has_header, reading)
+    return plain_layout.recognise(name, sample, has_header, reading)

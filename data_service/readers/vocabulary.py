@@ -11,36 +11,45 @@ MOST_LISTED = 12
 
 
 class Vocabulary:
+    """The names of entities or of relations, as `kind` says. A name's position is its id."""
+
     def __init__(self, names: list[str], kind: str) -> None:
-        self.names, self._kind = names, kind
-        self._ids = {name: at for at, name in enumerate(names)}
+        self.names = names
+        self._kind = kind
+        self._ids = {name: position for position, name in enumerate(names)}
 
     def id_of(self, name: str) -> int:
-        """The exact name or, failing that, the only one that is spelled nearly so.
+        """Return the id of the exact name or, failing that, of the only one spelled nearly so.
 
         Case, spaces and underscores do not count. `visits` and `042` both find `visits (042)`.
         """
         if name in self._ids:
             return self._ids[name]
-        matches = self._by_loose_spelling.get(_loose(name)) or self._by_part.get(_loose(name), [])
-        matches = [
-            m for m in matches if _words(m) == _words(name)
-        ] or matches  # `NEW ARK`, `NEWARK`.
-        if not matches and self._kind == "relation":  # As ICEWS words it.
-            matches = self._by_part.get(code_of_text(name) or "", [])
-        if len(matches) > 1:
-            listed = " or ".join(map(repr, matches[:MOST_LISTED]))
-            more = f", or {len(matches) - MOST_LISTED} more" * (len(matches) > MOST_LISTED)
-            raise InputError(f"{name!r} could be {listed}{more}. Which one?")
+        matches = self._near_matches(name)
         if not matches:
             raise InputError(f"The model knows no {self._kind} {name!r}.{self._hint(name)}")
+        if len(matches) > 1:
+            listed = " or ".join(map(repr, matches[:MOST_LISTED]))
+            if len(matches) > MOST_LISTED:
+                listed += f", or {len(matches) - MOST_LISTED} more"
+            raise InputError(f"{name!r} could be {listed}. Which one?")
         return self._ids[matches[0]]
 
+    def _near_matches(self, name: str) -> list[str]:
+        matches = self._by_loose_spelling.get(_loose(name)) or self._by_part.get(_loose(name), [])
+        if not matches and self._kind == "relation":  # It may be ICEWS's text for a CAMEO code.
+            return self._by_part.get(code_of_text(name) or "", [])
+        # Spaces do count where they tell `NEW ARK` from `NEWARK`.
+        same_words = [match for match in matches if _words(match) == _words(name)]
+        return same_words or matches
+
     def _hint(self, name: str) -> str:
+        """Suggest the shortest names that have all its words, or else those spelled most alike."""
         words = _words(name)
-        holding = [known for known in self.names if words <= _words(known)]
-        if words and holding:
-            return f" Did you mean {' or '.join(map(repr, sorted(holding, key=len)[:3]))}?"
+        containing = [known for known in self.names if words <= _words(known)]
+        if words and containing:
+            shortest = sorted(containing, key=len)[:3]
+            return f" Did you mean {' or '.join(map(repr, shortest))}?"
         return did_you_mean(name, self.names, most=3)
 
     @cached_property
@@ -52,7 +61,7 @@ class Vocabulary:
 
     @cached_property
     def _by_part(self) -> dict[str, list[str]]:
-        """By what stands before the brackets, and by a code within them."""
+        """Group the names by what stands before their brackets, and by a code within them."""
         groups: dict[str, list[str]] = {}
         for loose, names in self._by_loose_spelling.items():
             if match := re.fullmatch(r"(.+?)\((?:(\d+)|.+)\)", loose):

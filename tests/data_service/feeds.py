@@ -22,12 +22,12 @@ ICEWS_HEADER = [
 
 
 def gdelt_row(one, code, two, added="20250103120000", day=None, width=61):
-    """An actor is `NAME`, or `NAME/COUNTRY`."""
+    """Build an event between two actors, each written as `NAME` or `NAME/COUNTRY`."""
     day = day or added[:8]
 
     def actor(text):
         name, _, country = text.partition("/")
-        return [country + "GOV" * bool(name), name, country, *[""] * 7]
+        return [f"{country}GOV" if name else country, name, country, *[""] * 7]
 
     others = ['Ouidah, "Old Town", Benin', *["1"] * (29 if width == 61 else 26)]
     row = ["7", day, day[:6], day[:4], f"{day[:4]}.5", *actor(one), *actor(two)]

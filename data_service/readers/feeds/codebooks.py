@@ -13,17 +13,18 @@ CODE = re.compile(r"(0[1-9]|1\d|20)\d{0,2}")
 
 @cache
 def relation_name(code: str, level: Level = "full") -> str | None:
-    """Such as `visits (042)`. A code that CAMEO lacks has the label of the one above it."""
+    """Name a code, as in `visits (042)`. A code that CAMEO lacks gets its parent's label."""
     if not CODE.fullmatch(code):
         return None
     code = code.ljust(3, "0")[: DIGITS[level]]
     labels = _labels()
-    return f"{labels.get(code) or labels.get(code[:3]) or labels[code[:2]]} ({code})"
+    label = labels.get(code) or labels.get(code[:3]) or labels[code[:2]]
+    return f"{label} ({code})"
 
 
 @cache
 def root_of(relation: str | None) -> str:
-    """The root code of a `relation_name`; nothing for any other name."""
+    """Return the root code of a `relation_name`, and an empty string for any other name."""
     code = (relation or "").rpartition("(")[2].removesuffix(")")
     level: Level = "root" if len(code) == 2 else "full"
     return code[:2] if relation and relation_name(code, level) == relation else ""
@@ -31,9 +32,10 @@ def root_of(relation: str | None) -> str:
 
 @cache
 def restored(code: str, root: str = "") -> str:
-    """A code with the leading zero that it lost when it was kept as a number.
+    """Give a code back the leading zero that it lost when it was kept as a number.
 
-    Without the root: no event has a two-digit code, and no three-digit code lies above 204.
+    The root code settles it. Without one, it follows from two facts: no event has a two-digit code,
+    and no three-digit code lies above 204.
     """
     code, root = (re.sub(r"[.,]0+$", "", text) for text in (code, root))
     if not code.isdecimal() or code.startswith("0"):
@@ -44,17 +46,19 @@ def restored(code: str, root: str = "") -> str:
 
 
 def code_of_text(text: str) -> str | None:
-    """The code of an ICEWS event text. The table knows the texts by their digests."""
-    digest = hashlib.sha256(re.sub(r"[^a-z0-9]", "", text.casefold()).encode()).hexdigest()
+    """Return the code of an ICEWS event text. The table holds digests, not the texts."""
+    letters = re.sub(r"[^a-z0-9]", "", text.casefold())
+    digest = hashlib.sha256(letters.encode()).hexdigest()
     return _codes_by_digest().get(digest[:8])
 
 
 def country_name(spelling: str) -> str:
-    """A place that the table lacks keeps the spelling that it has."""
+    """Return a country's one name. A place that the table lacks keeps its spelling."""
     return _countries().get(spelling.casefold(), spelling)
 
 
 def _rows(table: str) -> list[list[str]]:
+    """Read a table of three columns, of which a line may leave out the last."""
     text = resources.files("data_service.readers.feeds").joinpath(table).read_text("utf-8")
     return [[*line.split("\t"), ""][:3] for line in text.splitlines()[1:]]
 

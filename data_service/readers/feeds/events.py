@@ -1,4 +1,4 @@
-"""What every feed's rows become, and what the two CAMEO feeds have in common."""
+"""The events that every feed's rows become, and the helpers that the feeds' readers share."""
 
 import re
 from collections import Counter
@@ -16,10 +16,12 @@ from data_service.readers.syntax.columns import Cells, Column
 from data_service.readers.syntax.files import NotEventsError
 from data_service.readers.syntax.layout import Sample
 
+HEADER_ROWS = 10  # How far down a header is looked for.
+
 
 @dataclass(frozen=True)
 class Events:
-    """One for each row, whether or not it can be kept."""
+    """The columns of a chunk's events: an entry for each row, whether or not it can be kept."""
 
     subject: Column
     relation: Column
@@ -30,42 +32,52 @@ class Events:
     lasts: int = 0
     """How many seconds a time stands for, if the feed says so."""
     keys: NDArray[np.int64] | None = None
-    """Name an event across its reissues; 0 for none."""
+    """A number that an event keeps when the feed issues it again; 0 if it has none."""
 
 
 def plain_name(heading: str) -> str:
-    """`Actor1Name`, `actor1_name` and `"ACTOR1 NAME"` are one heading."""
+    """Give one spelling to `Actor1Name`, `actor1_name` and `"ACTOR1 NAME"`."""
     return re.sub(r"[\W_]", "", heading.casefold())
 
 
-def find_header(sample: Sample, *signs: str) -> tuple[int, dict[str, int]] | None:
-    """The first row that has one of `signs` as a heading, and the position of each heading."""
+def find_header(sample: Sample, *headings: str) -> tuple[int, dict[str, int]] | None:
+    """Return the first row that has one of the `headings`, and its columns by their plain names."""
     for index, row in enumerate(sample):
+        # One search through the whole row spares most rows the work on each cell.
         letters = "".join(row).encode().lower().translate(None, b"_ .-")
-        if any(sign.encode() in letters for sign in signs):
-            positions = {plain_name(cell): at for at, cell in reversed(list(enumerate(row)))}
-            if positions.keys() & signs:
-                return index, positions
+        if not any(heading.encode() in letters for heading in headings):
+            continue
+        positions: dict[str, int] = {}
+        for position, cell in enumerate(row):
+            positions.setdefault(plain_name(cell), position)
+        if positions.keys() & headings:
+            return index, positions
     return None
 
 
-def widths_under(sample: Sample, header: int) -> tuple[int, ...]:
-    """The header's own and, if only a separator at the line's end differs, that of the rows."""
-    width, rows = len(sample[header]), sample[header + 1 :]
-    if any(len(row) >= width and sum(map(bool, row)) >= 3 for row in sample[:header]):
+def first_row_after_title(sample: Sample) -> int:
+    """Return the first row that has more than one filled cell."""
+    return next((index for index, row in enumerate(sample) if sum(map(bool, row)) > 1), 0)
+
+
+def widths_under(sample: Sample, header_row: int) -> tuple[int, ...]:
+    """Return the header's width, and the rows' if only separators at the line's end differ."""
+    header, rows = sample[header_row], sample[header_row + 1 :]
+    width = len(header)
+    if any(len(row) >= width and sum(map(bool, row)) >= 3 for row in sample[:header_row]):
         raise InputError("a row above the header could be a title or data. Remove it.")
     usual = Counter(map(len, rows)).most_common(1)[0][0] if rows else width
-    ends = (
-        row[min(width, usual) :] for row in (sample[header], *rows) if len(row) in (width, usual)
-    )
-    is_padding = not any(cell.strip() for end in ends for cell in end)
-    return (usual, width) if is_padding and usual != width else (width,)
+    if usual == width:
+        return (width,)
+    surplus = [row[min(width, usual) :] for row in (header, *rows) if len(row) in (width, usual)]
+    is_padding = not any("".join(cells).strip() for cells in surplus)
+    return (usual, width) if is_padding else (width,)
 
 
 def require(
     feed: str, headings: dict[str, str], positions: dict[str, int], hints: dict[str, str]
 ) -> dict[str, int]:
-    """Where each role's heading stands. `hints` names the way around a missing one."""
+    """Return the position of each role's heading. `hints` say what to do about a missing one."""
     for role, heading in headings.items():
         if plain_name(heading) not in positions:
             raise NotEventsError(f"{feed} without the column {heading}.{hints.get(role, '')}")
@@ -73,7 +85,7 @@ def require(
 
 
 def actor(cells: Cells, role: str, actors: str, capitals: bool = False) -> Column:
-    """The subject or the object, under the choice of `actors`."""
+    """Return the names of the subjects or the objects, as the choice of `--actors` has them."""
     if actors == "country":
         return cells[f"{role} country"].look_up(country_name)
     names = cells[role].map(pc.utf8_upper) if capitals else cells[role]
@@ -83,10 +95,11 @@ def actor(cells: Cells, role: str, actors: str, capitals: bool = False) -> Colum
 
 
 def _with_country(names: pa.Array, countries: pa.Array) -> pa.Array:
-    """`POLICE (Benin)`; but not `BENIN (Benin)`, nor `Police (Benin) (Benin)`."""
-    last = pc.replace_substring_regex(names, r"^.*\((.*)\)$", r"\1").dictionary_encode()
-    said = Column(last.indices.fill_null(0).to_numpy(), last.dictionary).look_up(country_name)
-    if not len(said.values):
+    """Write `POLICE (Benin)`, but not `BENIN (Benin)` or `Police (Benin) (Benin)`."""
+    # The text in a name's last brackets or, without any, the whole name.
+    places = pc.replace_substring_regex(names, r"^.*\((.*)\)$", r"\1").dictionary_encode()
+    stated = Column(places.indices.fill_null(0).to_numpy(), places.dictionary).look_up(country_name)
+    if not len(stated.values):
         return names
-    has_it = pc.equal(said.values.take(said.codes), countries).fill_null(True)
-    return pc.if_else(has_it, names, pc.binary_join_element_wise(names, " (", countries, ")", ""))
+    stays = pc.equal(stated.values.take(stated.codes), countries).fill_null(True)
+    return pc.if_else(stays, names, pc.binary_join_element_wise(names, " (", countries, ")", ""))

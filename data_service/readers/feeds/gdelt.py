@@ -11,22 +11,54 @@ from cluster.common.errors import InputError
 from data_service.core.clock import DAY, MINUTE, Times
 from data_service.readers.feeds import codebooks
 from data_service.readers.feeds.dates import NO_TIME, ROUNDED, DateReader
-from data_service.readers.feeds.events import Events, actor, find_header, require, widths_under
+from data_service.readers.feeds.events import (
+    HEADER_ROWS,
+    Events,
+    actor,
+    find_header,
+    first_row_after_title,
+    require,
+    widths_under,
+)
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.columns import Cells, Column
 from data_service.readers.syntax.files import NotEventsError
-from data_service.readers.syntax.layout import Chunk, Sample, TableLayout
+from data_service.readers.syntax.layout import MISSING, Chunk, Sample, TableLayout
 
-# Where the columns stand in a file without a header. DATEADDED's place depends on the version.
+# Where the columns stand in a file without a header.
 POSITIONS = {
-    **{"sqldate": 1, "actor1code": 5, "actor1name": 6, "actor1countrycode": 7},
-    **{"actor2code": 15, "actor2name": 16, "actor2countrycode": 17},
-    **{"eventcode": 26, "eventbasecode": 27, "eventrootcode": 28},
+    "sqldate": 1,
+    "monthyear": 2,
+    "year": 3,
+    "actor1code": 5,
+    "actor1name": 6,
+    "actor1countrycode": 7,
+    "actor2code": 15,
+    "actor2name": 16,
+    "actor2countrycode": 17,
+    "eventcode": 26,
+    "eventbasecode": 27,
+    "eventrootcode": 28,
 }
+DATEADDED_IN_V1 = 56
+DATEADDED_IN_V2 = 59
+# GDELT 1.0 has backfiles, made in 2013 from the news of every year since 1979, and daily files.
 BACKFILE_WIDTH = 57
+DAILY_WIDTH = 58
+V2_WIDTH = 61
+MAX_WIDTH = 64  # Clients add columns.
+MENTIONS_WIDTH = 16
+GKG_WIDTH = 27
 FIRST_DAILY_FILE = int(np.datetime64("2013-04-01", "s").astype(np.int64))
 # Around New Year 2020, GDELT wrote 1920. Its events start in 1979.
 YEAR_1920, YEAR_1921, YEAR_2020 = np.array(["1920", "1921", "2020"], "M8[s]").astype(np.int64)
+# An export may hold only the coarser codes, which is enough at their level.
+CODE_HEADINGS = {
+    "full": ("EventCode",),
+    "base": ("EventCode", "EventBaseCode"),
+    "root": ("EventCode", "EventBaseCode", "EventRootCode"),
+}
+DATA_FRAME_MISSING = ("NA", "NaN", "nan", "None", "null")
 HINTS = {
     "added": " --date event takes the event's own date instead.",
     "object": " A table with no second actor holds no facts.",
@@ -34,131 +66,167 @@ HINTS = {
 
 
 def recognise(sample: Sample, choices: FactOptions) -> TableLayout | None:
-    sample, header = sample[:10], None
+    """Return the layout if the sample is of GDELT's events."""
+    sample = sample[:HEADER_ROWS]
     _refuse_other_tables(sample)
+    header = None
     if found := find_header(sample, "actor1name", "actor1code", "actor1countrycode"):
-        header, positions = sample[found[0]], found[1]
-        first_row, widths = found[0] + 1, widths_under(sample, found[0])
+        header_row, positions = found
+        header = sample[header_row]
+        first_row = header_row + 1
+        widths = widths_under(sample, header_row)
         if "day" in positions:  # The code book's name for it.
             positions.setdefault("sqldate", positions["day"])
     elif unnamed := _without_header(sample):
-        first_row, widths, positions = unnamed
+        widths, positions = unnamed
+        first_row = first_row_after_title(sample)
     else:
         return None
 
     columns = require("GDELT", _headings(choices, positions), positions, HINTS)
-    # R and pandas write these for nothing. Where nothing is written otherwise, they are names.
+    # R and pandas write NA and the like for nothing. In a file with empty cells, they are names.
     has_blanks = any("" in row[1:-1] or "NULL" in row for row in sample[first_row:])
-    marks = () if has_blanks else ("NA", "NaN", "nan", "None", "null")
-    return TableLayout("gdelt", columns, widths, first_row, header, (*TableLayout.missing, *marks))
+    missing = MISSING if has_blanks else MISSING + DATA_FRAME_MISSING
+    return TableLayout("gdelt", columns, widths, first_row, header, missing)
 
 
 class Reader:
+    """Turns the chunks of one GDELT file into events."""
+
     def __init__(
         self, file: str, layout: TableLayout, choices: FactOptions, reading: FileOptions
     ) -> None:
-        self._file, self._choices, self._has_header = file, choices, bool(layout.header)
-        self._dates = {role: DateReader(file, reading.date_order) for role in ("day", "added")}
+        self._file = file
+        self._choices = choices
+        self._has_header = bool(layout.header)
+        self._day_reader = DateReader(file, reading.date_order)
+        self._added_reader = DateReader(file, reading.date_order)
 
     def __call__(self, cells: Cells, chunk: Chunk) -> Events:
-        subject, target = (
-            actor(cells, r, self._choices.actors, True) for r in ("subject", "object")
-        )
+        subject = actor(cells, "subject", self._choices.actors, capitals=True)
+        target = actor(cells, "object", self._choices.actors, capitals=True)
         relation = self._relations(cells)
         if "added" not in cells:
-            return Events(subject, relation, target, self._own_dates(cells["day"]), lasts=DAY)
-
-        added = cells["added"]
-        if (rounded := added.where(pc.match_substring_regex(added.values, ROUNDED))).any():
-            row = int(rounded.argmax())
-            raise InputError(
-                f"{self._file}, line {chunk.lines[row]}: a spreadsheet has rounded DATEADDED to "
-                f"{added.values[added.codes[row]]}, which is no date.{HINTS['added']}"
-            )
-        distinct = self._dates["added"].seconds(added.values)
-        times = distinct[added.codes]
-        # The backfiles were made in 2013, from the news of every year since 1979.
-        backfilled = (times != NO_TIME) & (times < FIRST_DAILY_FILE)
-        backfilled |= (chunk.widths == BACKFILE_WIDTH) & (not self._has_header)
-        if backfilled.any() and "day" in cells:
-            times = np.where(backfilled, self._own_dates(cells["day"]), times)
-        is_daily = (pc.max(pc.utf8_length(added.values)).as_py() or 0) <= len("2025-01-31")
-        return Events(subject, relation, target, times, lasts=DAY if is_daily else 15 * MINUTE)
+            return Events(subject, relation, target, self._event_dates(cells["day"]), lasts=DAY)
+        longest_date = pc.max(pc.utf8_length(cells["added"].values)).as_py() or 0
+        lasts = DAY if longest_date <= len("2025-01-31") else 15 * MINUTE
+        return Events(subject, relation, target, self._known_dates(cells, chunk), lasts=lasts)
 
     def _relations(self, cells: Cells) -> Column:
-        def named(codes: pa.Array, roots: pa.Array) -> pa.Array:
-            pairs = zip(
-                codes.fill_null("").to_pylist(), roots.fill_null("").to_pylist(), strict=True
-            )
-            return pa.array([name(codebooks.restored(*pair)) for pair in pairs], "str")
-
-        def name(code: str) -> str | None:
-            return codebooks.relation_name(code, self._choices.cameo)
-
         codes = cells["relation"]
-        texts = codes.values.fill_null("").to_pylist()
-        restored = list(map(codebooks.restored, texts))
-        if "root" in cells and restored != texts:
-            return codes.join(cells["root"], named)
-        return Column(codes.codes, pa.array(map(name, restored), "str"))
+        texts = _texts(codes.values)
+        restored = [codebooks.restored(text) for text in texts]
+        if "root" in cells and restored != texts:  # Leading zeros were lost: the root tells where.
+            return codes.join(cells["root"], self._names_by_root)
+        return Column(codes.codes, self._names(restored))
 
-    def _own_dates(self, days: Column) -> Times:
-        times = self._dates["day"].seconds(days.values)
+    def _names_by_root(self, codes: pa.Array, roots: pa.Array) -> pa.Array:
+        pairs = zip(_texts(codes), _texts(roots), strict=True)
+        return self._names([codebooks.restored(code, root) for code, root in pairs])
+
+    def _names(self, codes: list[str]) -> pa.Array:
+        level = self._choices.cameo
+        return pa.array([codebooks.relation_name(code, level) for code in codes], "str")
+
+    def _known_dates(self, cells: Cells, chunk: Chunk) -> Times:
+        """Return DATEADDED, but the event's own date in backfiles, where DATEADDED says nothing."""
+        added = cells["added"]
+        is_rounded = added.where(pc.match_substring_regex(added.values, ROUNDED))
+        if is_rounded.any():
+            row = int(is_rounded.argmax())
+            raise InputError(
+                f"{self._file}, line {chunk.lines[row]}: a spreadsheet has rounded DATEADDED to "
+                f"{added.text(row)}, which is no date.{HINTS['added']}"
+            )
+        times = self._added_reader.seconds(added.values)[added.codes]
+        is_backfilled = (times != NO_TIME) & (times < FIRST_DAILY_FILE)
+        if not self._has_header:
+            is_backfilled |= chunk.widths == BACKFILE_WIDTH
+        if is_backfilled.any() and "day" in cells:
+            return np.where(is_backfilled, self._event_dates(cells["day"]), times)
+        return times
+
+    def _event_dates(self, days: Column) -> Times:
+        times = self._day_reader.seconds(days.values)
         times[(times >= YEAR_1920) & (times < YEAR_1921)] += YEAR_2020 - YEAR_1920
         return times[days.codes]
 
 
+def _texts(values: pa.Array) -> list[str]:
+    return values.fill_null("").to_pylist()
+
+
 def _headings(choices: FactOptions, positions: dict[str, int]) -> dict[str, str]:
+    """Return GDELT's heading for each role that the choices need, or that is there and helps."""
     headings = {}
-    for role, number in (("subject", 1), ("object", 2)):
+    for role, prefix in (("subject", "Actor1"), ("object", "Actor2")):
         if choices.actors != "country":
-            headings[role] = f"Actor{number}{'Code' if choices.actors == 'code' else 'Name'}"
+            headings[role] = f"{prefix}Code" if choices.actors == "code" else f"{prefix}Name"
         if choices.actors.endswith("country"):
-            headings[f"{role} country"] = f"Actor{number}CountryCode"
-    # An export may hold only the coarser codes, which is enough at their level.
-    codes = ["EventCode", "EventBaseCode", "EventRootCode"][: 5 - codebooks.DIGITS[choices.cameo]]
-    headings["relation"] = next((c for c in codes if c.casefold() in positions), codes[-1])
+            headings[f"{role} country"] = f"{prefix}CountryCode"
+    usable = CODE_HEADINGS[choices.cameo]
+    present = [heading for heading in usable if heading.casefold() in positions]
+    headings["relation"] = present[0] if present else usable[-1]
     if "eventrootcode" in positions:
         headings["root"] = "EventRootCode"
     if choices.date == "event" or "sqldate" in positions:
         headings["day"] = "SQLDATE"
-    return headings | ({"added": "DATEADDED"} if choices.date == "known" else {})
+    if choices.date == "known":
+        headings["added"] = "DATEADDED"
+    return headings
 
 
-def _without_header(sample: Sample) -> tuple[int, tuple[int, ...], dict[str, int]] | None:
-    """The first row of data, the widths and the positions."""
+def _without_header(sample: Sample) -> tuple[tuple[int, ...], dict[str, int]] | None:
+    """Return the allowed widths and the columns' positions, if most rows look like events."""
+    rows_without_titles = sum(any(row[3:]) for row in sample)
     for offset in (0, 1):  # A data frame's index may come first.
-        rows = [row[offset:] for row in sample if _is_event(row[offset:])]
-        if rows and 2 * len(rows) >= sum(len(row) > 3 and any(row[3:]) for row in sample):
-            break
-    else:
-        return None
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    positions = POSITIONS | {"dateadded": 56 if width < 61 else 59}
-    if any(re.search("[a-z]{3}", row[27]) for row in rows):  # A client's description of the code.
-        positions = {name: at + (at > 26) for name, at in positions.items()}
-    widths = (width, *{57, 58} - {width}) if width in (57, 58) else (width,)
-    first_row = next(at for at, row in enumerate(sample) if sum(map(bool, row)) > 1)
-    shifted = {name: at + offset for name, at in positions.items()}
-    return first_row, tuple(width + offset for width in widths), shifted
+        events = [row[offset:] for row in sample if _is_event(row[offset:])]
+        if events and 2 * len(events) >= rows_without_titles:
+            widths, positions = _layout_of_events(events)
+            shifted = {name: position + offset for name, position in positions.items()}
+            return tuple(width + offset for width in widths), shifted
+    return None
+
+
+def _layout_of_events(events: Sample) -> tuple[tuple[int, ...], dict[str, int]]:
+    width = Counter(map(len, events)).most_common(1)[0][0]
+    positions = POSITIONS | {"dateadded": DATEADDED_IN_V1 if width < V2_WIDTH else DATEADDED_IN_V2}
+    after_code = POSITIONS["eventcode"] + 1
+    if any(re.search("[a-z]{3}", row[after_code]) for row in events):
+        # A client has inserted a description of the code.
+        for name, position in positions.items():
+            if position >= after_code:
+                positions[name] = position + 1
+    # Backfiles and daily files are often joined into one.
+    if width == BACKFILE_WIDTH:
+        return (BACKFILE_WIDTH, DAILY_WIDTH), positions
+    if width == DAILY_WIDTH:
+        return (DAILY_WIDTH, BACKFILE_WIDTH), positions
+    return (width,), positions
 
 
 def _is_event(row: list[str]) -> bool:
-    """By its width, and its columns MonthYear and Year."""
-    return 57 <= len(row) <= 64 and bool(re.match(r"\D*(\d{4})\d\d\b.*\|\D*\1", "|".join(row[2:4])))
+    """Tell whether the row has an event's width, and the same year in MonthYear and Year."""
+    if not BACKFILE_WIDTH <= len(row) <= MAX_WIDTH:
+        return False
+    both = f"{row[POSITIONS['monthyear']]}|{row[POSITIONS['year']]}"
+    return bool(re.match(r"\D*(\d{4})\d\d\b.*\|\D*\1", both))
 
 
 def _refuse_other_tables(sample: Sample) -> None:
-    def mostly(width: int, *times: int) -> bool:
-        rows = [row for row in sample if len(row) == width]
-        fits = sum(all(re.fullmatch(r"\d{14}", row[at]) for at in times) for row in rows)
-        return 2 * fits > len(sample)
+    """Say what a file is if it is one of the others that GDELT publishes beside its events."""
 
-    if mostly(16, 1, 2) or find_header(sample[:1], "mentiontimedate"):
+    def most_rows_have(width: int, timestamps: tuple[int, ...]) -> bool:
+        rows = [row for row in sample if len(row) == width]
+        fitting = sum(all(re.fullmatch(r"\d{14}", row[i]) for i in timestamps) for row in rows)
+        return 2 * fitting > len(sample)
+
+    top_row = sample[:1]
+    if most_rows_have(MENTIONS_WIDTH, timestamps=(1, 2)) or find_header(top_row, "mentiontimedate"):
         raise NotEventsError("a GDELT mentions file, which lists articles and has no actors.")
     if all(re.search(r"\b[0-9a-f]{32} http\S+gdeltproject", " ".join(row)) for row in sample):
         raise NotEventsError("GDELT's list of its files. Download those that it names.")
-    if mostly(27, 1) or find_header(sample[:1], "gkgrecordid"):
+    if most_rows_have(GKG_WIDTH, timestamps=(1,)) or find_header(top_row, "gkgrecordid"):
         raise NotEventsError(
             "a GDELT knowledge-graph (GKG) file, which lists articles, not events."
         )

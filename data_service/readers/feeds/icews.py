@@ -2,30 +2,39 @@
 
 import numpy as np
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from data_service.core.clock import DAY
+from data_service.core.clock import DAY, Times
 from data_service.readers.feeds import codebooks
 from data_service.readers.feeds.dates import DateReader
-from data_service.readers.feeds.events import Events, actor, find_header, require, widths_under
+from data_service.readers.feeds.events import (
+    HEADER_ROWS,
+    Events,
+    actor,
+    find_header,
+    plain_name,
+    require,
+    widths_under,
+)
 from data_service.readers.feeds.options import FactOptions, FileOptions
-from data_service.readers.syntax.columns import Cells
+from data_service.readers.syntax.columns import Cells, Column
 from data_service.readers.syntax.files import NotEventsError
-from data_service.readers.syntax.layout import Chunk, Sample, TableLayout
+from data_service.readers.syntax.layout import MISSING, Chunk, Sample, TableLayout
 
 OPTIONAL = {"relation": "CAMEO Code", "text": "Event Text", "id": "Event ID"}
-MISSING = (
-    *TableLayout.missing,
-    "None",
-    "NA",
-)  # ICEWS spells countries out, so NA is not Namibia here.
+ICEWS_MISSING = (*MISSING, "None", "NA")  # ICEWS spells countries out, so NA is not Namibia.
+DAY_BITS = 20  # The low bits of an event's key, which hold its day.
 HINTS = {"object": " A table with no second actor holds no facts."}
 
 
 def recognise(sample: Sample, choices: FactOptions) -> TableLayout | None:
-    found = find_header(sample[:10], "cameocode", "eventtext")
-    if not found or not found[1].keys() & {"sourcename", "sourcecountry"}:
+    """Return the layout if the sample is of ICEWS."""
+    found = find_header(sample[:HEADER_ROWS], "cameocode", "eventtext")
+    if not found:
         return None
-    index, positions = found
+    header_row, positions = found
+    if "sourcename" not in positions and "sourcecountry" not in positions:
+        return None
     if choices.actors == "code":
         raise NotEventsError("ICEWS, whose files have no actor codes. Choose other --actors.")
     headings = {"day": "Event Date"}
@@ -34,14 +43,17 @@ def recognise(sample: Sample, choices: FactOptions) -> TableLayout | None:
             headings[role] = f"{end} Name"
         if choices.actors.endswith("country"):
             headings[f"{role} country"] = f"{end} Country"
-    headings |= {r: h for r, h in OPTIONAL.items() if h.casefold().replace(" ", "") in positions}
+    for role, heading in OPTIONAL.items():
+        if plain_name(heading) in positions:
+            headings[role] = heading
     columns = require("ICEWS", headings, positions, HINTS)
-    return TableLayout(
-        "icews", columns, widths_under(sample, index), index + 1, sample[index], MISSING
-    )
+    widths = widths_under(sample, header_row)
+    return TableLayout("icews", columns, widths, header_row + 1, sample[header_row], ICEWS_MISSING)
 
 
 class Reader:
+    """Turns the chunks of one ICEWS file into events."""
+
     def __init__(
         self, file: str, layout: TableLayout, choices: FactOptions, reading: FileOptions
     ) -> None:
@@ -51,23 +63,31 @@ class Reader:
         self._dates = DateReader(file, reading.date_order, "mdy" if is_2017 else None, serials=True)
 
     def __call__(self, cells: Cells, chunk: Chunk) -> Events:
-        def named(code: str | None) -> str | None:
-            return codebooks.relation_name(code or "", self._choices.cameo)
+        subject = actor(cells, "subject", self._choices.actors)
+        target = actor(cells, "object", self._choices.actors)
+        times = self._dates.seconds(cells["day"].values)[cells["day"].codes]
+        keys = _keys(cells["id"], times) if "id" in cells else None
+        return Events(subject, self._relations(cells), target, times, lasts=DAY, keys=keys)
 
-        relations = []
-        if "relation" in cells:
-            relations.append(cells["relation"].look_up(lambda c: named(codebooks.restored(c))))
-        if "text" in cells:  # It stands in for a code that is missing or, like 13y, is none.
-            relations.append(cells["text"].look_up(lambda t: named(codebooks.code_of_text(t))))
-        relation = relations[0].join(relations[-1], pc.coalesce)
+    def _relations(self, cells: Cells) -> Column:
+        """Name relations by their codes, and by their texts where a code is missing or bad."""
+        if "text" not in cells:
+            return cells["relation"].look_up(self._name_of_code)
+        by_text = cells["text"].look_up(self._name_of_text)
+        if "relation" not in cells:
+            return by_text
+        return cells["relation"].look_up(self._name_of_code).join(by_text, pc.coalesce)
 
-        times, keys = self._dates.seconds(cells["day"].values)[cells["day"].codes], None
-        if "id" in cells:
-            digits = pc.extract_regex(cells["id"].values, r"^(?P<id>\d{1,12})(?:\.0)?$").flatten()[
-                0
-            ]
-            ids = digits.cast("int64").fill_null(-1).to_numpy()[cells["id"].codes] + 1
-            # An id alone is no key: ICEWS has used 145,000 of them twice.
-            keys = np.where(ids > 0, ids << 20 | times // DAY % 2**20, 0)
-        subject, target = (actor(cells, r, self._choices.actors) for r in ("subject", "object"))
-        return Events(subject, relation, target, times, lasts=DAY, keys=keys)
+    def _name_of_code(self, code: str) -> str | None:
+        return codebooks.relation_name(codebooks.restored(code), self._choices.cameo)
+
+    def _name_of_text(self, text: str) -> str | None:
+        return codebooks.relation_name(codebooks.code_of_text(text) or "", self._choices.cameo)
+
+
+def _keys(ids: Column, times: Times) -> NDArray[np.int64]:
+    """Pack each id with its day. An id alone is no key: ICEWS has used 145,000 of them twice."""
+    (digits,) = pc.extract_regex(ids.values, r"^(?P<id>\d{1,12})(?:\.0)?$").flatten()
+    numbers = digits.cast("int64").fill_null(-1).to_numpy()[ids.codes] + 1  # 0 stands for none.
+    days = (times // DAY) % 2**DAY_BITS
+    return np.where(numbers > 0, (numbers << DAY_BITS) | days, 0)

@@ -1,4 +1,4 @@
-"""How files are to be read."""
+"""The options that say how files are read."""
 
 import codecs
 from typing import Literal
@@ -14,7 +14,7 @@ Format = Literal["gdelt", "icews", "tgb", "table", "csv", "tsv", "jsonl", "parqu
 
 
 class FactOptions(Settings):
-    """What a fact means. A store keeps the choices that it was created with."""
+    """The choices that decide what a fact means. A store keeps those that it was created with."""
 
     step: str = "day"
     date: Literal["known", "event"] = "known"
@@ -28,7 +28,7 @@ class FactOptions(Settings):
 
 
 class FileOptions(Settings):
-    """What these particular files need."""
+    """The options for one set of files, which may differ from one ingest to the next."""
 
     format: Format | None = None
     columns: str | None = None

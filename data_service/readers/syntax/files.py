@@ -14,18 +14,28 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 
 SMALL_FILE = 16 * 2**20  # Fetched in one request.
+# The limits on what an archive may unpack to.
 LARGEST_UNPACKED = 64 * 2**30
-ALWAYS_ALLOWED, HIGHEST_RATIO = 256 * 2**20, 200  # Real feeds shrink by a factor under 15.
+ALWAYS_ALLOWED = 256 * 2**20
+HIGHEST_RATIO = 200  # Real feeds shrink by a factor under 15.
 DEEPEST_NESTING = 3  # Dataverse sends a zip of zips.
+GZIP_START = b"\x1f\x8b"
+ZIP_START = b"PK\x03\x04"
+ZIP_ENCRYPTED_FLAG = 1
 DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError)
 
 
 class NotEventsError(InputError):
-    """A file is something else. Among others it is skipped; alone it is refused."""
+    """A file holds no facts. Among other files it is skipped; alone it is refused.
+
+    The message completes the sentence "The file is ...".
+    """
 
 
 @dataclass(frozen=True)
 class File:
+    """A file that has been listed, but not yet read."""
+
     source: Folder
     """What the user named, which leads to the file system."""
     path: str
@@ -36,7 +46,7 @@ class File:
 
     @property
     def limit(self) -> int:
-        """Of its unpacked size."""
+        """The number of bytes that the file may unpack to."""
         return min(max(ALWAYS_ALLOWED, HIGHEST_RATIO * self.size), LARGEST_UNPACKED)
 
     def check_size(self, unpacked: int) -> None:
@@ -48,7 +58,7 @@ class File:
 
 
 def list_files(sources: Iterable[Folder]) -> list[File]:
-    """In the order of the sources, and by name within each."""
+    """List each file once, in the order of the sources and by name within each."""
     files: dict[str, File] = {}
     for source in sources:
         with source.errors("list"):
@@ -74,15 +84,15 @@ def find_file(folder: Folder, name: str, present: Sequence[str]) -> str | None:
 
 @contextmanager
 def unpacked(file: File) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
-    """The name and the stream of each table in a file. A stream ends when the next is asked for."""
+    """Give the name and the stream of each table in a file. Taking the next closes a stream."""
     file.check_size(file.size)
     filesystem, _ = file.source.locate()
     try:
         with Folder(file.url).errors("read"):
-            small = file.size <= SMALL_FILE
-            raw = (
-                io.BytesIO(filesystem.cat_file(file.path)) if small else filesystem.open(file.path)
-            )
+            if file.size <= SMALL_FILE:
+                raw = io.BytesIO(filesystem.cat_file(file.path))
+            else:
+                raw = filesystem.open(file.path)
         with raw:
             yield _members(file, file.url, raw, DEEPEST_NESTING)
     except DAMAGE as error:
@@ -98,6 +108,7 @@ def starts_with(stream: IO[bytes], magic: bytes) -> bool:
 
 
 def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
+    """Return fsspec's details of the files that a path, a folder or a glob stands for."""
     named = {}
     with suppress(FileNotFoundError):
         named = {path: filesystem.info(path)}
@@ -111,8 +122,10 @@ def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
         for inner, details in filesystem.find(name, detail=True).items():
             if details["type"] != "directory" and not _is_hidden(inner.removeprefix(name)):
                 entries[inner] = details
-    # A link's own size and time say nothing about its target.
-    return {n: filesystem.info(n) if e.get("islink") else e for n, e in entries.items()}
+    for name, entry in entries.items():
+        if entry.get("islink"):  # A link's own size and time say nothing about its target.
+            entries[name] = filesystem.info(name)
+    return entries
 
 
 def _is_hidden(path: str) -> bool:
@@ -122,14 +135,15 @@ def _is_hidden(path: str) -> bool:
 def _members(
     file: File, name: str, stream: IO[bytes], depth: int
 ) -> Iterator[tuple[str, IO[bytes]]]:
-    if depth and starts_with(stream, b"\x1f\x8b"):
+    """Unpack archives within archives, up to `depth` of them. A spreadsheet's zip stays shut."""
+    if depth and starts_with(stream, GZIP_START):
         inner: Any = gzip.GzipFile(fileobj=stream)
         yield from _members(file, name, inner, depth - 1)
-    elif depth and starts_with(stream, b"PK\x03\x04") and not name.endswith((".xlsx", ".ods")):
+    elif depth and starts_with(stream, ZIP_START) and not name.endswith((".xlsx", ".ods")):
         with zipfile.ZipFile(stream) as archive:
             file.check_size(sum(member.file_size for member in archive.infolist()))
             for member in sorted(archive.infolist(), key=lambda member: member.filename):
-                if member.flag_bits & 1:
+                if member.flag_bits & ZIP_ENCRYPTED_FLAG:
                     raise InputError(f"{name} needs a password. Unpack it first.")
                 if not member.is_dir() and not _is_hidden(member.filename.removeprefix("./")):
                     with archive.open(member) as inner:

@@ -20,12 +20,13 @@ JSON_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 class Parquet:
-    """A row's number stands for its line."""
+    """A Parquet file, read as text. A row's number stands for its line."""
 
     has_header = True
 
     def __init__(self, name: str, stream: IO[bytes], check_size: Callable[[int], None]) -> None:
-        self._name, self._file = name, pq.ParquetFile(stream)
+        self._name = name
+        self._file = pq.ParquetFile(stream)
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups))
 
@@ -35,70 +36,79 @@ class Parquet:
         yield [self._file.schema_arrow.names, *map(list, rows)]
 
     def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
-        names = {role: self._file.schema_arrow.names[at] for role, at in layout.columns.items()}
-        first = 1
+        header = self._file.schema_arrow.names
+        names = {role: header[position] for role, position in layout.columns.items()}
+        first_line = 1
         for batch in self._file.iter_batches(ROWS_AT_ONCE, columns=sorted(set(names.values()))):
-            try:
-                cells = {
-                    role: _as_text(pa.chunked_array([batch[n]])).combine_chunks
-                    for role, n in names.items()
-                }
-            except pa.ArrowException as error:
-                raise InputError(
-                    f"{self._name}: a column is not text or numbers: {error}"
-                ) from None
+            yield self._chunk(batch, first_line, names)
+            first_line += len(batch)
 
-            def text_of(line: int, batch: pa.RecordBatch = batch, first: int = first) -> str:
-                row = batch.slice(line - first, 1)
-                return json.dumps({n: _sampled_column(row[n])[0] for n in row.column_names})
+    def _chunk(self, batch: pa.RecordBatch, first_line: int, names: dict[str, str]) -> Chunk:
+        def text_of(line: int) -> str:
+            row = batch.slice(line - first_line, 1)
+            return json.dumps({name: _sampled_column(row[name])[0] for name in row.column_names})
 
-            yield Chunk(cells, np.arange(first, first + len(batch)), text_of)
-            first += len(batch)
+        try:
+            cells = {
+                role: _as_text(pa.chunked_array([batch[name]])).combine_chunks
+                for role, name in names.items()
+            }
+        except pa.ArrowException as error:
+            raise InputError(f"{self._name}: a column is not text or numbers: {error}") from None
+        return Chunk(cells, np.arange(first_line, first_line + len(batch)), text_of)
 
 
 class JsonLines:
+    """Blocks of text with one JSON object on each line. The keys stand for a header."""
+
     has_header = True
 
-    def __init__(self, first: bytes, rest: Iterator[bytes]) -> None:
-        self._first, self._rest = first, rest
+    def __init__(self, first_block: bytes, rest: Iterator[bytes]) -> None:
+        self._first_block = first_block
+        self._rest = rest
 
     def samples(self) -> Iterator[Sample]:
-        lines = self._first.lstrip().split(b"\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
-        records = [record for line in lines if (record := _record(line))]
+        lines = self._first_block.lstrip().split(b"\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
+        records = [record for record in map(_record, lines) if record]
         names = list(dict.fromkeys(chain.from_iterable(records)))
-        yield [
-            list(map(_sampled, names)),
-            *([_sampled(record.get(name)) for name in names] for record in records),
-        ]
+        sample = [[_sampled(name) for name in names]]
+        for record in records:
+            sample.append([_sampled(record.get(name)) for name in names])
+        yield sample
 
     def chunks(self, layout: TableLayout) -> Iterator[Chunk]:
         assert layout.header
-        names = {role: layout.header[at] for role, at in layout.columns.items()}
-        first = 1
-        for block in chain([self._first], self._rest):
+        names = {role: layout.header[position] for role, position in layout.columns.items()}
+        first_line = 1
+        for block in chain([self._first_block], self._rest):
             texts = pc.split_pattern(pa.array([block.removesuffix(b"\n")], "str"), "\n").flatten()
-            filled = np.flatnonzero(pc.match_substring_regex(texts, r"\S"))
-            bad: list[int] = []
-            tables = list(_read_json(texts, filled, sorted(set(names.values())), bad))
+            yield _json_chunk(texts, first_line, names)
+            first_line += len(texts)
 
-            def text_of(line: int, texts: pa.Array = texts, first: int = first) -> str:
-                return texts[line - first].as_py()
 
-            cells = {
-                role: pa.chunked_array(
-                    [part for t in tables for part in t[name].chunks], "str"
-                ).combine_chunks
-                for role, name in names.items()
-            }
-            malformed = [Malformed(first + at, BAD_JSON, text_of(first + at)) for at in bad]
-            yield Chunk(cells, first + np.setdiff1d(filled, bad), text_of, malformed)
-            first += len(texts)
+def _json_chunk(texts: pa.Array, first_line: int, names: dict[str, str]) -> Chunk:
+    def text_of(line: int) -> str:
+        return texts[line - first_line].as_py()
+
+    filled_rows = np.flatnonzero(pc.match_substring_regex(texts, r"\S"))
+    bad_rows: list[int] = []
+    tables = list(_read_json(texts, filled_rows, sorted(set(names.values())), bad_rows))
+    cells = {}
+    for role, name in names.items():
+        parts = [part for table in tables for part in table[name].chunks]
+        cells[role] = pa.chunked_array(parts, "str").combine_chunks
+    bad_lines = [first_line + row for row in bad_rows]
+    malformed = [Malformed(line, BAD_JSON, text_of(line)) for line in bad_lines]
+    return Chunk(cells, first_line + np.setdiff1d(filled_rows, bad_rows), text_of, malformed)
 
 
 def _read_json(
-    texts: pa.Array, rows: np.ndarray, names: list[str], bad: list[int]
+    texts: pa.Array, rows: np.ndarray, names: list[str], bad_rows: list[int]
 ) -> Iterator[pa.Table]:
-    """Arrow reads all lines or none, so they are halved until a bad one stands alone."""
+    """Yield tables of the good `rows`, and add the others to `bad_rows`.
+
+    Arrow reads all lines or none, so they are halved until a bad one stands alone.
+    """
     if not len(rows):
         return
     lines = texts.take(rows)
@@ -116,10 +126,10 @@ def _read_json(
     if table is not None and len(table) == len(rows):
         yield pa.table({name: _as_text(table[name]) for name in names})
     elif len(rows) == 1:
-        bad.append(int(rows[0]))
+        bad_rows.append(int(rows[0]))
     else:
         for half in np.array_split(rows, 2):
-            yield from _read_json(texts, half, names, bad)
+            yield from _read_json(texts, half, names, bad_rows)
 
 
 def _record(line: str | bytes) -> dict[str, Any] | None:
@@ -142,7 +152,7 @@ def _sampled_column(column: pa.Array) -> list[str]:
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Data frames keep whole numbers as floats when some are missing. Those stay whole."""
+    """Cast to text, writing 7.0 as 7: data frames keep whole numbers with gaps as floats."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_finite(column), column, None)
         whole = pc.cast(column, pa.int64(), safe=False)

@@ -101,11 +101,8 @@ def test_gdelt_gives_one_store_however_it_was_exported(read, form):
     assert read(GDELT_FILES[form]) == GDELT_FACTS
     assert (read.result["rows_read"], read.result["dropped"]) == (5, {"no actor": 1, "repeat": 1})
     protests = read.result["by_cameo_root"]["14"]
-    assert (protests["rows_read"], protests["facts"], protests["dropped"]) == (
-        2,
-        1,
-        {"no actor": 1},
-    )
+    assert (protests["rows_read"], protests["facts"]) == (2, 1)
+    assert protests["dropped"] == {"no actor": 1}
 
 
 @pytest.mark.parametrize(
@@ -137,7 +134,7 @@ def test_backfiles_have_their_own_date_even_among_daily_rows(read):
     assert [fact[3] for fact in read(text_of(rows))] == ["2016-07-28", "1979-01-01", "1982-05-05"]
 
 
-def test_gdelt_s_1920_is_2020(read):
+def test_events_that_gdelt_dated_1920_are_moved_to_2020(read):
     row = gdelt_row("A", "042", "B", "20200101001500", day="19200101")
     assert read(text_of([row]), date="event")[0][3] == "2020-01-01"
 
