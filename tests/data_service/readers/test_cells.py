@@ -1,5 +1,6 @@
 """Cutting cells and reading times: the vectorised code against plain Python."""
 
+import io
 import re
 from datetime import UTC, datetime
 
@@ -10,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_service.core.clock import Clock, time_label, time_of
+from data_service.readers.feeds.codebooks import restored
 from data_service.readers.feeds.dates import NO_TIME, DateReader
-from data_service.readers.syntax import regular
+from data_service.readers.syntax import blocks, regular
 from data_service.readers.syntax.columns import tidy
 from tests.data_service.feeds import text_of
 
@@ -34,6 +36,29 @@ def test_dates_against_datetime(moment, spelling):
     ]
     read = DateReader("", "dmy").seconds(pa.array([*texts, None]))
     assert read.tolist() == [seconds, seconds + 5400, seconds, NO_TIME, NO_TIME]
+
+
+@pytest.mark.parametrize("texts", [["12/01/2025", "12/31/2025"], ["01/12/2025", "31/12/2025"]])
+def test_only_a_number_above_twelve_shows_which_is_the_day(texts):
+    seconds = DateReader("", None).seconds(pa.array(texts))
+    assert seconds.astype("datetime64[s]").tolist() == [datetime(2025, 12, d) for d in (1, 31)]
+
+
+@pytest.mark.parametrize(
+    ("code", "root", "expected"),
+    [("100", "10", "100"), ("90", "9", "090"), ("204", "", "204"), ("211.0", "", "0211")],
+)
+def test_a_code_gets_back_only_a_zero_that_it_lost(code, root, expected):
+    assert restored(code, root) == expected
+
+
+@pytest.mark.parametrize("block_bytes", range(1, 7))
+def test_blocks_end_with_rows_wherever_the_reads_end(monkeypatch, block_bytes):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    stream = io.BytesIO(b'ab\r\n"c\r\nd"\r\n\r\ne\r')
+    found = list(blocks.text_blocks("", stream, "utf-8", lambda _: None))
+    assert b"".join(found) == b'ab\n"c\nd"\n\ne\n'
+    assert all(block.endswith(b"\n") and block.count(b'"') != 1 for block in found)
 
 
 @given(

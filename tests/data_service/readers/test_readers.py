@@ -134,6 +134,11 @@ def test_backfiles_have_their_own_date_even_among_daily_rows(read):
     assert [fact[3] for fact in read(text_of(rows))] == ["2016-07-28", "1979-01-01", "1982-05-05"]
 
 
+def test_the_first_daily_file_is_no_backfile(read):
+    row = gdelt_row("A", "042", "B", "20130401", day="20120401", width=58)
+    assert read(text_of([row]))[0][3] == "2013-04-01"
+
+
 def test_events_that_gdelt_dated_1920_are_moved_to_2020(read):
     row = gdelt_row("A", "042", "B", "20200101001500", day="19200101")
     assert read(text_of([row]), date="event")[0][3] == "2020-01-01"
@@ -330,6 +335,11 @@ def test_a_packed_benchmark_is_the_benchmark(tmp_path):
     members = {f"data/set/{file.name}": file.read_bytes() for file in folder.iterdir()}
     (tmp_path / "set.zip").write_bytes(zipped(members))
     assert ingest(tmp_path / "set.zip", tmp_path / "a")["fingerprint"] == small_events().fingerprint
+
+
+def test_an_archive_of_two_benchmarks_is_refused(read):
+    with pytest.raises(InputError, match=r"Give one of .*a/train\.txt and .*b/train\.txt"):
+        read(zipped({"a/train.txt": "a\tp\tb\n", "b/train.txt": "c\tp\td\n"}), "sets.zip")
 
 
 def test_the_real_feeds_are_accounted_for(real_data, tmp_path):
