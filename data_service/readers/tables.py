@@ -62,7 +62,7 @@ def read_table(folder: Folder, name: str, roles: Sequence[str], spare: int = 0) 
         is_data &= ~grid.rows_like(header_row, positions)
 
     is_misfit = (grid.widths <= max(positions)) | (grid.widths > max_width)
-    for row in np.flatnonzero(is_data & is_misfit):
+    for row in np.flatnonzero(is_data & is_misfit).tolist():
         cells = grid.row(row)
         if not BLANK.fullmatch("".join(cells)):
             cause = _wrong_fields(roles, str(len(cells)), grid.separator.join(cells))
