@@ -13,36 +13,44 @@ from trainers.config.settings import TrainSettings
 def make_optimizer(
     model: nn.Module, settings: TrainSettings, sparse: bool
 ) -> torch.optim.Optimizer:
+    """Make the optimizer. `sparse` says whether any of the model's gradients may be sparse."""
     options: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
     if settings.optimizer == "adagrad":
-        return (RowAdagrad if sparse else torch.optim.Adagrad)(model.parameters(), **options)
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return kind(model.parameters(), fused=True, **options)
+        adagrad = RowAdagrad if sparse else torch.optim.Adagrad
+        return adagrad(model.parameters(), **options)
+    adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return adam(model.parameters(), fused=True, **options)
 
 
 class RowAdagrad(torch.optim.Adagrad):
-    """Adagrad without decay. Torch's own asks the device how many rows a sparse gradient has."""
+    """Adagrad without decay, for sparse gradients.
+
+    Torch's own makes the host wait, to ask the device how many distinct rows a gradient has.
+    """
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            learning_rate, epsilon = group["lr"], group["eps"]
             for parameter in group["params"]:
-                if (gradient := parameter.grad) is None:
+                gradient = parameter.grad
+                if gradient is None:
                     continue
-                sums, rate = self.state[parameter]["sum"], group["lr"]
+                squared_sums = self.state[parameter]["sum"]
                 if gradient.is_sparse:
                     ids, rows = _distinct_rows(gradient)
-                    sums.index_add_(0, ids, rows.square())
-                    scales = take(sums, ids).sqrt_().add_(group["eps"])
-                    parameter.index_add_(0, ids, rows.div_(scales).mul_(-rate))
+                    squared_sums.index_add_(0, ids, rows.square())
+                    scales = take(squared_sums, ids).sqrt_().add_(epsilon)
+                    parameter.index_add_(0, ids, rows.div_(scales).mul_(-learning_rate))
                 else:
-                    scales = sums.addcmul_(gradient, gradient).sqrt().add_(group["eps"])
-                    parameter.addcdiv_(gradient, scales, value=-rate)
+                    scales = squared_sums.addcmul_(gradient, gradient).sqrt().add_(epsilon)
+                    parameter.addcdiv_(gradient, scales, value=-learning_rate)
 
 
 def _distinct_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """The ids of a sparse gradient with the sum of each one's rows. Padding has a row of zeros."""
-    size, values = gradient.shape[0], gradient._values()
-    ids, places = Padding.on(gradient.device).distinct(gradient._indices()[0], none=size)
-    rows = values.new_zeros(len(ids), values.shape[1]).index_add_(0, places, values)
+    """Return a sparse gradient's distinct ids, and each one's summed rows. Padding has zeros."""
+    size = gradient.shape[0]
+    values = gradient._values()
+    ids, positions = Padding.on(gradient.device).distinct(gradient._indices()[0], none=size)
+    rows = values.new_zeros(len(ids), values.shape[1]).index_add_(0, positions, values)
     return ids.clamp_(max=size - 1), rows

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class TransferNetwork(nn.Module):
-    """g: a residual MLP that starts as the identity."""
+    """The paper's g: a residual MLP that starts as the identity."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -29,14 +29,20 @@ def transfer(
 ) -> None:
     """Set each row, in place, to (count · row + n · g(mean of its n estimates)) / (count + n).
 
-    `counts` holds the facts that each row has been trained on. For `old` rows this is Eq. 1-2,
-    and for `new` ones, whose count is 0, Eq. 3-4. `estimates` yields (rows, one estimate of each).
+    `counts` holds the facts that each row has been trained on. `old` enables Eq. 1-2 for trained
+    rows, and `new` enables Eq. 3-4 for those whose count is 0. `estimates` yields row ids, which
+    may repeat, with one estimate for each.
     """
-    sums, votes = torch.zeros_like(table), torch.zeros_like(counts)
-    for rows, values in estimates:
-        sums.index_add_(0, rows, values)
-        votes.index_add_(0, rows, votes.new_ones(len(rows)))
-    wanted = torch.where(counts > 0, old, new)
-    rows = (wanted & (votes > 0)).nonzero().squeeze(1)
-    votes, counts = votes[rows, None], counts[rows, None]
-    table[rows] = (counts * table[rows] + votes * network(sums[rows] / votes)) / (counts + votes)
+    sums = torch.zeros_like(table)
+    estimate_counts = torch.zeros_like(counts)
+    for ids, values in estimates:
+        sums.index_add_(0, ids, values)
+        estimate_counts.index_add_(0, ids, estimate_counts.new_ones(len(ids)))
+
+    is_enabled = torch.where(counts > 0, old, new)
+    changed = (is_enabled & (estimate_counts > 0)).nonzero().squeeze(1)
+    old_weight = counts[changed, None]
+    new_weight = estimate_counts[changed, None]
+    estimated = network(sums[changed] / new_weight)
+    weighted_sum = old_weight * table[changed] + new_weight * estimated
+    table[changed] = weighted_sum / (old_weight + new_weight)

@@ -12,11 +12,13 @@ def write_events(folder: Folder, history: list[dict[str, Any]]) -> None:
     """Add the epochs that the folder lacks."""
     present = set(folder.names())
     for number, epoch in enumerate(history, 1):
-        if (name := f"events.out.tfevents.{number:010d}.tidegraph") not in present:
-            folder.write(name, _encoded(number, epoch))
+        name = f"events.out.tfevents.{number:010d}.tidegraph"
+        if name not in present:
+            folder.write(name, _event_file(number, epoch))
 
 
-def _encoded(step: int, epoch: dict[str, Any]) -> bytes:
+def _event_file(step: int, epoch: dict[str, Any]) -> bytes:
+    """Return the bytes of an event file with each of the epoch's numbers as a scalar."""
     from tensorboardX import SummaryWriter
 
     with TemporaryDirectory() as scratch:
