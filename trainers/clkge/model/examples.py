@@ -9,62 +9,53 @@ from torch import Tensor
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks
 from data_service.batching.batches import Batch
-from data_service.core.facts import OBJECT, RELATION, Facts, with_inverses
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, Facts, with_inverses
 from data_service.core.growth import REMOVED, ROLE, TRAIN
 from data_service.tensors.padding import Padding
-from data_service.tensors.ragged import segment_sum, take
+from data_service.tensors.ragged import take
+from trainers.clkge.model.touched_rows import FactsByRow, TableStatistics, TouchedRows
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops import randomness
-
-DRILLS, NEIGHBOURS = 16, 8  # Each step, g rebuilds this many rows from this many facts each.
-
-
-@dataclass(frozen=True)
-class Touched:
-    """The rows of one table that the global batch uses. They are the same on every rank.
-
-    Padding repeats the table's last row, with no uses and no retention.
-    """
-
-    ids: Tensor
-    uses: Tensor
-    """How often the mean query uses the row."""
-    retention: Tensor
-    """ω of Eq. 25."""
-    old: Tensor
-    old_places: Tensor
-    """Where `old` is true. Padding is `len(ids)`."""
-    key: Tensor
-    """Of the step."""
-    drills: Tensor
-    """[DRILLS, NEIGHBOURS, 3] facts; those of one drill share a row of this table."""
 
 
 @dataclass(frozen=True)
 class Examples:
-    """This rank's facts as queries, two for each, which point into the touched rows."""
+    """One micro-batch. Each fact gives two queries: (h, r, ?) and then (t, r⁻¹, ?).
 
-    entities: Touched
-    relations: Touched
+    `heads`, `tails` and `negatives` are positions in `entities.ids`, and `relation` holds
+    positions in `relations.ids`. The touched entities are also the softmax's candidates.
+    """
+
+    entities: TouchedRows
+    relations: TouchedRows
     heads: Tensor
     relation: Tensor
     tails: Tensor
     weights: Tensor
-    removed: Tensor
-    share: Tensor
-    """This micro-batch's part of the terms that belong to the whole batch."""
+    is_removed: Tensor
+    """[queries]: whether the snapshot removes the fact, so that it is trained against."""
+    batch_share: Tensor
+    """This micro-batch's part of the loss terms that belong to the whole batch."""
     negatives: Tensor
-    """The entities that were drawn uniformly."""
-    corrupted: Tensor | None
-    """[queries, negatives], for Eq. 5: which end of the fact each negative replaces."""
+    """The entities that were drawn uniformly. All queries share them."""
+    uses_negative: Tensor | None
+    """[queries, negatives], for Eq. 5. A negative replaces one end of a fact, so it counts for
+    one of the fact's two queries."""
     sampling_offsets: Tensor
-    """[entities]: less the log of the chance of being a candidate. Padding has -inf."""
+    """[entities]: -log of the chance of being a candidate. Padding has -inf."""
     rebalance_offsets: Tensor
+    """[entities]: the log of the share of the entity's facts that this snapshot holds."""
     old_rival_offset: Tensor
+    """One number, added to the logits of old entities as rival answers to an old question.
+    `retention.old_rivals` is the least share whose log it may be."""
 
 
-class ExampleMaker:
-    """Holds one snapshot's statistics. Counts are of the training facts of earlier snapshots."""
+class ExampleBuilder:
+    """Turns the batches of one snapshot into `Examples`.
+
+    `rows` are the facts that the snapshot trains on. The counts say how many training facts of
+    earlier snapshots each entity and each directed relation has learned.
+    """
 
     def __init__(
         self,
@@ -76,89 +67,110 @@ class ExampleMaker:
         ranks: Ranks,
         padding: Padding,
     ) -> None:
-        self._settings, self._stage, self._ranks = settings, stage, ranks
+        self._settings = settings
+        self._stage = stage
+        self._ranks = ranks
         self._padding = padding
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
-        facts, retention = self._directed(rows), settings.retention
+
+        facts = self._directed(rows)
+        query_count = max(len(facts), 1)
         entity_uses = facts[:, OBJECT].bincount(minlength=len(entity_counts)).float()
         relation_uses = facts[:, RELATION].bincount(minlength=len(relation_counts)).float()
 
-        size, queries = min(settings.train.batch_size, len(rows)), max(len(facts), 1)
-        undrawn = (1 - 1 / max(len(entity_counts), 1)) ** settings.loss.negatives
-        entity_chance = 1 - undrawn * (1 - entity_uses.double() / queries) ** (2 * size)
-        relation_chance = 1 - (1 - 2 * relation_uses.double() / queries) ** size
-        drilled = self._directed(rows[(rows[:, ROLE] == TRAIN) & settings.transfer.network])
-        self._entities = _TableStatistics(
-            entity_counts,
-            entity_chance.float(),
-            retention.entities / queries,
-            _FactsByRow(drilled, OBJECT),
-            uses_a_query=2,  # As the tail of one query, and the head of its inverse.
+        # A step touches a row unless all its draws miss the row. A fact has two entities, but
+        # only one chance at a relation, whose two directions always come together.
+        batch_size = min(settings.train.batch_size, len(rows))
+        not_a_negative = (1 - 1 / max(len(entity_counts), 1)) ** settings.loss.negatives
+        entity_not_in_batch = (1 - entity_uses.double() / query_count) ** (2 * batch_size)
+        relation_not_in_batch = (1 - 2 * relation_uses.double() / query_count) ** batch_size
+
+        reconstruction_rows = (
+            rows[rows[:, ROLE] == TRAIN] if settings.transfer.network else rows[:0]
         )
-        self._relations = _TableStatistics(
-            relation_counts,
-            relation_chance.float(),
-            retention.relations / queries,
-            _FactsByRow(drilled, RELATION),
-            uses_a_query=1,
+        reconstruction_facts = self._directed(reconstruction_rows)
+        retention = settings.retention
+        self._entities = TableStatistics(
+            counts=entity_counts,
+            touch_chances=(1 - not_a_negative * entity_not_in_batch).float(),
+            retention=retention.entities / query_count,
+            facts=FactsByRow(reconstruction_facts, OBJECT),
+            uses_per_query=2,  # As the tail of one query, and the head of its inverse.
+        )
+        self._relations = TableStatistics(
+            counts=relation_counts,
+            touch_chances=(1 - relation_not_in_batch).float(),
+            retention=retention.relations / query_count,
+            facts=FactsByRow(reconstruction_facts, RELATION),
+            uses_per_query=1,
         )
 
+        self._sampling_offsets = -self._entities.touch_chances.log()
         # An entity meets only this snapshot's share of the facts that it answers. Lowering its
         # logit by that share keeps the softmax from concluding that it has become unlikely.
-        shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
-        self._sampling = -self._entities.chances.log()
-        self._rebalance = shares.log() * retention.rebalance
+        snapshot_shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
+        self._rebalance_offsets = snapshot_shares.log() * retention.rebalance
         self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log()
 
-        self._tail_chance = torch.full_like(relation_counts, 0.5)
         if settings.loss.sampling == "bernoulli":
             self._tail_chance = tail_corruption_chance(facts, len(relation_counts))
+        else:
+            self._tail_chance = torch.full_like(relation_counts, 0.5)
 
     def __call__(self, batch: Batch) -> Examples:
-        settings, padding, facts = self._settings, self._padding, len(batch.whole)
-        batch = batch.padded(padding.rows(len(batch.rows)))
-        # Each query of the global batch counts for its share of them, and padding for nothing.
-        slots = np.arange(padding.rows(facts))
-        shares = (slots < facts).astype(np.float32).repeat(2) / (2 * facts)
+        """Pad the batch on the host, and do its lookups on the device."""
+        fact_count = len(batch.whole)
+        batch = batch.padded(self._padding.rows(len(batch.rows)))
+        # Each query of the global batch counts for an equal share, and padding for nothing.
+        slots = np.arange(self._padding.rows(fact_count))
+        global_queries = with_inverses(batch.whole[slots % fact_count, :3])
+        global_shares = (slots < fact_count).astype(np.float32).repeat(2) / (2 * fact_count)
         # Scaled by the full batch size, so that a fact of a small update weighs what any fact does.
-        fill = facts / settings.train.batch_size
-        given = (
-            with_inverses(batch.rows[:, :3]),
-            batch.positions,
-            batch.weights.repeat(2) * fill / 2,
-            (batch.rows[:, ROLE] == REMOVED).repeat(2),
-            with_inverses(batch.whole[slots % facts, :3]),
-            shares,
-            randomness.key_of(settings.seed, self._stage, batch.step),
+        fullness = fact_count / self._settings.train.batch_size
+
+        queries = with_inverses(batch.rows[:, :3])
+        weights = batch.weights.repeat(2) * fullness / 2
+        is_removed = (batch.rows[:, ROLE] == REMOVED).repeat(2)
+        step_key = randomness.key_of(self._settings.seed, self._stage, batch.step)
+        to_device = self._ranks.to_device
+        return self._graphs(
+            self._examples,
+            to_device(queries),
+            to_device(batch.positions),
+            to_device(weights),
+            to_device(is_removed),
+            to_device(global_queries),
+            to_device(global_shares),
+            to_device(step_key),
         )
-        return self._graphs(self._examples, *map(self._ranks.to_device, given))
 
     def _examples(
         self,
         queries: Tensor,
-        positions: Tensor,
+        fact_positions: Tensor,
         weights: Tensor,
-        removed: Tensor,
-        whole: Tensor,
-        shares: Tensor,
-        key: Tensor,
+        is_removed: Tensor,
+        global_queries: Tensor,
+        global_shares: Tensor,
+        step_key: Tensor,
     ) -> Examples:
-        settings, padding = self._settings, self._padding
-        drawn = randomness.integers(key, settings.loss.negatives, len(self._entities.counts))
-        entity_ids, entities = self._entities.touched(whole[:, OBJECT], shares, drawn, key, padding)
+        loss = self._settings.loss
+        drawn = randomness.integers(step_key, loss.negatives, len(self._entities.counts))
+        entity_ids, entities = self._entities.touched(
+            global_queries[:, OBJECT], global_shares, drawn, step_key, self._padding
+        )
+        none_drawn = drawn[:0]
         relation_ids, relations = self._relations.touched(
-            whole[:, RELATION], shares, drawn[:0], key, padding
+            global_queries[:, RELATION], global_shares, none_drawn, step_key, self._padding
         )
 
         heads, relation, tails = queries.T.contiguous()
-        corrupted = None
-        if settings.loss.kind == "logistic":
-            row_keys = randomness.key_of(key, positions)
-            at_tail = (
-                randomness.uniform(row_keys, len(drawn)) < self._tail_chance[relation[::2], None]
-            )
-            corrupted = torch.stack([at_tail, ~at_tail], 1).flatten(0, 1)
-            corrupted &= drawn != tails[:, None]
+        uses_negative = None
+        if loss.kind == "logistic":
+            fact_keys = randomness.key_of(step_key, fact_positions)
+            uses_negative = self._assign_negatives(relation, tails, drawn, fact_keys)
+        sampling_offsets = take(self._sampling_offsets, entities.ids)
+        is_padding = entity_ids != entities.ids
         return Examples(
             entities,
             relations,
@@ -166,78 +178,43 @@ class ExampleMaker:
             relation=torch.searchsorted(relation_ids, relation),
             tails=torch.searchsorted(entity_ids, tails),
             weights=weights,
-            removed=removed,
-            share=weights.sum(),
+            is_removed=is_removed,
+            batch_share=weights.sum(),
             negatives=torch.searchsorted(entity_ids, drawn),
-            corrupted=corrupted,
-            sampling_offsets=take(self._sampling, entities.ids).masked_fill_(
-                entity_ids != entities.ids, -torch.inf
-            ),
-            rebalance_offsets=take(self._rebalance, entities.ids),
+            uses_negative=uses_negative,
+            sampling_offsets=sampling_offsets.masked_fill_(is_padding, -torch.inf),
+            rebalance_offsets=take(self._rebalance_offsets, entities.ids),
             old_rival_offset=self._old_rival_offset,
         )
 
+    def _assign_negatives(
+        self, relations: Tensor, tails: Tensor, drawn: Tensor, fact_keys: Tensor
+    ) -> Tensor:
+        """Give each negative to one of each fact's two queries, unless it is that one's answer."""
+        draws = randomness.uniform(fact_keys, len(drawn))
+        replaces_tail = draws < self._tail_chance[relations[::2], None]
+        uses_negative = torch.stack([replaces_tail, ~replaces_tail], 1).flatten(0, 1)
+        uses_negative &= drawn != tails[:, None]
+        return uses_negative
+
     def _old_share(self, facts: Tensor) -> Tensor:
-        """Of all facts so far among old entities and relations, the share in this snapshot."""
-        entities, relations = self._entities.counts > 0, self._relations.counts > 0
-        heads, relation, tails = facts.T
-        among_old = (entities[heads] & relations[relation] & entities[tails]).sum()
+        """Return this snapshot's share of all facts so far among old entities and relations."""
+        is_old_entity = self._entities.counts > 0
+        is_old_relation = self._relations.counts > 0
+        heads, relations, tails = facts.T
+        among_old = (is_old_entity[heads] & is_old_relation[relations] & is_old_entity[tails]).sum()
         return among_old / (among_old + self._entities.counts.sum()).clamp(min=1)
 
     def _directed(self, rows: Facts) -> Tensor:
         return self._ranks.to_device(with_inverses(rows[:, :3]))
 
 
-@dataclass(frozen=True)
-class _TableStatistics:
-    counts: Tensor
-    chances: Tensor
-    """That a step touches the row. Dividing by it undoes the bias of using only touched rows."""
-    retention: float
-    facts: "_FactsByRow"
-    uses_a_query: int
-
-    def touched(
-        self, used: Tensor, shares: Tensor, drawn: Tensor, key: Tensor, padding: Padding
-    ) -> tuple[Tensor, Touched]:
-        """The ascending ids with their padding, and what the step needs of those rows.
-
-        `used` and `shares` have one row for each query of the global batch.
-        """
-        size = len(self.counts)
-        padded, places = padding.distinct(torch.cat([used, drawn]), none=size)
-        padded = padded[:size]
-        ids = padded.clamp(max=size - 1)
-        uses = self.uses_a_query * segment_sum(places[: len(used)], shares, len(ids))
-        counts = take(self.counts, ids) * (padded < size)
-        old = counts > 0
-        retention = torch.where(old, self.retention * counts / take(self.chances, ids), 0)
-        drills = self.facts.sample(key)
-        return padded, Touched(ids, uses, retention, old, padding.positions(old), key, drills)
-
-
-class _FactsByRow:
-    """Directed facts, grouped by the row that one of their columns names."""
-
-    def __init__(self, facts: Tensor, column: int) -> None:
-        self._facts = facts[facts[:, column].argsort(stable=True)]
-        self._sizes = self._facts[:, column].unique_consecutive(return_counts=True)[1]
-        self._starts = self._sizes.cumsum(0) - self._sizes
-
-    def sample(self, key: Tensor) -> Tensor:
-        if not len(self._facts):
-            return self._facts.new_zeros(0, NEIGHBOURS, 3)
-        groups = randomness.integers(randomness.key_of(key), DRILLS, len(self._sizes))
-        picks = randomness.uniform(randomness.key_of(key, groups), NEIGHBOURS).double()
-        return self._facts[self._starts[groups, None] + (picks * self._sizes[groups, None]).long()]
-
-
-def tail_corruption_chance(facts: Tensor, relations: int) -> Tensor:
-    """Bernoulli sampling (Wang et al., 2014): hpt / (tph + hpt), for each directed relation.
+def tail_corruption_chance(facts: Tensor, relation_count: int) -> Tensor:
+    """Return hpt / (tph + hpt) for each directed relation: Bernoulli sampling (Wang et al., 2014).
 
     With tph = facts / heads and hpt = facts / tails, that is heads / (heads + tails).
     """
-    pairs = (facts[:, 0] * relations + facts[:, 1]).unique()
-    heads = (pairs % relations).bincount(minlength=relations)
+    pairs = (facts[:, SUBJECT] * relation_count + facts[:, RELATION]).unique()
+    heads = (pairs % relation_count).bincount(minlength=relation_count)
     tails = heads.view(-1, 2).flip(1).flatten()  # The heads of the inverse.
     return heads / (heads + tails).clamp(min=1)

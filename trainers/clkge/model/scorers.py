@@ -25,23 +25,23 @@ class Scorer(ABC):
 
     @abstractmethod
     def tail(self, heads: Tensor, relations: Tensor) -> Tensor:
-        """The paper's f_t: the tail that a head and a relation predict."""
+        """Return the paper's f_t: the tail that a head and a relation predict."""
 
     @abstractmethod
     def relation(self, heads: Tensor, tails: Tensor) -> Tensor:
-        """The paper's f_r: the relation that a head and a tail predict. Only transfer uses it."""
+        """Return the paper's f_r: the relation that a head and a tail predict, for transfer."""
 
     def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """[queries, candidates] scores, where each query is a result of `tail`."""
+        """Return [queries, candidates] scores. Each query is a result of `tail`."""
         return queries @ candidates.T
 
     def against_each(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """[queries]: the score of each query with its own candidate."""
+        """Return [queries] scores: each query's with the candidate in the same row."""
         return (queries * candidates).sum(-1)
 
 
 class ComplEx(Scorer):
-    """Re⟨h, r, t̄⟩ (Trouillon et al., 2016)."""
+    """Scores a fact as Re⟨h, r, t̄⟩ (Trouillon et al., 2016)."""
 
     def tail(self, heads: Tensor, relations: Tensor) -> Tensor:
         return _real(_complex(heads) * _complex(relations))
@@ -50,23 +50,25 @@ class ComplEx(Scorer):
         return _real(_complex(heads).conj() * _complex(tails))
 
 
-class _Distance(Scorer):
-    """The margin less the Euclidean distance, which one matrix product gives for all candidates."""
+class _DistanceScorer(Scorer):
+    """Scores a tail as the margin less its Euclidean distance from the predicted one."""
 
     def against_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        lengths = queries.square().sum(1, keepdim=True) + candidates.square().sum(1)
+        # ‖q - c‖² = ‖q‖² + ‖c‖² - 2 q·c, so one matrix product serves all candidates.
+        squared_norms = queries.square().sum(1, keepdim=True) + candidates.square().sum(1)
         with torch.autocast(queries.device.type, enabled=False):  # Too much cancels for bf16.
-            return self._score(torch.addmm(lengths, queries, candidates.T, alpha=-2))
+            return self._score(torch.addmm(squared_norms, queries, candidates.T, alpha=-2))
 
     def against_each(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return self._score((queries - candidates).square().sum(-1))
 
     def _score(self, squared_distances: Tensor) -> Tensor:
+        # The square root has an infinite gradient at 0, which an exact fit would reach.
         return self.margin - squared_distances.clamp(min=1e-12).sqrt()
 
 
-class TransE(_Distance):
-    """h + r ≈ t (Bordes et al., 2013)."""
+class TransE(_DistanceScorer):
+    """A relation is a translation: h + r ≈ t (Bordes et al., 2013)."""
 
     def tail(self, heads: Tensor, relations: Tensor) -> Tensor:
         return heads + relations
@@ -75,8 +77,8 @@ class TransE(_Distance):
         return tails - heads
 
 
-class RotatE(_Distance):
-    """h ∘ r ≈ t, with each of r's numbers taken at modulus 1 (Sun et al., 2019)."""
+class RotatE(_DistanceScorer):
+    """A relation is a rotation: h ∘ r ≈ t, with r's numbers at modulus 1 (Sun et al., 2019)."""
 
     def tail(self, heads: Tensor, relations: Tensor) -> Tensor:
         return _real(_complex(heads) * _complex(relations).sgn())
@@ -89,22 +91,22 @@ BUILT_IN: dict[str, type[Scorer]] = {"complex": ComplEx, "transe": TransE, "rota
 
 
 def make_scorer(name: str, margin: float) -> Scorer:
-    """`name` is that of a built-in scorer, or `module:Class`."""
+    """Make a built-in scorer, or the one that `name` gives as `module:Class`."""
     if name in BUILT_IN:
         return BUILT_IN[name](margin)
     try:
-        found = resolve_name(name)
+        scorer_class = resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"model.scorer={name} cannot be imported: {error}. Install it on every node, "
             "or give the job a --working-dir that holds it."
         ) from None
     # The name may come from someone else's model, so nothing but a scorer is ever called.
-    if not (isinstance(found, type) and issubclass(found, Scorer)):
+    if not (isinstance(scorer_class, type) and issubclass(scorer_class, Scorer)):
         raise InputError(f"model.scorer={name} is not a subclass of trainers.clkge.Scorer.")
-    if lacking := found.__abstractmethods__:
-        raise InputError(f"model.scorer={name} lacks the method {min(lacking)}.")
-    return found(margin)
+    if missing_methods := scorer_class.__abstractmethods__:
+        raise InputError(f"model.scorer={name} lacks the method {min(missing_methods)}.")
+    return scorer_class(margin)
 
 
 def _complex(rows: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The continual protocol and the two stricter readings of it. See docs/evaluation.md."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,67 +15,90 @@ from data_service.core.layouts import SnapshotSizes
 from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_answers
 
 Scores = Callable[[Tensor, Tensor, int], Tensor]
-"""From heads, directed relations and a number of entities to scores for that many first ones."""
+"""Takes heads, directed relations and a number n, and scores the first n entities as tails."""
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """An evaluation protocol: which entities are candidates, and which facts are filtered out."""
+
     known_up_to: int
     """The snapshot whose entities are the candidates, and whose facts so far are filtered."""
     filter_valid: bool = True
+    """Whether validation facts are filtered too. LKGE's protocol leaves them in."""
 
 
 class FilteredEvaluator:
-    """Ranks held-out facts as things stand at one snapshot: what has been removed is gone."""
+    """Ranks held-out facts as things stand at snapshot `now`: what has been removed is gone."""
 
     def __init__(self, facts: Facts, sizes: SnapshotSizes, now: int, ranks: Ranks) -> None:
-        lifetimes, self._sizes, self._ranks = FactLifetimes(facts), sizes, ranks
+        self._sizes = sizes
+        self._ranks = ranks
+        self._directed_relations = 2 * sizes.relations[now]
         # A held-out fact that was later trained on is no longer asked, but is still filtered.
-        self._facts, self._stated = facts[lifetimes.holds(now)], facts[lifetimes.stated(now)]
-        self._relations = 2 * sizes.relations[now]
-        alive = in_use(self._facts, sizes.entities[now], sizes.relations[now])[0]
-        self._retired = torch.from_numpy(np.flatnonzero(~alive)).to(ranks.device)
-        self._known: dict[Protocol, KnownAnswers] = {}
+        lifetimes = FactLifetimes(facts)
+        self._holding = facts[lifetimes.holds(now)]
+        self._stated = facts[lifetimes.stated(now)]
+        entity_in_use, _ = in_use(self._holding, sizes.entities[now], sizes.relations[now])
+        self._retired = torch.from_numpy(np.flatnonzero(~entity_in_use)).to(ranks.device)
+        self._known_answers: dict[Protocol, KnownAnswers] = {}
 
     def held_out(self, snapshot: int, role: int) -> Facts:
-        return self._facts[(self._facts[:, SNAPSHOT] == snapshot) & (self._facts[:, ROLE] == role)]
+        """Return the snapshot's VALID or TEST facts that are still to be asked."""
+        facts = self._holding
+        return facts[(facts[:, SNAPSHOT] == snapshot) & (facts[:, ROLE] == role)]
 
     def rank(self, scores: Scores, facts: Facts, protocols: Sequence[Protocol]) -> Tensor:
-        """[2 · facts, protocols]: the filtered ranks of both ends of each fact."""
-        questions, answers = self._questions(facts)
+        """Return the filtered ranks of both ends of the facts, as [2 · facts, protocols].
+
+        The rows are sorted by question, so that a question with many answers is scored once.
+        """
+        questions, answers = self._questions_and_answers(facts)
         questions, order = questions.sort(stable=True)
         answers = answers[order]
-        by_size: dict[int, list[int]] = {}
+        # Protocols with the same candidates differ only in their filter, and are ranked together.
+        columns_by_candidates: dict[int, list[int]] = defaultdict(list)
         for column, protocol in enumerate(protocols):
-            by_size.setdefault(self._sizes.entities[protocol.known_up_to], []).append(column)
-        widest = max(by_size)
+            columns_by_candidates[self._sizes.entities[protocol.known_up_to]].append(column)
+        most_candidates = max(columns_by_candidates)
         known = [self._known_under(protocol) for protocol in protocols] if len(facts) else []
 
         def rank_chunk(rows: Tensor) -> Tensor:
-            # A question with many answers is scored once.
-            asked, row = questions[rows].unique_consecutive(return_inverse=True)
-            table = scores(asked // self._relations, asked % self._relations, widest)
-            table[:, self._retired[self._retired < widest]] = -torch.inf
-            table = table.index_select(0, row)
-            found = table.new_empty(len(rows), len(protocols), dtype=torch.float64)
-            for size, columns in by_size.items():
+            chunk_scores = self._score_questions(scores, questions[rows], most_candidates)
+            ranks = chunk_scores.new_empty(len(rows), len(protocols), dtype=torch.float64)
+            for candidates, columns in columns_by_candidates.items():
                 filters = [known[column].of(questions[rows]) for column in columns]
-                found[:, columns] = rank_answers(table[:, :size], answers[rows], filters)[:, 1:]
-            return found
+                raw_and_filtered = rank_answers(
+                    chunk_scores[:, :candidates], answers[rows], filters
+                )
+                ranks[:, columns] = raw_and_filtered[:, 1:]
+            return ranks
 
         positions = torch.arange(len(questions), device=questions.device)
-        chunks = positions.split(chunk_size(widest)) if len(positions) else []
+        chunks = positions.split(chunk_size(most_candidates)) if len(positions) else []
         return rank_all(chunks, rank_chunk, len(protocols), self._ranks)
 
-    def _questions(self, facts: Facts) -> tuple[Tensor, Tensor]:
+    def _score_questions(self, scores: Scores, questions: Tensor, candidates: int) -> Tensor:
+        """Score sorted questions, each distinct one once. Retired entities come last."""
+        distinct, positions = questions.unique_consecutive(return_inverse=True)
+        heads = distinct // self._directed_relations
+        relations = distinct % self._directed_relations
+        distinct_scores = scores(heads, relations, candidates)
+        distinct_scores[:, self._retired[self._retired < candidates]] = -torch.inf
+        return distinct_scores.index_select(0, positions)
+
+    def _questions_and_answers(self, facts: Facts) -> tuple[Tensor, Tensor]:
+        """Return both directions of the facts. A question is a head and a relation in one key."""
         heads, relations, tails = torch.from_numpy(with_inverses(facts[:, :3])).T
-        device = self._ranks.device
-        return (heads * self._relations + relations).to(device), tails.to(device)
+        questions = heads * self._directed_relations + relations
+        return questions.to(self._ranks.device), tails.to(self._ranks.device)
 
     def _known_under(self, protocol: Protocol) -> KnownAnswers:
-        if protocol not in self._known:
+        if protocol not in self._known_answers:
             facts = self._stated[self._stated[:, SNAPSHOT] <= protocol.known_up_to]
-            facts = facts if protocol.filter_valid else facts[facts[:, ROLE] != VALID]
+            if not protocol.filter_valid:
+                facts = facts[facts[:, ROLE] != VALID]
+            questions, answers = self._questions_and_answers(facts)
             entities = self._sizes.entities[protocol.known_up_to]
-            self._known[protocol] = KnownAnswers(*self._questions(facts), entities)
-        return self._known[protocol]
+            self._known_answers[protocol] = KnownAnswers(questions, answers, entities)
+        return self._known_answers[protocol]

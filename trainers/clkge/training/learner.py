@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cluster.training.ranks import Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.facts import Facts, with_inverses
-from data_service.core.growth import ROLE, TEST, TRAIN, VALID
+from data_service.core.facts import OBJECT, RELATION, Facts, with_inverses
+from data_service.core.growth import REMOVED, ROLE, TEST, TRAIN, VALID
 from data_service.store.store import Store
 from trainers.clkge.metrics import (
     AfterTraining,
@@ -19,8 +19,8 @@ from trainers.clkge.metrics import (
     UnionMetrics,
     continual_metrics,
 )
-from trainers.clkge.model.examples import ExampleMaker, Examples
-from trainers.clkge.model.network import CLKGE
+from trainers.clkge.model.examples import ExampleBuilder, Examples
+from trainers.clkge.model.network import CLKGE, EmbeddingTable
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
 from trainers.clkge.training.rows import new_rows, no_rows, training_rows
@@ -30,52 +30,41 @@ from trainers.training.learner import Learner
 
 
 class CLKGELearner(Learner[CLKGESettings, CLKGE]):
+    """Grows the tables for each snapshot, trains on its facts, and tests all snapshots so far."""
+
     stage_name = "snapshot"
     queries_per_row = 2
 
     @classmethod
     def samplers(cls, settings: CLKGESettings, store: Store) -> list[BatchSampler]:
-        memory, train = settings.memory, settings.train
-
-        def sampler(stage: int) -> BatchSampler:
-            unlearn = settings.loss.unlearn and memory.weights
-            rows = partial(
-                training_rows,
-                snapshot=stage,
-                replay=memory.replay,
-                unlearn=unlearn,
-                seed=settings.seed,
-            )
-            select = rows if memory.train_later or not stage else no_rows
-            return BatchSampler(
-                select, (settings.seed, stage), train.epochs, train.batch_size, train.accumulation
-            )
-
-        return [sampler(stage) for stage in range(store.snapshots.count)]
+        return [_sampler(settings, stage) for stage in range(store.snapshots.count)]
 
     def build(self, stage: int, carried: Tensors) -> CLKGE:
         settings, sizes = self.settings, self.store.snapshots
         model = CLKGE(settings, sizes.entities[stage], sizes.relations[stage])
         model.to(self.ranks.device)
-        rows = new_rows(self.facts, stage)
-        added, removed = (
-            self._directed(rows[(rows[:, ROLE] == TRAIN) == kept]) for kept in (True, False)
-        )
+        changes = new_rows(self.facts, stage)
+        added = self._directed(changes[changes[:, ROLE] == TRAIN])
+        removed = self._directed(changes[changes[:, ROLE] == REMOVED])
         if carried and settings.memory.weights:
             model.inherit(carried)
             if settings.transfer.old or settings.transfer.new:
                 model.transfer(added)
 
         self._rows = self.samplers(settings, self.store)[stage].select(self.facts)
-        counts = model.entities.counts.clone(), model.relations.counts.clone()
-        self._examples = ExampleMaker(
-            settings, stage, self._rows, *counts, self.ranks, self.padding
+        # The examples need the counts of earlier snapshots, so they copy them before they change.
+        self._examples = ExampleBuilder(
+            settings,
+            stage,
+            self._rows,
+            model.entities.counts.clone(),
+            model.relations.counts.clone(),
+            self.ranks,
+            self.padding,
         )
-        for table, column in ((model.entities, 2), (model.relations, 1)):
-            for sign, facts in ((1, added), (-1, removed)):
-                table.counts += sign * facts[:, column].bincount(minlength=len(table.counts))
-            table.counts.clamp_(min=0)
-        # It reads the whole graph, so only the first evaluation makes it.
+        _update_counts(model.entities, added[:, OBJECT], removed[:, OBJECT])
+        _update_counts(model.relations, added[:, RELATION], removed[:, RELATION])
+        # The evaluator reads the whole graph, so it is made only when it is first needed.
         self._evaluator = cache(partial(FilteredEvaluator, self.facts, sizes, stage, self.ranks))
         return model
 
@@ -88,12 +77,10 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         return self._examples(batch)
 
     def validate(self, stage: int, model: CLKGE) -> float | None:
-        # Whoever trains on everything again may also stop by everything.
+        # Full replay trains on all snapshots so far, so it also validates on them all.
         snapshots = range(stage + 1) if self.settings.memory.replay == "all" else [stage]
-        facts = np.concatenate(
-            [self._evaluator().held_out(snapshot, VALID) for snapshot in snapshots]
-        )
-        return self._mrr(model, self._sample(facts), stage)
+        held_out = [self._evaluator().held_out(snapshot, VALID) for snapshot in snapshots]
+        return self._mrr(model, self._validation_sample(np.concatenate(held_out)), stage)
 
     def evaluate(self, stage: int, model: CLKGE) -> AfterTraining:
         evaluator, sizes = self._evaluator(), self.store.snapshots
@@ -101,7 +88,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         test_ranks = []  # For each snapshot so far, [queries, protocols].
         for snapshot in range(stage + 1):
             protocols = [Protocol(snapshot)]
-            if is_last:
+            if is_last:  # The two stricter readings, for `_union`.
                 protocols += [Protocol(snapshot, filter_valid=False), Protocol(stage)]
             test_ranks.append(evaluator.rank(model.scores, self._test_facts(snapshot), protocols))
         result = AfterTraining(
@@ -116,12 +103,12 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         return continual_metrics([SnapshotResult.of(result) for result in results])
 
     def _union(self, stage: int, model: CLKGE, test_ranks: list[Tensor]) -> UnionMetrics:
-        evaluator, valid_ranks = self._evaluator(), []
+        """Summarize the held-out facts of all snapshots together, under each protocol."""
+        evaluator = self._evaluator()
+        valid_ranks = []
         for snapshot in range(stage + 1):
-            facts, protocols = (
-                evaluator.held_out(snapshot, VALID),
-                [Protocol(snapshot), Protocol(stage)],
-            )
+            facts = evaluator.held_out(snapshot, VALID)
+            protocols = [Protocol(snapshot), Protocol(stage)]
             valid_ranks.append(evaluator.rank(model.scores, facts, protocols))
         test, test_lkge_filter, test_all_entities = map(summarize, torch.cat(test_ranks).T)
         valid, valid_all_entities = map(summarize, torch.cat(valid_ranks).T)
@@ -140,10 +127,36 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         ranks = self._evaluator().rank(model.scores, facts, [Protocol(snapshot)])
         return summarize(ranks[:, 0]).mrr
 
-    def _sample(self, facts: Facts) -> Facts:
-        """The same facts in every epoch, and for every seed."""
+    def _validation_sample(self, facts: Facts) -> Facts:
+        """Pick the same `evaluation.valid_facts` facts in every epoch, and for every seed."""
         order = np.random.default_rng(0).permutation(len(facts))
         return facts[order[: self.settings.evaluation.valid_facts]]
 
     def _directed(self, rows: Facts) -> Tensor:
         return torch.from_numpy(with_inverses(rows[:, :3])).to(self.ranks.device)
+
+
+def _sampler(settings: CLKGESettings, stage: int) -> BatchSampler:
+    memory, train = settings.memory, settings.train
+    select_rows = partial(
+        training_rows,
+        snapshot=stage,
+        replay=memory.replay,
+        unlearn=settings.loss.unlearn and memory.weights,  # Fresh weights have nothing to unlearn.
+        seed=settings.seed,
+    )
+    is_trained = stage == 0 or memory.train_later
+    return BatchSampler(
+        select=select_rows if is_trained else no_rows,
+        seed=(settings.seed, stage),
+        epochs=train.epochs,
+        batch_size=train.batch_size,
+        accumulation=train.accumulation,
+    )
+
+
+def _update_counts(table: EmbeddingTable, added_ids: Tensor, removed_ids: Tensor) -> None:
+    size = len(table.counts)
+    table.counts += added_ids.bincount(minlength=size)
+    table.counts -= removed_ids.bincount(minlength=size)
+    table.counts.clamp_(min=0)

@@ -1,5 +1,7 @@
 """Which facts a snapshot trains on."""
 
+from typing import Literal
+
 import numpy as np
 
 from data_service.core.facts import Facts
@@ -7,26 +9,28 @@ from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, FactLifetim
 
 
 def new_rows(facts: Facts, snapshot: int) -> Facts:
-    """The snapshot's own training facts, and the ones that it removes."""
-    own = facts[facts[:, SNAPSHOT] == snapshot]
-    return own[np.isin(own[:, ROLE], (TRAIN, REMOVED))]
+    """Return the training facts that the snapshot adds, and those that it removes."""
+    rows = facts[facts[:, SNAPSHOT] == snapshot]
+    return rows[np.isin(rows[:, ROLE], (TRAIN, REMOVED))]
 
 
 def training_rows(
-    facts: Facts, snapshot: int, replay: int | str, unlearn: bool, seed: int
+    facts: Facts, snapshot: int, replay: int | Literal["all"], unlearn: bool, seed: int
 ) -> Facts:
-    """`new_rows`, and up to `replay` earlier training facts that still hold, or `all`."""
+    """Return the snapshot's new rows, and up to `replay` earlier training facts that still hold."""
     rows = new_rows(facts, snapshot)
-    rows = rows if unlearn else rows[rows[:, ROLE] == TRAIN]
+    if not unlearn:
+        rows = rows[rows[:, ROLE] == TRAIN]
     if not replay:
         return rows
-    earlier = (facts[:, SNAPSHOT] < snapshot) & (facts[:, ROLE] == TRAIN)
-    positions = np.flatnonzero(earlier & FactLifetimes(facts).holds(snapshot))
-    if isinstance(replay, int):
-        # Each fact draws one ticket for life, and the lowest stay: a reservoir, with no state.
-        tickets = np.random.default_rng(seed).random(len(facts))[positions]
-        positions = np.sort(positions[tickets.argsort()[:replay]])
-    return np.concatenate([rows, facts[positions]])
+    is_earlier = (facts[:, SNAPSHOT] < snapshot) & (facts[:, ROLE] == TRAIN)
+    replayed = np.flatnonzero(is_earlier & FactLifetimes(facts).holds(snapshot))
+    if replay != "all":
+        # Give each fact a fixed random number, and replay the lowest. That is reservoir sampling,
+        # with no buffer to carry from one snapshot to the next.
+        priorities = np.random.default_rng(seed).random(len(facts))[replayed]
+        replayed = np.sort(replayed[priorities.argsort()[:replay]])
+    return np.concatenate([rows, facts[replayed]])
 
 
 def no_rows(facts: Facts) -> Facts:

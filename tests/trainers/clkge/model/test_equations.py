@@ -13,7 +13,7 @@ from data_service.core.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from trainers.clkge.model.examples import tail_corruption_chance
-from trainers.clkge.model.network import N3
+from trainers.clkge.model.functions import N3
 from trainers.clkge.model.scorers import make_scorer
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.clkge.training.rows import training_rows
@@ -174,7 +174,9 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
             p = odds[t] / sum(odds.values())
         else:
             p = 1 / (1 + math.exp(-scores[t]))
-            false = [e for e, used in zip(drawn, examples.corrupted[index], strict=True) if used]
+            false = [
+                e for e, used in zip(drawn, examples.uses_negative[index], strict=True) if used
+            ]
             assert t not in false
             total += (role != REMOVED) * sum(math.log1p(math.exp(scores[e])) for e in false) / 4
         total -= math.log(1 - p if role == REMOVED else p)
