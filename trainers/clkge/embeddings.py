@@ -12,7 +12,7 @@ from data_service.core.growth import FactLifetimes, in_use
 from data_service.readers.vocabulary import Vocabulary
 from trainers.clkge.model.network import CLKGE
 from trainers.clkge.settings import CLKGESettings
-from trainers.output.embedding_files import write_embeddings
+from trainers.output.embedding_files import NamedRows, write_embeddings
 from trainers.runs.saved_model import SavedModel
 
 
@@ -21,14 +21,18 @@ class Embeddings:
 
     def __init__(self, saved: SavedModel) -> None:
         store = saved.store
-        self.version, self.synthetic = saved.version, store.synthetic
+        self.version = saved.version
+        self.synthetic = store.synthetic
         self._entities = Vocabulary(store.entities, "entity")
         self._relations = Vocabulary(store.relations, "relation")
-        sizes = len(self._entities.names), len(self._relations.names)
+        entity_count, relation_count = len(self._entities.names), len(self._relations.names)
         facts = store.facts()
         self._facts = facts[FactLifetimes(facts).holds(store.snapshots.count - 1)]
-        self._entity_alive, self._relation_alive = in_use(self._facts, *sizes)
-        self._model = CLKGE(CLKGESettings.of(saved.manifest.settings), *sizes)
+        self._entity_in_use, self._relation_in_use = in_use(
+            self._facts, entity_count, relation_count
+        )
+        settings = CLKGESettings.of(saved.manifest.settings)
+        self._model = CLKGE(settings, entity_count, relation_count)
         self._model.load_state_dict(saved.weights())
         self._model.eval().requires_grad_(False)
 
@@ -41,44 +45,60 @@ class Embeddings:
         top: int = 10,
         hide_known: bool = False,
     ) -> list[dict[str, Any]]:
-        """The best answers to (head, relation, ?) or (?, relation, tail).
+        """Return the best answers to (head, relation, ?) or (?, relation, tail).
 
         Each has `rank`, `entity`, `score`, and `known`: whether the graph holds that fact.
         """
-        given = tail if head is None else head
-        if given is None or None not in (head, tail):
+        asks_head = head is None
+        entity = tail if asks_head else head
+        if entity is None or (head is not None and tail is not None):
             raise InputError("Give a head or a tail, and not both. The other one is predicted.")
         if top < 1:
             raise InputError(f"top is {top}, and must be at least 1.")
-        entity, relation_id = self._entities.id_of(given), self._relations.id_of(relation)
-        for name, alive in (
-            (given, self._entity_alive[entity]),
-            (relation, self._relation_alive[relation_id]),
-        ):
-            if not alive:
-                raise InputError(f"{name!r} was removed from the graph, with all its facts.")
+        entity_id = self._entities.id_of(entity)
+        relation_id = self._relations.id_of(relation)
+        if not self._entity_in_use[entity_id]:
+            raise _removed(entity)
+        if not self._relation_in_use[relation_id]:
+            raise _removed(relation)
 
-        asked, answered = (OBJECT, SUBJECT) if head is None else (SUBJECT, OBJECT)
-        fitting = (self._facts[:, asked] == entity) & (self._facts[:, RELATION] == relation_id)
-        known = np.zeros_like(self._entity_alive)
-        known[self._facts[fitting, answered]] = True
-        query = torch.tensor([entity]), torch.tensor([2 * relation_id + (head is None)])
-        scores = self._model.scores(*query, len(known))[0].numpy()
-        candidates = np.flatnonzero(self._entity_alive & ~(known & hide_known))
+        is_known = self._known_answers(entity_id, relation_id, asks_head)
+        directed_relation = 2 * relation_id + 1 if asks_head else 2 * relation_id
+        scores = self._model.scores(
+            torch.tensor([entity_id]), torch.tensor([directed_relation]), len(is_known)
+        )[0].numpy()
+        is_candidate = self._entity_in_use & ~is_known if hide_known else self._entity_in_use
+        candidates = np.flatnonzero(is_candidate)
         best = candidates[np.argsort(-scores[candidates], kind="stable")[:top]]
         return [
             {
                 "rank": rank,
-                "entity": self._entities.names[at],
-                "score": float(scores[at]),
-                "known": bool(known[at]),
+                "entity": self._entities.names[answer],
+                "score": float(scores[answer]),
+                "known": bool(is_known[answer]),
             }
-            for rank, at in enumerate(best, 1)
+            for rank, answer in enumerate(best, 1)
         ]
 
     def export(self, to: Url) -> list[str]:
         """Write the vectors of all that has not been removed, and return the files' URLs."""
-        entities = self._entities.names, self._model.entities.rows.numpy()
-        relations = self._relations.names, self._model.relations.rows.numpy()
-        alive = self._entity_alive, self._relation_alive
-        return write_embeddings(Folder.for_results(to), entities, relations, alive)
+        entity_rows = self._model.entities.rows.numpy()
+        relation_rows = self._model.relations.rows.numpy()
+        return write_embeddings(
+            Folder.for_results(to),
+            entities=NamedRows(self._entities.names, entity_rows, self._entity_in_use),
+            relations=NamedRows(self._relations.names, relation_rows, self._relation_in_use),
+        )
+
+    def _known_answers(self, entity_id: int, relation_id: int, asks_head: bool) -> np.ndarray:
+        """Mark the entities that complete the question to a fact of the graph."""
+        given_column, answer_column = (OBJECT, SUBJECT) if asks_head else (SUBJECT, OBJECT)
+        facts = self._facts
+        matches = (facts[:, given_column] == entity_id) & (facts[:, RELATION] == relation_id)
+        is_known = np.zeros_like(self._entity_in_use)
+        is_known[facts[matches, answer_column]] = True
+        return is_known
+
+
+def _removed(name: str) -> InputError:
+    return InputError(f"{name!r} was removed from the graph, with all its facts.")

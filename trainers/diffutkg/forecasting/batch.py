@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from cluster.runtime.tasks import task_runner
 from cluster.storage.folder import Folder
+from trainers.diffutkg.forecasting.evidence import evidence_as_text
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.forecasting.questions import EncodedQueries
 from trainers.output.tables import format_of, table_bytes
@@ -20,35 +21,34 @@ TASK_QUERIES = 20_000
 def answer_file(
     forecaster: Forecaster, queries: Any, out: Folder, at: Any, **options: Any
 ) -> dict[str, Any]:
-    file_format, asked = format_of(out.name), forecaster.read(queries, at)
-    count = len(asked.known)
+    """Answer the queries into the file `out`. `options` are those of `Forecaster.answer`."""
+    file_format = format_of(out.name)
+    encoded = forecaster.read(queries, at)
+    count = len(encoded)
     with task_runner(count > MANY_QUERIES, count > TASK_QUERIES) as (run_tasks, _):
         if run_tasks.on_cluster:
-            starts = range(0, count, TASK_QUERIES)
             tasks = [
-                (s, EncodedQueries(*(column[s : s + TASK_QUERIES] for column in asked)))
-                for s in starts
+                (start, encoded.select(slice(start, start + TASK_QUERIES)))
+                for start in range(0, count, TASK_QUERIES)
             ]
-            work = partial(_answer, forecaster, options)
-            table = pa.concat_tables(output.rows() for output in run_tasks(work, tasks, "forecast"))
+            outputs = run_tasks(partial(_answer_task, forecaster, options), tasks, "forecast")
+            table = pa.concat_tables(output.rows() for output in outputs)
         else:
-            table = forecaster.answer(asked, **options)
+            table = forecaster.answer(encoded, **options)
     if file_format == "csv" and "evidence" in table.column_names:
-        table = table.set_column(table.num_columns - 1, "evidence", _as_text(table["evidence"]))
+        table = _with_column(table, "evidence", evidence_as_text(table["evidence"]))
     out.parent.write(out.name, table_bytes(table, file_format))
     return {"out": str(out), "queries": count, "rows": len(table)}
 
 
-def _answer(
+def _answer_task(
     forecaster: Forecaster, options: dict[str, Any], task: tuple[int, EncodedQueries]
 ) -> Iterator[tuple[None, pa.Table]]:
-    start, asked = task
-    table = forecaster.answer(asked, **options)
-    yield None, table.set_column(0, "query", pc.add(table["query"], start))
+    """Answer a slice of the queries, and number them as the whole file does."""
+    start, queries = task
+    table = forecaster.answer(queries, **options)
+    yield None, _with_column(table, "query", pc.add(table["query"], start))
 
 
-def _as_text(evidence: pa.ChunkedArray) -> pa.Array:
-    lists = evidence.combine_chunks()
-    time, *names = lists.values.flatten()
-    events = pc.binary_join_element_wise(time.cast("str"), *names, " | ")
-    return pc.binary_join(pa.ListArray.from_arrays(lists.offsets, events), "; ")
+def _with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, values)

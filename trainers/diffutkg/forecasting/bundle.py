@@ -8,27 +8,35 @@ from data_service.store.manifest import FollowedStore
 from data_service.store.store import Store
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.metrics import ForecastResult
-from trainers.output.embedding_files import write_embeddings
+from trainers.output.embedding_files import NamedRows, write_embeddings
 from trainers.runs.records import StageResult
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 
 
 def write_bundle(forecaster: Forecaster, followed: FollowedStore, folder: Folder) -> list[str]:
-    """`followed` is what a store must match, to be given to the bundle as `--data`."""
-    bundle, saved, graph = RunFolder(folder), forecaster.saved, forecaster.graph
+    """Write the model with all history up to now, and its embeddings. Return their URLs.
+
+    `followed` is what a store must match, to be given to the bundle as `--data`.
+    """
+    saved, graph = forecaster.saved, forecaster.graph
+    model_folder = RunFolder(folder).model
     if "config.yaml" in folder.names() or Store.find(folder):
         raise InputError(f"{folder} is a run folder or a store. Export to a place of its own.")
+    # An old model has no stored calibration, so the one in use is written into the last result.
     *earlier, last = saved.manifest.results
     calibrated = StageResult.of(last, ForecastResult(calibration=forecaster.calibration.as_json()))
     record = saved.manifest.replace(results=[*earlier, calibrated], published=saved.published)
     with TemporaryDirectory() as scratch:
         store = Store.create(Folder(scratch), graph, followed=followed.replace(store=None))
-        SavedModel.publish(bundle.model, store, record, forecaster.weights)
+        SavedModel.publish(model_folder, store, record, forecaster.weights)
+
     predictor = forecaster.predictor
-    relations = predictor.model.relations
-    kinds = graph.relations, None if relations is None else relations.detach().numpy()
-    return [
-        *write_embeddings(folder, (graph.entities, predictor.table.numpy()), kinds),
-        str(bundle.model),
-    ]
+    relation_table = predictor.model.relations
+    relation_rows = None if relation_table is None else relation_table.detach().numpy()
+    files = write_embeddings(
+        folder,
+        entities=NamedRows(graph.entities, predictor.table.numpy()),
+        relations=NamedRows(graph.relations, relation_rows),
+    )
+    return [*files, str(model_folder)]

@@ -16,6 +16,8 @@ from trainers.diffutkg.settings import DiffuTKGSettings
 
 
 class ModelBuilder:
+    """Indexes a graph's events and names once, and makes models and predictors over them."""
+
     def __init__(
         self,
         settings: DiffuTKGSettings,
@@ -25,25 +27,31 @@ class ModelBuilder:
         timeline: Timeline,
         device: torch.device | str = "cpu",
     ) -> None:
-        self._settings, self._timeline, self._device = settings, timeline, device
-        self._sizes = len(names), relations
-        worded = names if settings.model.name_words else []
-        self._words = NameWords.of(worded, device, timeline.trained_entities)
+        self._settings = settings
+        self._timeline = timeline
+        self._device = device
+        self._entity_count = len(names)
+        self._relation_count = relations
+        names_to_read = names if settings.model.name_words else []
+        self._words = NameWords.of(names_to_read, device, timeline.trained_entities)
         self.history = self.index(facts, settings.prior.half_lives)
         self.context = ContextBuilder(self.history, self._words, settings)
 
     def index(self, facts: Facts, half_lives: Sequence[float]) -> History:
-        return History(self._timeline.in_steps(facts), *self._sizes, half_lives, self._device)
+        """Index any facts over this graph's entities and relations."""
+        events = self._timeline.in_steps(facts)
+        return History(events, self._entity_count, self._relation_count, half_lives, self._device)
 
     def model(self, weights: Tensors) -> DiffuTKG:
-        """A new model or, from `weights`, that one with its tables grown to this world's size."""
-        model = DiffuTKG(self._settings, *self._sizes, self._words)
+        """Make a new model or, given `weights`, that model with its tables grown to this graph."""
+        model = DiffuTKG(self._settings, self._entity_count, self._relation_count, self._words)
         if weights:
             model.inherit(weights)
         return model
 
     def predictor(
-        self, model: DiffuTKG, known: int | None = None, history: History | None = None
+        self, model: DiffuTKG, always_candidates: int | None = None, history: History | None = None
     ) -> Predictor:
+        """Make a predictor that reads `history`, or by default all of the graph's events."""
         context = ContextBuilder(history, self._words, self._settings) if history else self.context
-        return Predictor(model, context, known)
+        return Predictor(model, context, always_candidates)

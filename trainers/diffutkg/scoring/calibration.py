@@ -1,6 +1,8 @@
-"""From scores to probabilities that mean what they say, and the measures of whether they do.
+"""From scores to probabilities that mean what they say.
 
-All that is kept of past queries is a few sums, so an update can add its own and forget the oldest.
+Three things are fitted: a temperature, the thresholds of conformal prediction sets, and a Platt
+scaling of the confidence head. All that is kept of past queries is a few sums and histograms, so
+an update can add its own queries and let the oldest fade.
 """
 
 from dataclasses import asdict, dataclass
@@ -13,143 +15,137 @@ from numpy.polynomial import Chebyshev
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainers.diffutkg.metrics import PredictionSets, Reliability, ReliabilityBin
-
 Array = NDArray[np.float64]
 MEMORY = 20_000  # Queries. Older ones fade as newer ones come.
-LOG_SHARPNESS = np.log([0.4, 2.0])  # The range of log(1 / temperature).
-# log Σ exp is smooth in the sharpness, so its values here give all others.
-NODES = Chebyshev.basis(8, LOG_SHARPNESS).roots().real  # NumPy 2.5 makes them complex.
-SURPRISES = np.linspace(0, 25, 251)  # Bin edges of -log p(answer).
-NOVELTIES = np.linspace(-10, 10, 81)  # Bin centres of the confidence head's logit.
-COVERAGES = (0.5, 0.8, 0.9)
-RELIABILITY_BINS = 15
+
+# The loss is smooth in log(1 / temperature), so its values at 8 Chebyshev nodes give all others.
+LOG_INVERSE_TEMPERATURES = np.log([0.4, 2.0])
+NODES = Chebyshev.basis(8, LOG_INVERSE_TEMPERATURES).roots().real  # NumPy 2.5 makes them complex.
+OBSERVED_COLUMNS = 1 + len(NODES)
+
+NLL_EDGES = np.linspace(0, 25, 251)  # Upper bin edges of -log p(answer). The last bin is open.
+NEW_LOGITS = np.linspace(-10, 10, 81)  # Bin centres of the head's logit that the answer is new.
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """Statistics of past queries, and what is fitted to them. Models store these fields by name."""
+
     queries: float = 0
+    """How many queries the statistics stand for, after fading."""
     losses: tuple[float, ...] = (0,) * len(NODES)
-    """The summed -log p(answer), at each of NODES."""
-    surprises: tuple[float, ...] = (0,) * len(SURPRISES)
-    """How many answers fell in each bin. The best candidate counts as no surprise."""
-    new: tuple[float, ...] = (0,) * len(NOVELTIES)
-    seen: tuple[float, ...] = (0,) * len(NOVELTIES)
-    """How many answers of either kind had each logit."""
+    """The summed negative log-likelihood of the answers, at each of NODES."""
+    surprises: tuple[float, ...] = (0,) * len(NLL_EDGES)
+    """A histogram of the answers' negative log-likelihoods. An answer that is the best candidate
+    counts as 0, because every prediction set holds the best candidate."""
+    new: tuple[float, ...] = (0,) * len(NEW_LOGITS)
+    """A histogram of the confidence head's logits, for the answers that were new."""
+    seen: tuple[float, ...] = (0,) * len(NEW_LOGITS)
+    """The same histogram for the answers that had been seen."""
 
     @staticmethod
     def observe(scores: Tensor, answers: Tensor) -> Tensor:
-        """[queries, 1 + NODES]: how far the answer trails the best, and log Σ exp at each node."""
-        behind = scores - scores.amax(1, keepdim=True)
-        sums = [(behind * float(np.exp(node))).exp_().sum(1).log() for node in NODES]
-        return torch.column_stack([-behind.gather(1, answers[:, None]), *sums]).double()
+        """Reduce each row of scores to the OBSERVED_COLUMNS numbers that `learn` needs.
+
+        The first is the gap from the best score down to the answer's. The others are the softmax's
+        log normalizer at each of NODES, so that -log p(answer) = gap / temperature + normalizer.
+        """
+        shifted = scores - scores.amax(1, keepdim=True)
+        normalizers = [(shifted * float(np.exp(node))).exp_().sum(1).log() for node in NODES]
+        gaps = -shifted.gather(1, answers[:, None])
+        return torch.column_stack([gaps, *normalizers]).double()
 
     def learn(
         self, observed: Array, seen_logits: Array, is_seen: NDArray[np.bool_]
     ) -> "Calibration":
-        """With these queries added, which the model must not have been trained on."""
-        fading = max(1 - len(observed) / MEMORY, 0) if self.queries + len(observed) > MEMORY else 1
+        """Return a calibration with these queries added. The model must not have learned them."""
+        is_full = self.queries + len(observed) > MEMORY
+        kept_share = max(1 - len(observed) / MEMORY, 0) if is_full else 1
 
-        def added(old: tuple[float, ...], new: Any) -> tuple[float, ...]:
-            return tuple((fading * np.array(old) + new).round(4).tolist())
+        def fade_and_add(old: tuple[float, ...], added: NDArray[Any]) -> tuple[float, ...]:
+            return tuple((kept_share * np.array(old) + added).round(4).tolist())
 
-        trail, sums = observed[:, 0], observed[:, 1:]
-        losses = (trail[:, None] * np.exp(NODES) + sums)[np.isfinite(trail)].sum(0)
-        queries = fading * self.queries + len(observed)
-        sharpness = Calibration(queries, added(self.losses, losses)).sharpness
-        weights = [
-            Chebyshev.fit(NODES, one, len(NODES) - 1)(np.log(sharpness))
-            for one in np.eye(len(NODES))
-        ]
-        surprise = np.where(trail > 0, trail * sharpness + sums @ weights, 0)
-        bins = np.searchsorted(SURPRISES[:-1], surprise)
-        novelty = np.searchsorted((NOVELTIES[1:] + NOVELTIES[:-1]) / 2, -seen_logits)
+        queries = kept_share * self.queries + len(observed)
+        gaps, normalizers = observed[:, 0], observed[:, 1:]
+        node_losses = gaps[:, None] * np.exp(NODES) + normalizers
+        is_candidate = np.isfinite(gaps)  # Other answers have an infinite loss at any temperature.
+        losses = fade_and_add(self.losses, node_losses[is_candidate].sum(0))
+
+        inverse_temperature = _best_inverse_temperature(losses)
+        normalizer = normalizers @ _interpolation_weights(np.log(inverse_temperature))
+        negative_log_likelihoods = np.where(gaps > 0, gaps * inverse_temperature + normalizer, 0)
+        likelihood_bins = np.searchsorted(NLL_EDGES[:-1], negative_log_likelihoods)
+        logit_bins = np.searchsorted((NEW_LOGITS[1:] + NEW_LOGITS[:-1]) / 2, -seen_logits)
+        likelihood_counts = np.bincount(likelihood_bins, minlength=len(NLL_EDGES))
+        new_counts = np.bincount(logit_bins[~is_seen], minlength=len(NEW_LOGITS))
+        seen_counts = np.bincount(logit_bins[is_seen], minlength=len(NEW_LOGITS))
         return Calibration(
-            queries,
-            added(self.losses, losses),
-            added(self.surprises, np.bincount(bins, minlength=len(SURPRISES))),
-            added(self.new, np.bincount(novelty[~is_seen], minlength=len(NOVELTIES))),
-            added(self.seen, np.bincount(novelty[is_seen], minlength=len(NOVELTIES))),
+            queries=queries,
+            losses=losses,
+            surprises=fade_and_add(self.surprises, likelihood_counts),
+            new=fade_and_add(self.new, new_counts),
+            seen=fade_and_add(self.seen, seen_counts),
         )
 
     @cached_property
-    def sharpness(self) -> float:
-        """1 / temperature: the one under which the answers were likeliest."""
-        if not any(self.losses):
-            return 1.0
-        tried = np.linspace(LOG_SHARPNESS[0], LOG_SHARPNESS[1], 400)
-        return float(
-            np.exp(tried[Chebyshev.fit(NODES, self.losses, len(NODES) - 1)(tried).argmin()])
-        )
+    def inverse_temperature(self) -> float:
+        return _best_inverse_temperature(self.losses)
 
     def probabilities(self, scores: Tensor) -> Tensor:
-        return (scores * self.sharpness).softmax(1)
+        return (scores * self.inverse_temperature).softmax(1)
 
     def threshold(self, coverage: float) -> float:
-        """The best candidate and all that are this probable hold the answer so often."""
-        counts = np.cumsum(self.surprises)
-        needed = coverage * (counts[-1] + 1)  # As split conformal prediction has it.
-        if needed > counts[-2]:
+        """Return the least probability that a prediction set with this coverage admits.
+
+        Such a set holds the best candidate and all that reach the threshold. It is 0 if the past
+        queries are too few, or too hard, to promise the coverage with less than all entities.
+        """
+        cumulative = np.cumsum(self.surprises)
+        needed = coverage * (cumulative[-1] + 1)  # The + 1 is that of split conformal prediction.
+        if needed > cumulative[-2]:
             return 0.0
-        return float(np.exp(-np.interp(needed, counts[:-1], SURPRISES[:-1])))
+        return float(np.exp(-np.interp(needed, cumulative[:-1], NLL_EDGES[:-1])))
 
     def chance_of_new(self, seen_logits: Tensor) -> Tensor:
-        slope, shift = self._platt
-        return (shift - slope * seen_logits.clamp(NOVELTIES[0], NOVELTIES[-1])).sigmoid()
+        """Turn the confidence head's logits into the chance that the answer is a new one."""
+        slope, intercept = self._platt_scaling
+        return (intercept - slope * seen_logits.clamp(NEW_LOGITS[0], NEW_LOGITS[-1])).sigmoid()
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @cached_property
-    def _platt(self) -> tuple[float, float]:
-        """Logistic regression by Newton's method. The head's loss weights both classes alike."""
-        new, total = np.array(self.new), np.add(self.new, self.seen)
-        inputs, weights = np.column_stack([NOVELTIES, np.ones_like(NOVELTIES)]), np.zeros(2)
-        for _ in range(30):  # A ridge of 1 keeps the weights finite if the classes part.
+    def _platt_scaling(self) -> tuple[float, float]:
+        """Fit a slope and an intercept to the logits, by Newton's method for logistic regression.
+
+        The head's loss weights both classes alike, so its own logits are not yet probabilities.
+        """
+        new = np.array(self.new)
+        total = np.add(self.new, self.seen)
+        inputs = np.column_stack([NEW_LOGITS, np.ones_like(NEW_LOGITS)])
+        weights = np.zeros(2)
+        for _ in range(30):  # A ridge of 1 keeps the weights finite if the classes are separable.
             chance = 1 / (1 + np.exp(-inputs @ weights))
+            gradient = inputs.T @ (new - total * chance) - weights
             curvature = inputs.T * (total * chance * (1 - chance)) @ inputs + np.eye(2)
-            weights += np.linalg.solve(curvature, inputs.T @ (new - total * chance) - weights)
-        return float(weights[0]), float(weights[1])
-
-    def assess(self, scores: Tensor, answers: Tensor) -> Tensor:
-        """[queries, 2 + 2 × COVERAGES]: the best candidate's probability, and whether it is the
-        answer; then each prediction set's size, and whether it holds the answer."""
-        chances = self.probabilities(scores)
-        top, own = chances.amax(1), chances.gather(1, answers[:, None])[:, 0]
-        columns = [top, own == top]
-        for least in (top.clamp(max=self.threshold(coverage)) for coverage in COVERAGES):
-            columns += [(chances >= least[:, None]).count_nonzero(1), own >= least]
-        return torch.column_stack([column.double() for column in columns])
+            weights += np.linalg.solve(curvature, gradient)
+        slope, intercept = weights.tolist()
+        return slope, intercept
 
 
-def reliability(assessed: Array) -> Reliability:
-    """Of the rows that `assess` gave."""
-    confidence, is_right = assessed[:, 0], assessed[:, 1]
-    bins = np.minimum((confidence * RELIABILITY_BINS).astype(int), RELIABILITY_BINS - 1)
-    sizes, said, right = (np.bincount(bins, weights) for weights in (None, confidence, is_right))
-    sets = assessed[:, 2:].T.reshape(len(COVERAGES), 2, -1)
-    return Reliability(
-        ece=float(np.abs(said - right).sum() / len(bins)),
-        reliability=[
-            ReliabilityBin(
-                probability=said[at] / size, hits_at_1=right[at] / size, queries=int(size)
-            )
-            for at, size in enumerate(sizes)
-            if size
-        ],
-        sets=[
-            PredictionSets(
-                asked=asked, coverage=holds.mean(), median=np.median(size), mean=size.mean()
-            )
-            for asked, (size, holds) in zip(COVERAGES, sets, strict=True)
-        ],
-    )
+def _best_inverse_temperature(node_losses: tuple[float, ...]) -> float:
+    """Return the 1 / temperature under which the answers were likeliest, or 1 without any."""
+    if not any(node_losses):
+        return 1.0
+    lowest, highest = LOG_INVERSE_TEMPERATURES
+    grid = np.linspace(lowest, highest, 400)
+    return float(np.exp(grid[_interpolate(node_losses)(grid).argmin()]))
 
 
-def auroc(scores: Array, is_positive: NDArray[np.bool_]) -> float | None:
-    """The chance that a positive outscores a negative, ties counting half."""
-    negatives, positives = np.sort(scores[~is_positive]), scores[is_positive]
-    if not len(negatives) or not len(positives):
-        return None
-    below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
-    return float(below / 2 / len(negatives) / len(positives))
+def _interpolation_weights(point: float) -> list[float]:
+    """Return the weights by which a function's values at NODES give its value at the point."""
+    return [_interpolate(unit_vector)(point) for unit_vector in np.eye(len(NODES))]
+
+
+def _interpolate(node_values: tuple[float, ...] | Array) -> Chebyshev:
+    return Chebyshev.fit(NODES, node_values, len(NODES) - 1)

@@ -1,5 +1,10 @@
-"""The forecasting protocol: both directions, all entities, the time-aware filter."""
+"""The forecasting protocol: both directions, all entities, the time-aware filter.
 
+A *question* is (s, r, ?, t). A *query* is a question with one of its true answers, so several
+queries may ask the same question. The first of them is scored, and the *repeats* share its scores.
+"""
+
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -15,97 +20,124 @@ from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_a
 from trainers.ranking.metrics import summarize
 
 Scorer = Callable[[Tensor, Tensor, int], Tensor]
-"""From the subjects and relations of one time step, and that step, to [rows, entities] scores."""
+"""Takes the subjects and relations of one time step, and that step. Returns [rows, entities]."""
 Predict = Callable[[Tensor, Tensor, int], Sequence[Tensor]]
-"""Likewise, to several tensors with a row for each query."""
+"""Takes what a `Scorer` does, and returns several tensors that each have a row for each query."""
+
+RAW, FILTERED = RANK_COLUMNS = range(2)
 
 
 class Queries:
-    """(s, r, ?, t) and (o, r⁻¹, ?, t) for each event of a split, in order of time."""
+    """The queries (s, r, ?, t) and (o, r⁻¹, ?, t) for each event of a split, in order of time."""
 
     def __init__(
         self, events: Facts, history: History, ranks: Ranks, all_events: Facts | None = None
     ) -> None:
-        """`all_events` are those of the same time steps, if `events` are only some of them."""
-        self._history, self._ranks = history, ranks
-        directed = with_inverses(events[events[:, TIME].argsort(kind="stable")])
-        columns = torch.from_numpy(directed).T.to(ranks.device, torch.int64).contiguous()
+        """If `events` are only part of their time steps, give `all_events` for the filter."""
+        self._history = history
+        self._ranks = ranks
+        device = ranks.device
+        queries = with_inverses(events[events[:, TIME].argsort(kind="stable")])
+        columns = torch.from_numpy(queries).T.to(device, torch.int64).contiguous()
         self.subjects, self.relations, self.answers, self.times = columns
-        true = (
-            directed
-            if all_events is None
-            else np.concatenate([directed, with_inverses(all_events)])
-        )
-        keys = np.unique(row_keys(true[:, [SUBJECT, RELATION, TIME]]), return_inverse=True)[1]
-        self._questions = torch.from_numpy(keys).to(ranks.device)
-        answers = torch.from_numpy(true[:, OBJECT]).to(ranks.device)
-        self._known = KnownAnswers(self._questions, answers, history.entity_count)
-        # The first query of each question is scored. The others that ask it share those scores.
-        _, firsts, question = np.unique(
-            keys[: len(directed)], return_index=True, return_inverse=True
-        )
-        self._first_asker = torch.from_numpy(firsts[question]).to(ranks.device)
-        self._chunks = [
-            torch.from_numpy(rows).to(ranks.device)
-            for rows in _chunks(
-                directed[:, TIME], firsts[question], chunk_size(history.entity_count)
-            )
-        ]
+
+        # The queries come first, so a query's position is also its position in `_questions`.
+        true_facts = queries
+        if all_events is not None:
+            true_facts = np.concatenate([queries, with_inverses(all_events)])
+        question_keys = row_keys(true_facts[:, [SUBJECT, RELATION, TIME]])
+        _, questions = np.unique(question_keys, return_inverse=True)
+        self._questions = torch.from_numpy(questions).to(device)
+        true_answers = torch.from_numpy(true_facts[:, OBJECT]).to(device)
+        self._known = KnownAnswers(self._questions, true_answers, history.entity_count)
+
+        first_queries = _first_occurrences(questions[: len(queries)])
+        self._first_queries = torch.from_numpy(first_queries).to(device)
+        chunks = _chunks(queries[:, TIME], first_queries, chunk_size(history.entity_count))
+        self._chunks = [torch.from_numpy(rows).to(device) for rows in chunks]
+
+    def __len__(self) -> int:
+        return len(self.answers)
 
     def rank_of(self, rows: Tensor, scores: Tensor) -> Tensor:
-        """[rows, 2]: the raw and the filtered rank of each answer."""
+        """Return [rows, RANK_COLUMNS]: the raw and the filtered rank of each answer."""
         return rank_answers(scores, self.answers[rows], [self._known.of(self._questions[rows])])
 
-    def measure(self, predict: Predict, judge: Callable[..., Tensor], columns: int) -> Tensor:
-        """[queries, columns], from `judge(rows, *prediction)` on rows of one time step."""
+    def measure(
+        self, predict: Predict, measure_rows: Callable[..., Tensor], columns: int
+    ) -> Tensor:
+        """Return [queries, columns] measurements, predicting each question only once.
+
+        `measure_rows(rows, *prediction)` gets the positions of some queries of one time step,
+        and their rows of each tensor that `predict` returned.
+        """
 
         def measure_chunk(rows: Tensor) -> Tensor:
-            first_askers = self._first_asker[rows]
-            count = int((first_askers == rows).sum())
-            firsts = rows[:count]
-            asked = firsts[torch.arange(EXACT.rows(count), device=rows.device) % count]
-            prediction = predict(
-                self.subjects[asked], self.relations[asked], int(self.times[rows[0]])
-            )
-            found = [judge(firsts, *(part[:count] for part in prediction))]
-            for start in range(count, len(rows), len(asked)):
-                repeats = slice(start, start + len(asked))
-                at = torch.searchsorted(firsts, first_askers[repeats])
-                found.append(judge(rows[repeats], *(part[at] for part in prediction)))
-            return torch.cat(found)
+            first_queries = self._first_queries[rows]
+            question_count = int((first_queries == rows).sum())
+            firsts = rows[:question_count]
+            # Some are predicted twice, to reach a number of rows that suits matrix products.
+            padded_count = EXACT.rows(question_count)
+            padded = firsts[torch.arange(padded_count, device=rows.device) % question_count]
+            now = int(self.times[rows[0]])
+            prediction = predict(self.subjects[padded], self.relations[padded], now)
+
+            measured = [measure_rows(firsts, *(part[:question_count] for part in prediction))]
+            # Repeats go in slices, so that their copies never outgrow the prediction itself.
+            for start in range(question_count, len(rows), padded_count):
+                repeats = slice(start, start + padded_count)
+                sources = torch.searchsorted(firsts, first_queries[repeats])
+                copies = (part[sources] for part in prediction)
+                measured.append(measure_rows(rows[repeats], *copies))
+            return torch.cat(measured)
 
         return rank_all(self._chunks, measure_chunk, columns, self._ranks)
 
     def rank(self, scorer: Scorer) -> Tensor:
-        return self.measure(lambda *asked: [scorer(*asked)], self.rank_of, 2)
+        """Return the [queries, RANK_COLUMNS] ranks that the scorer gives the answers."""
+
+        def predict(subjects: Tensor, relations: Tensor, now: int) -> list[Tensor]:
+            return [scorer(subjects, relations, now)]
+
+        return self.measure(predict, self.rank_of, len(RANK_COLUMNS))
 
     def metrics(self, scorer: Scorer) -> SplitMetrics:
         return self.summary(self.rank(scorer))
 
     def summary(self, ranks: Tensor) -> SplitMetrics:
-        """Filtered metrics, with the raw ones and those of each kind of query beside them."""
+        """Summarize the filtered ranks, and beside them the raw ones and each group of queries."""
         raw, filtered = ranks.T
-        seen = self._occurred(before=self.times)
+        is_seen = self._occurred(before=self.times)
+        is_in_earlier_split = self._occurred(before=self.times[0])
         asks_subject = self.relations % 2 == 1
         return SplitMetrics(
             **dict(summarize(filtered)),
             raw=summarize(raw),
-            seen=summarize(filtered[seen]),
-            unseen=summarize(filtered[~seen]),
-            absent_from_training=summarize(filtered[~self._occurred(before=self.times[0])]),
+            seen=summarize(filtered[is_seen]),
+            unseen=summarize(filtered[~is_seen]),
+            absent_from_training=summarize(filtered[~is_in_earlier_split]),
             objects=summarize(filtered[~asks_subject]),
             subjects=summarize(filtered[asks_subject]),
         )
 
     def _occurred(self, before: Tensor) -> Tensor:
-        facts = self.subjects, self.relations, self.answers
-        return self._history.occurrences(*facts, before).count > 0
+        occurrences = self._history.occurrences(self.subjects, self.relations, self.answers, before)
+        return occurrences.count > 0
 
 
-def _chunks(times: np.ndarray, first_askers: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Positions of up to `size` questions of one time step: first queries, then repeats."""
-    for rows in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times)) + 1):
-        is_first = first_askers[rows] == rows
+def _first_occurrences(values: np.ndarray) -> np.ndarray:
+    """Return, for each value, the position at which it first occurs."""
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return firsts[inverse]
+
+
+def _chunks(times: np.ndarray, first_queries: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Yield the queries of up to `size` questions of one time step: first ones, then repeats."""
+    if not len(times):
+        return
+    step_starts = np.flatnonzero(np.diff(times)) + 1
+    for rows in np.split(np.arange(len(times)), step_starts):
+        is_first = first_queries[rows] == rows
         firsts, repeats = rows[is_first], rows[~is_first]
-        for part in np.array_split(firsts, -(-len(firsts) // size)) if len(rows) else ():
-            yield np.concatenate([part, repeats[np.isin(first_askers[repeats], part)]])
+        for part in np.array_split(firsts, math.ceil(len(firsts) / size)):
+            yield np.concatenate([part, repeats[np.isin(first_queries[repeats], part)]])

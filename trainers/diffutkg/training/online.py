@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cluster.common.errors import DivergedError
+from cluster.training.ranks import Tensors
 from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.clock import time_label
 from data_service.core.facts import OBJECT, SUBJECT, TIME, Facts, with_inverses
@@ -18,15 +19,17 @@ from trainers.config.settings import TrainSettings
 from trainers.diffutkg.metrics import ForecastResult, OnlineMetrics
 from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
 from trainers.diffutkg.scoring.calibration import Calibration
-from trainers.diffutkg.scoring.evaluation import Queries
+from trainers.diffutkg.scoring.evaluation import FILTERED, Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.ops.transfer import transfer
 from trainers.ranking.metrics import summarize
 
+CHECKED_EVENTS = 64  # So many of the new events are scored to see that the weights are finite.
+
 
 class OnlineLearner(DiffuTKGLearner):
-    """Learns from the events that its store's manifest names as new. updates.py writes that."""
+    """Learns from the events that its store's manifest names as new. See ../updates.py."""
 
     stage_name = "update"
     divergence_advice = "Lower update.learning_rate."
@@ -37,103 +40,121 @@ class OnlineLearner(DiffuTKGLearner):
 
     @classmethod
     def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
-        update, stage = settings.update, _update_of(store).stage
-        rows = store.timeline.in_steps(_new_events(store))
-        sizes = update.epochs, update.batch_size, settings.train.accumulation
+        stage = _update_of(store).stage
+        new_events = store.timeline.in_steps(_read_new_events(store))
         sampler = BatchSampler(
-            lambda _: rows, (settings.seed, stage), *sizes, by_time=True, both_ways=True
+            select=lambda _: new_events,
+            seed=(settings.seed, stage),
+            epochs=settings.update.epochs,
+            batch_size=settings.update.batch_size,
+            accumulation=settings.train.accumulation,
+            by_time=True,
+            both_ways=True,
         )
         return [sampler] * (stage + 1)  # The earlier stages are done, and never read theirs.
 
-    def build(self, stage: int, carried: dict[str, Tensor]) -> DiffuTKG:
-        self._known, self._new = len(carried["entities"]), _new_events(self.store)
-        times, timeline = self.facts[:, TIME], self.timeline
-        is_learned = (times < timeline.valid_from) | (times > timeline.held_out_until)
-        is_new = (self._new[:, TIME] < timeline.valid_from) | (
-            self._new[:, TIME] > timeline.held_out_until
-        )
-        self._counts = self._degrees(self.facts[is_learned]) - self._degrees(self._new[is_new])
+    def build(self, stage: int, carried: Tensors) -> DiffuTKG:
+        self._old_entity_count = len(carried["entities"])
+        self._new_events = _read_new_events(self.store)
+        # How many events each entity's row has been trained on. `facts` includes the new ones.
+        all_degrees = self._degrees(self._without_held_out(self.facts))
+        new_degrees = self._degrees(self._without_held_out(self._new_events))
+        self._learned_counts = all_degrees - new_degrees
         return super().build(stage, carried)
 
     def start_stage(self, stage: int, model: DiffuTKG) -> ForecastResult:
-        events = self.timeline.in_steps(self._new)
-        results = self._score(model, events)
-        if share := self.settings.update.transfer:
-            subjects, _, objects, _ = (
-                torch.from_numpy(with_inverses(events)).long().to(self.ranks.device).T
-            )
-            is_known = self._counts[subjects] > 0
-            table = model.entities.data
-            estimates = [(objects[is_known], table[subjects[is_known]])]
-            transfer(table, self._counts, estimates, lambda mean: share * mean, old=False, new=True)
-        self._previous = model.entities.detach().clone()
-        return results
+        events = self.timeline.in_steps(self._new_events)
+        result = self._score_before_learning(model, events)
+        if self.settings.update.transfer:
+            self._start_from_neighbours(model.entities.data, events)
+        self._previous_rows = model.entities.detach().clone()
+        return result
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
-        examples, retention = super().inputs(stage, batch), self.settings.update.retention
-        retention *= self.settings.model.embedding_rate**2  # It holds the rows as they are stored.
+        examples = super().inputs(stage, batch)
+        # Retention acts on the rows as they are stored, and the model scales those before use.
+        strength = self.settings.update.retention * self.settings.model.embedding_rate**2
+        if not strength:
+            return examples
         # Each micro-batch of each rank has its share of the rows, and so of this term.
-        weights = retention * float(batch.weights.sum()) / (2 * len(self._new)) * self._counts
-        return (
-            replace(examples, held=RetentionAnchor(self._previous, weights))
-            if retention
-            else examples
-        )
+        batch_share = float(batch.weights.sum())
+        query_count = 2 * len(self._new_events)
+        weights = strength * batch_share / query_count * self._learned_counts
+        return replace(examples, held=RetentionAnchor(self._previous_rows, weights))
 
     def validate(self, stage: int, model: nn.Module) -> None:
-        """Nothing is held out. The next update's events will be the test."""
+        """Do nothing, since no event is held out. The next update's events will be the test."""
 
     def evaluate(self, stage: int, model: DiffuTKG) -> ForecastResult:
-        """Nothing has judged the weights since their last step, and these would be published."""
-        subjects, relations, *_ = (
-            torch.from_numpy(self._new[-64:]).to(self.ranks.device).T.contiguous()
-        )
-        after = int(self.timeline.in_steps(self._new[-1:])[0, TIME]) + 1
-        if (
-            not self.builder.predictor(model)
-            .scores(subjects, 2 * relations, after)
-            .isfinite()
-            .all()
-        ):
+        """Check that the scores are finite: no loss has been computed since the last step."""
+        latest = self._new_events[-CHECKED_EVENTS:]
+        subjects, relations, _, _ = torch.from_numpy(latest).to(self.ranks.device).T.contiguous()
+        next_step = int(self.timeline.step_of(latest[-1, TIME])) + 1
+        scores = self.builder.predictor(model).scores(subjects, 2 * relations, next_step)
+        if not scores.isfinite().all():
             raise DivergedError(
                 f"The update has diverged, and is not published. {self.divergence_advice}"
             )
         return ForecastResult()
 
+    def _without_held_out(self, facts: Facts) -> Facts:
+        """Drop the events of the validation and test periods, which stay mere history."""
+        times = facts[:, TIME]
+        return facts[(times < self.timeline.valid_from) | (times > self.timeline.held_out_until)]
+
     def _degrees(self, facts: Facts) -> Tensor:
+        """Count the events that each entity takes part in."""
         ends = torch.from_numpy(facts[:, [SUBJECT, OBJECT]].ravel())
         return ends.bincount(minlength=self.history.entity_count).float().to(self.ranks.device)
 
-    def _score(self, model: DiffuTKG, events: Facts) -> ForecastResult:
-        """New actors have only their names here: their neighbours come with the events."""
-        update, timeline = _update_of(self.store), self.timeline
-        steps = np.isin(self.facts[:, TIME], self._new[:, TIME])
-        queries = Queries(events, self.history, self.ranks, timeline.in_steps(self.facts[steps]))
-        calibration, predictor = (
-            Calibration(**update.calibration),
-            self.builder.predictor(model, self._known),
+    def _start_from_neighbours(self, table: Tensor, events: Facts) -> None:
+        """Set each untrained row to `update.transfer` times its trained partners' mean row."""
+        directed = torch.from_numpy(with_inverses(events)).long().to(self.ranks.device)
+        subjects, objects = directed[:, SUBJECT], directed[:, OBJECT]
+        is_trained = self._learned_counts[subjects] > 0
+        estimates = [(objects[is_trained], table[subjects[is_trained]])]
+        share = self.settings.update.transfer
+        transfer(
+            table, self._learned_counts, estimates, lambda mean: share * mean, old=False, new=True
         )
-        exam = predictor.evaluate(queries, len(queries.answers), calibration)
+
+    def _score_before_learning(self, model: DiffuTKG, events: Facts) -> ForecastResult:
+        """Test the old model on the new events, and refresh the calibration from that.
+
+        New actors have only their names here, because their neighbours come with these events.
+        """
+        update, timeline = _update_of(self.store), self.timeline
+        same_steps = self.facts[np.isin(self.facts[:, TIME], self._new_events[:, TIME])]
+        queries = Queries(events, self.history, self.ranks, timeline.in_steps(same_steps))
+        calibration = Calibration(**update.calibration)
+        predictor = self.builder.predictor(model, always_candidates=self._old_entity_count)
+        results = predictor.evaluate(queries, observe_last=len(queries), calibration=calibration)
+        ranks = results.ranks[:, FILTERED]
 
         # The model has learned from after a late event's time, so that is no forecast.
-        is_ahead = timeline.time_of(queries.times) > update.learned_before
-        is_trained = self._degrees(self.facts[self.facts[:, TIME] < timeline.valid_from]) > 0
-        has_newcomer = ~is_trained[queries.subjects] | ~is_trained[queries.answers]
-        ranks, ahead = exam.ranks[:, 1], exam.of(is_ahead.cpu().numpy())
+        is_forecast = timeline.time_of(queries.times) > update.learned_before
+        calibration_error = None
+        if is_forecast.any():
+            forecasts = results.select(is_forecast.cpu().numpy())
+            calibration_error = forecasts.uncertainty(calibration).ece
+            calibration = forecasts.refresh(calibration)
+
+        first_training = self.facts[self.facts[:, TIME] < timeline.valid_from]
+        is_newcomer = self._degrees(first_training) == 0
+        has_newcomer = is_newcomer[queries.subjects] | is_newcomer[queries.answers]
         online = OnlineMetrics(
-            **dict(summarize(ranks[is_ahead])),
-            first=time_label(self._new[0, TIME], timeline.clock),
-            last=time_label(self._new[-1, TIME], timeline.clock),
-            events=len(self._new),
-            new_entities=len(self._counts) - self._known,
-            ece=ahead.uncertainty(calibration).ece if is_ahead.any() else None,
-            with_newcomers=summarize(ranks[is_ahead & has_newcomer]),
-            late=summarize(ranks[~is_ahead]),
+            **dict(summarize(ranks[is_forecast])),
+            first=time_label(self._new_events[0, TIME], timeline.clock),
+            last=time_label(self._new_events[-1, TIME], timeline.clock),
+            events=len(self._new_events),
+            new_entities=self.history.entity_count - self._old_entity_count,
+            ece=calibration_error,
+            with_newcomers=summarize(ranks[is_forecast & has_newcomer]),
+            late=summarize(ranks[~is_forecast]),
             store_version=update.store_version,
             updated_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         )
-        refreshed = ahead.refresh(calibration) if is_ahead.any() else calibration
-        return ForecastResult(online=online, calibration=refreshed.as_json())
+        return ForecastResult(online=online, calibration=calibration.as_json())
 
 
 def _update_of(store: Store) -> Update:
@@ -141,5 +162,5 @@ def _update_of(store: Store) -> Update:
     return store.manifest.update
 
 
-def _new_events(store: Store) -> Facts:
+def _read_new_events(store: Store) -> Facts:
     return to_facts(read_parquet(store.folder, _update_of(store).new_file))

@@ -29,7 +29,8 @@ from tests.support import (
     fit_plan,
 )
 from trainers import diffutkg
-from trainers.diffutkg.scoring.calibration import Calibration, auroc, reliability
+from trainers.diffutkg.scoring.calibration import Calibration
+from trainers.diffutkg.scoring.reliability import assess, auroc, reliability
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.diffutkg.updates import update_run
@@ -204,15 +205,17 @@ def test_calibration_recovers_a_known_temperature_and_keeps_its_promises():
         key=lambda t: torch.nn.functional.cross_entropy(scores[:8000] / t, answers[:8000]),
     )
     assert (
-        1 / calibration.sharpness == pytest.approx(plain, abs=0.01) == pytest.approx(1.5, abs=0.05)
+        1 / calibration.inverse_temperature
+        == pytest.approx(plain, abs=0.01)
+        == pytest.approx(1.5, abs=0.05)
     )
     assert calibration.chance_of_new(torch.tensor([0.0, 2.0])).tolist() == pytest.approx(
         [0.269, 0.119], abs=0.02
     )
 
-    found = reliability(calibration.assess(scores[8000:], answers[8000:]).numpy()).as_json()
+    found = reliability(assess(calibration, scores[8000:], answers[8000:]).numpy()).as_json()
     assert (
-        found["ece"] < 0.03 < 0.1 < reliability(Calibration().assess(scores, answers).numpy()).ece
+        found["ece"] < 0.03 < 0.1 < reliability(assess(Calibration(), scores, answers).numpy()).ece
     )
     assert [one["coverage"] for one in found["sets"][1:]] == pytest.approx([0.8, 0.9], abs=0.02)
 
