@@ -23,7 +23,7 @@ from tests.support import (
     write_snapshots,
 )
 from tests.trainers import clkge
-from tests.trainers.diffutkg.forecasting.test_forecasts import NAMES, add, events
+from tests.trainers.diffutkg.forecasting.helpers import NAMES, add, events
 from trainers.clkge import updates as clkge_updates
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg import updates as diffutkg_updates

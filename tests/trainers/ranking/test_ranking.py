@@ -1,3 +1,5 @@
+"""Filtered ranks and their metrics."""
+
 import math
 
 import pytest
@@ -7,7 +9,6 @@ from hypothesis import strategies as st
 
 from cluster.common.errors import RunError
 from cluster.training.ranks import Ranks
-from trainers.ops import randomness
 from trainers.ranking.filtered import KnownAnswers, rank_all, rank_answers
 from trainers.ranking.metrics import summarize
 
@@ -50,16 +51,3 @@ def test_metrics_of_known_ranks():
         {"mrr": 59 / 120, "hits@1": 0.25, "hits@3": 0.5, "hits@10": 0.75, "queries": 4}
     )
     assert summarize(torch.zeros(0)).mrr is None
-
-
-def test_keyed_noise_is_standard_normal_and_uncorrelated():
-    noise = randomness.normal(randomness.key_of(3, torch.arange(4000)), 50)
-    assert noise.mean().abs() < 0.01
-    assert noise.std() == pytest.approx(1, abs=0.01)
-    assert (noise.T.corrcoef() - torch.eye(50)).abs().max() < 0.08
-    assert (noise[1:] * noise[:-1]).mean().abs() < 0.01
-
-
-def test_keyed_integers_cover_their_range_evenly():
-    counts = randomness.integers(randomness.key_of(torch.arange(7000)), 10, 7).flatten().bincount()
-    assert counts.tolist() == pytest.approx([10_000] * 7, rel=0.04)

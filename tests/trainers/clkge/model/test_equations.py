@@ -1,4 +1,4 @@
-"""The scorers' contract, and each term of the method against a plain version."""
+"""Each term of the method against a plain version."""
 
 import math
 from dataclasses import replace
@@ -12,53 +12,10 @@ from cluster.training.ranks import Ranks
 from data_service.core.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
+from tests.trainers.clkge.helpers import as_complex
 from trainers.clkge.model.examples import tail_corruption_chance
 from trainers.clkge.model.functions import N3
-from trainers.clkge.model.scorers import make_scorer
 from trainers.clkge.training.learner import CLKGELearner
-from trainers.clkge.training.rows import training_rows
-from trainers.ops import randomness
-from trainers.ops.retention import EnergyRetention, l2_retention
-from trainers.ops.transfer import TransferNetwork
-
-
-def numbers(row):
-    return np.array(row[0::2]) + 1j * np.array(row[1::2])
-
-
-PLAIN = {
-    "transe": lambda h, r, t: 3 - np.linalg.norm(h + r - t),
-    "complex": lambda h, r, t: (h * r * t.conj()).sum().real,
-    "rotate": lambda h, r, t: 3 - np.linalg.norm(h * np.exp(1j * np.angle(r)) - t),
-}
-
-
-@pytest.mark.parametrize("name", PLAIN)
-def test_every_scorer_keeps_the_contract(name):
-    torch.manual_seed(0)
-    scorer, (heads, relations, tails) = make_scorer(name, margin=3), torch.randn(3, 20, 8)
-
-    def score(h, r, t):
-        return scorer.against_each(scorer.tail(h, r), t)
-
-    def like(best, others):
-        return functional.normalize(others) * best.norm(dim=1, keepdim=True)
-
-    rows = zip(heads.tolist(), relations.tolist(), tails.tolist(), strict=True)
-    expected = [PLAIN[name](*map(numbers, triple)) for triple in rows]
-    assert score(heads, relations, tails).tolist() == pytest.approx(expected, abs=1e-4)
-    queries = scorer.tail(heads, relations)
-    torch.testing.assert_close(
-        scorer.against_all(queries, tails), scorer.against_each(queries[:, None], tails)
-    )
-    # f_t and f_r beat anything else of their length.
-    assert (score(heads, relations, queries) > score(heads, relations, like(queries, tails))).all()
-    best = scorer.relation(heads, tails)
-    assert (score(heads, best, tails) > score(heads, like(best, relations), tails)).all()
-    # An exact fit is where a distance has no slope.
-    queries.requires_grad_()
-    scorer.against_all(queries, queries.detach()).sum().backward()
-    assert queries.grad.isfinite().all()
 
 
 def learner_for(parts, settings, folder):
@@ -102,22 +59,6 @@ def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
 def test_the_n3_penalty_has_the_slope_of_its_value():
     rows = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(N3.apply, (rows, torch.rand(3, dtype=torch.float64)))
-
-
-def test_l2_retention_has_the_value_and_slope_of_equation_25():
-    rows, previous, weights = (
-        torch.randn(3, 4, requires_grad=True),
-        torch.randn(3, 4),
-        torch.rand(3),
-    )
-    fast, plain = l2_retention(rows, previous, weights), weights @ (rows - previous).square().sum(1)
-    torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, rows) for loss in (fast, plain)))
-
-
-def test_g_starts_as_the_identity():
-    rows = torch.randn(3, 4)
-    assert torch.equal(TransferNetwork(4)(rows), rows)
 
 
 def last_stage(settings, folder):
@@ -181,7 +122,7 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
             total += (role != REMOVED) * sum(math.log1p(math.exp(scores[e])) for e in false) / 4
         total -= math.log(1 - p if role == REMOVED else p)
         n3 += sum(
-            (abs(numbers(row.tolist())) ** 3).sum()
+            (abs(as_complex(row.tolist())) ** 3).sum()
             for row in (entities[h], relations[r], entities[t])
         )
 
@@ -233,49 +174,7 @@ def test_each_loss_reaches_only_its_own_player_and_only_touched_rows(tmp_path):
     }
 
 
-def test_a_langevin_step_follows_equation_7():
-    torch.manual_seed(0)
-    retention, keys = EnergyRetention(4, langevin_steps=1, step_size=0.04), torch.arange(3)
-    rows = torch.randn(3, 4, requires_grad=True)
-    (slope,) = torch.autograd.grad(retention.energy(rows).sum(), rows)
-    noise = randomness.normal(randomness.key_of(keys, 0), 4)
-    torch.testing.assert_close(retention.sample(rows, keys), rows - 0.02 * slope + 0.2 * noise)
-
-
-def test_the_energy_learns_where_the_previous_rows_lie_and_pulls_the_current_ones_there():
-    torch.manual_seed(0)
-    retention, previous, keys = (
-        EnergyRetention(4, 2, 1e-4),
-        0.1 * torch.randn(50, 4),
-        torch.arange(50),
-    )
-    rows = (previous + 1).requires_grad_()
-    optimizer = torch.optim.Adam(retention.parameters(), lr=0.01)
-    for _ in range(100):
-        optimizer.zero_grad()
-        retention(rows, previous, keys, keys >= 0)[1].backward()
-        optimizer.step()
-    assert retention.energy(previous).max() < 0 < retention.energy(rows).min()
-    (slope,) = torch.autograd.grad(retention(rows, previous, keys, keys >= 0)[0], rows)
-    assert ((slope * (rows - previous)).sum(1) > 0).all()
-
-
 def test_bernoulli_sampling_corrupts_the_end_that_has_one_answer():
     forward = [(0, 0, 1), (0, 0, 2), (0, 0, 3)]  # One head with three tails: tph = 3, hpt = 1.
     facts = torch.tensor([*forward, *((t, 1, h) for h, _, t in forward)])
     assert tail_corruption_chance(facts, 2).tolist() == [0.25, 0.75]
-
-
-def test_the_replay_buffer_is_bounded_and_never_regains_a_fact():
-    facts = graph_of(snapshots()).facts
-
-    def earlier(snapshot, replay):
-        rows = training_rows(facts, snapshot, replay, unlearn=True, seed=0)
-        return {tuple(row) for row in rows.tolist() if row[3] < snapshot}
-
-    assert earlier(3, 0) == set()
-    assert len(earlier(1, 20)) == len(earlier(2, 20)) == 20
-    assert {row for row in earlier(2, 20) if row[3] == 0} < earlier(1, 20)
-    removed = {tuple(row[:3]) for row in facts.tolist() if row[4] == REMOVED}
-    trained = {tuple(row) for row in facts.tolist() if row[4] == 0 and row[3] < 3}
-    assert earlier(3, "all") == {row for row in trained if row[:3] not in removed}
