@@ -10,14 +10,17 @@ EVERYTHING = {"transfer": {"old": True, "new": True, "network": True}, "retentio
 
 
 def small(*changes, config="default"):
-    return CLKGESettings.load(config, SMALL | {k: v for c in changes for k, v in c.items()})
+    overrides = dict(SMALL)
+    for change in changes:
+        overrides |= change
+    return CLKGESettings.load(config, overrides)
 
 
 def snapshots():
-    chance = random.Random(0)
+    generator = random.Random(0)
 
     def facts(count, entities, relations):
-        drawn = (map(chance.randrange, (entities, relations, entities)) for _ in range(count))
+        drawn = (map(generator.randrange, (entities, relations, entities)) for _ in range(count))
         return [(f"e{h}", f"r{r}", f"e{t}") for h, r, t in drawn]
 
     first = Snapshot(facts(60, 12, 2), facts(10, 12, 2), [*facts(10, 12, 2), ("cold", "r0", "e1")])
@@ -35,7 +38,7 @@ def snapshots():
 
 
 def graph_of(parts):
-    growth = SnapshotBuilder()
+    builder = SnapshotBuilder()
     for part in parts:
-        growth.add(part)
-    return growth.graph()
+        builder.add(part)
+    return builder.graph()

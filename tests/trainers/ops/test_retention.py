@@ -6,12 +6,9 @@ from trainers.ops import randomness
 from trainers.ops.retention import EnergyRetention, l2_retention
 
 
-def test_l2_retention_has_the_value_and_slope_of_equation_25():
-    rows, previous, weights = (
-        torch.randn(3, 4, requires_grad=True),
-        torch.randn(3, 4),
-        torch.rand(3),
-    )
+def test_l2_retention_has_the_value_and_gradient_of_equation_25():
+    rows = torch.randn(3, 4, requires_grad=True)
+    previous, weights = torch.randn(3, 4), torch.rand(3)
     fast, plain = l2_retention(rows, previous, weights), weights @ (rows - previous).square().sum(1)
     torch.testing.assert_close(fast, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, rows) for loss in (fast, plain)))
@@ -21,18 +18,15 @@ def test_a_langevin_step_follows_equation_7():
     torch.manual_seed(0)
     retention, keys = EnergyRetention(4, langevin_steps=1, step_size=0.04), torch.arange(3)
     rows = torch.randn(3, 4, requires_grad=True)
-    (slope,) = torch.autograd.grad(retention.energy(rows).sum(), rows)
+    (gradient,) = torch.autograd.grad(retention.energy(rows).sum(), rows)
     noise = randomness.normal(randomness.key_of(keys, 0), 4)
-    torch.testing.assert_close(retention.sample(rows, keys), rows - 0.02 * slope + 0.2 * noise)
+    torch.testing.assert_close(retention.sample(rows, keys), rows - 0.02 * gradient + 0.2 * noise)
 
 
 def test_the_energy_learns_where_the_previous_rows_lie_and_pulls_the_current_ones_there():
     torch.manual_seed(0)
-    retention, previous, keys = (
-        EnergyRetention(4, 2, 1e-4),
-        0.1 * torch.randn(50, 4),
-        torch.arange(50),
-    )
+    retention = EnergyRetention(4, langevin_steps=2, step_size=1e-4)
+    previous, keys = 0.1 * torch.randn(50, 4), torch.arange(50)
     rows = (previous + 1).requires_grad_()
     optimizer = torch.optim.Adam(retention.parameters(), lr=0.01)
     for _ in range(100):
@@ -40,5 +34,5 @@ def test_the_energy_learns_where_the_previous_rows_lie_and_pulls_the_current_one
         retention(rows, previous, keys, keys >= 0)[1].backward()
         optimizer.step()
     assert retention.energy(previous).max() < 0 < retention.energy(rows).min()
-    (slope,) = torch.autograd.grad(retention(rows, previous, keys, keys >= 0)[0], rows)
-    assert ((slope * (rows - previous)).sum(1) > 0).all()
+    (gradient,) = torch.autograd.grad(retention(rows, previous, keys, keys >= 0)[0], rows)
+    assert ((gradient * (rows - previous)).sum(1) > 0).all()

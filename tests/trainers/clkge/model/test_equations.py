@@ -56,7 +56,7 @@ def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
     assert model.entities.counts.tolist() == [4, 6, 2, 1, 1]
 
 
-def test_the_n3_penalty_has_the_slope_of_its_value():
+def test_the_n3_penalty_has_the_gradient_of_its_value():
     rows = torch.randn(3, 4, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(N3.apply, (rows, torch.rand(3, dtype=torch.float64)))
 
@@ -155,17 +155,21 @@ def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path):
     assert mean == pytest.approx(float(whole) / queries, rel=0.05)
 
 
-def test_each_loss_reaches_only_its_own_player_and_only_touched_rows(tmp_path):
+def test_each_loss_reaches_only_its_own_parameters_and_only_touched_rows(tmp_path):
     learner, model, _, batches = last_stage(small(EVERYTHING), tmp_path)
     examples = learner.inputs(3, batches[0])
     names, parameters = zip(*model.named_parameters(), strict=True)
     reached = {}
     for name, loss in model(examples).items():
-        slopes = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
-        slopes = {n: slope for n, slope in zip(names, slopes, strict=True) if slope is not None}
-        reached[name] = {n.split(".")[1] for n in slopes if "." in n}
-        if "entities.rows" in slopes:
-            touched = slopes["entities.rows"].coalesce().indices()[0]
+        gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+        gradients = {
+            n: gradient
+            for n, gradient in zip(names, gradients, strict=True)
+            if gradient is not None
+        }
+        reached[name] = {n.split(".")[1] for n in gradients if "." in n}
+        if "entities.rows" in gradients:
+            touched = gradients["entities.rows"].coalesce().indices()[0]
             assert touched.tolist() == examples.entities.ids.tolist()
     assert reached == {
         **dict.fromkeys(["facts", "n3", "retention", "energy"], {"rows"}),  # noqa: RUF024

@@ -6,7 +6,7 @@ import torch
 
 from cluster.training.ranks import Ranks
 from data_service.core.facts import with_inverses
-from data_service.core.growth import FactLifetimes, Snapshot
+from data_service.core.growth import TEST, FactLifetimes, Snapshot
 from tests.support import (
     final_weights,
     store_of,
@@ -71,8 +71,10 @@ def test_forward_and_backward_transfer_of_a_known_matrix():
 def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked():
     b, c = ("a", "p", "b"), ("a", "p", "c")
     graph = graph_of([Snapshot(test=[b, c]), Snapshot(train=[c])])
-    judge = FilteredEvaluator(graph.facts, graph.layout, 1, Ranks())
-    asked = judge.held_out(0, 2)
-    assert asked[:, :3].tolist() == [[0, 0, 1]]
-    ranks = judge.rank(lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), asked, [Protocol(0)])
+    evaluator = FilteredEvaluator(graph.facts, graph.layout, 1, Ranks())
+    held_out = evaluator.held_out(0, TEST)
+    assert held_out[:, :3].tolist() == [[0, 0, 1]]
+    ranks = evaluator.rank(
+        lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), held_out, [Protocol(0)]
+    )
     assert ranks.flatten().tolist() == [1, 3]

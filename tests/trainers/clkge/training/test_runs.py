@@ -24,6 +24,7 @@ from trainers.clkge.training.learner import CLKGELearner
 pytestmark = pytest.mark.usefixtures("alone")
 
 
+@pytest.mark.slow
 def test_tables_grow_on_two_workers_under_every_zero_stage_as_on_one(tmp_path):
     store = store_of(GRAPH, tmp_path / "store")
     recipes = {f"zero-{n}": small(EVERYTHING, {"cluster.zero_stage": n}) for n in range(4)}

@@ -18,13 +18,15 @@ ASK = {"subject": "police (benin)", "relation": "VISITS"}
 
 
 def events(days, names=NAMES, hour="23:59:59"):
-    """Most go to the next name in the list."""
+    """Eight events a day. Most have the name after their subject's as their object."""
     rows = []
     for day in days:
-        chance = np.random.default_rng(day)
-        for subject in chance.integers(len(names), size=8):
-            target = (subject + (1 if chance.random() < 0.7 else chance.integers(5))) % len(names)
-            relation = ("visits", "warns")[chance.integers(2)]
+        generator = np.random.default_rng(day)
+        for subject in generator.integers(len(names), size=8):
+            target = (subject + (1 if generator.random() < 0.7 else generator.integers(5))) % len(
+                names
+            )
+            relation = ("visits", "warns")[generator.integers(2)]
             rows.append([names[subject], relation, names[target], f"2025-01-{day:02d} {hour}"])
     return rows
 

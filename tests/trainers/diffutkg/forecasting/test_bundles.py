@@ -13,7 +13,8 @@ def test_a_bundle_forecasts_when_the_store_and_the_run_are_gone(places, tmp_path
     add(store, events([17], [*NAMES, "Police_(Mali)"]))
     expected = diffutkg.forecast(run, **ASK)
     diffutkg.export(run, tmp_path / "bundle")
-    shutil.rmtree(store), shutil.rmtree(run)
+    shutil.rmtree(store)
+    shutil.rmtree(run)
     assert diffutkg.forecast(tmp_path / "bundle", **ASK).to_pydict() == expected.to_pydict()
     embeddings = pq.read_table(tmp_path / "bundle/entities.parquet")
     assert set(embeddings["name"].to_pylist()) == {*NAMES, "Police_(Mali)"}
@@ -21,7 +22,8 @@ def test_a_bundle_forecasts_when_the_store_and_the_run_are_gone(places, tmp_path
 
 def test_a_bundle_is_updated_at_its_recipes_rate(places, tmp_path):
     store, run = places
-    diffutkg.export(run, bundle := tmp_path / "bundle")
+    bundle = tmp_path / "bundle"
+    diffutkg.export(run, bundle)
     add(store, events([17, 18]))
     assert update(bundle, data=store)["new_events"]
     trained, updated = (diffutkg.load(url).saved.manifest.settings for url in (run, bundle))

@@ -41,9 +41,9 @@ def test_a_forecast_is_a_dated_distribution_with_real_evidence(trained):
 
 def test_the_command_needs_no_ray_and_always_gives_the_same_answer(trained):
     flags = [f"--{role}={name}" for role, name in ASK.items()]
-    sys_flags = {"env": {"PYTHONPROFILEIMPORTTIME": "1", "PATH": sys.prefix}}
+    trace_imports = {"env": {"PYTHONPROFILEIMPORTTIME": "1", "PATH": sys.prefix}}
     done = command(
-        "trainers.diffutkg", "forecast", "--run", trained / "run", *flags, "--json", **sys_flags
+        "trainers.diffutkg", "forecast", "--run", trained / "run", *flags, "--json", **trace_imports
     )
     assert not {"ray", "deepspeed"} & {
         line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
@@ -66,7 +66,7 @@ def test_the_command_needs_no_ray_and_always_gives_the_same_answer(trained):
         ({"coverage": 80}, "between 0 and 1"),
     ],
 )
-def test_bad_questions(trained, question, message):
+def test_a_bad_question_says_why(trained, question, message):
     with pytest.raises(InputError, match=message):
         diffutkg.forecast(trained / "run", **ASK | question)
 

@@ -44,7 +44,7 @@ def test_a_file_of_queries_gets_what_single_queries_do(trained, tmp_path, suffix
 
 
 @pytest.mark.parametrize("heading", ["Time", "date", "as_of", "t"])
-def test_a_query_s_time_is_found_under_its_usual_names(trained, heading):
+def test_the_time_column_is_found_under_its_usual_names(trained, heading):
     queries = [ASK | {heading: "2025-01-14"}, ASK | {"subject": "Police(Benin)", heading: 3}]
     answers = diffutkg.load(trained / "run").forecast_many(queries, top=1)
     assert answers["time"].to_pylist() == ["2025-01-14", "2025-01-05"]

@@ -64,7 +64,8 @@ def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places):
     assert SavedModel.find(Folder.at(run / "model")).metrics.as_json() == before
     with sole_writer(Folder.at(run)), pytest.raises(InputError, match="being written"):
         update(run)
-    update(run, epochs=2), update(twin, epochs=2)
+    update(run, epochs=2)
+    update(twin, epochs=2)
     torch.testing.assert_close(*(final_weights(Run(Folder.at(r))) for r in (run, twin)))
 
     add(store, events([20]))
@@ -79,10 +80,8 @@ def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places):
 def test_transfer_starts_a_new_actor_from_its_neighbour_and_retention_holds_the_old(places):
     store, run = places
     add(store, [["Newcomer", "visits", NAMES[0], "2025-01-17"], *events([17])])
-    old, loose = (
-        final_weights(Run(Folder.at(run)))["entities"],
-        shutil.copytree(run, run.with_name("loose")),
-    )
+    old = final_weights(Run(Folder.at(run)))["entities"]
+    loose = shutil.copytree(run, run.with_name("loose"))
     update(run, transfer=0.5, learning_rate=1e-9)
     torch.testing.assert_close(
         final_weights(Run(Folder.at(run)))["entities"][-1],
@@ -141,7 +140,8 @@ def test_an_update_takes_the_same_steps_if_the_training_joined_batches(places):
     manifest, key = joined / "model/manifests/000001.json", '"train.joined_batches": '
     assert f"{key}1" in manifest.read_text()
     manifest.write_text(manifest.read_text().replace(f"{key}1", f"{key}2"))
-    update(run), update(joined)
+    update(run)
+    update(joined)
     torch.testing.assert_close(*(final_weights(Run(Folder.at(r))) for r in (run, joined)))
 
 

@@ -10,7 +10,7 @@ from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.reliability import assess, auroc, reliability
 
 
-def test_calibration_recovers_a_known_temperature_and_keeps_its_promises():
+def test_calibration_recovers_a_known_temperature_and_reaches_its_coverage():
     torch.manual_seed(0)
     logits, seen_logits = 2.5 * torch.randn(12_000, 60), 2 * torch.randn(12_000)
     answers = logits.softmax(1).multinomial(1)[:, 0]
@@ -41,7 +41,7 @@ def test_calibration_recovers_a_known_temperature_and_keeps_its_promises():
 
 
 def test_auroc_against_all_pairs():
-    chance = np.random.default_rng(0)
-    scores, is_positive = chance.integers(5, size=60), chance.random(60) < 0.4
+    generator = np.random.default_rng(0)
+    scores, is_positive = generator.integers(5, size=60), generator.random(60) < 0.4
     pairs = np.sign(scores[is_positive, None] - scores[~is_positive])
     assert auroc(scores, is_positive) == pytest.approx((pairs.mean() + 1) / 2)
