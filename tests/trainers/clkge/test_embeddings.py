@@ -67,6 +67,11 @@ def test_exported_vectors_carry_their_names_and_give_the_models_scores(tmp_path)
         np.loadtxt(tmp_path / "vectors.tsv"), entities["embedding"], rtol=1e-5
     )
     head, tail, relation = np.array([*entities["embedding"], *relations["embedding"]]).view(complex)
-    answers = clkge.predict(tmp_path / "run", head="007", relation="p")
-    (score,) = (answer["score"] for answer in answers if answer["entity"] == "=1+1")
-    assert (head * relation * tail.conj()).sum().real == pytest.approx(score, rel=1e-4)
+    (inverse,) = np.array(relations["inverse_embedding"]).view(complex)
+    for question, answer, product in (
+        ({"head": "007"}, "=1+1", head * relation * tail.conj()),
+        ({"tail": "=1+1"}, "007", tail * inverse * head.conj()),
+    ):
+        answers = clkge.predict(tmp_path / "run", relation="p", **question)
+        scores = {row["entity"]: row["score"] for row in answers}
+        assert product.sum().real == pytest.approx(scores[answer], rel=1e-4)

@@ -17,7 +17,10 @@ from tests.support import (
 )
 from tests.trainers.clkge import graph_of, small, snapshots
 from tests.trainers.clkge.helpers import GRAPH, fit
+from tests.trainers.spies import record_steps
 from trainers import clkge
+from trainers.clkge.training.learner import CLKGELearner
+from trainers.training.stage import STEPS_BETWEEN_SYNCS
 
 pytestmark = pytest.mark.usefixtures("alone")
 
@@ -32,7 +35,7 @@ def update_here(monkeypatch):
 
 
 def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
-    finished, update_here, tmp_path
+    finished, update_here, tmp_path, monkeypatch
 ):
     parts, folder = snapshots(), tmp_path / "run"
     run = fit(
@@ -48,7 +51,9 @@ def test_updates_end_where_one_run_does_and_never_lose_the_last_model(
         clkge.update(folder, new, overrides=["train.checkpoint_seconds=0"])
     assert clkge.predict(folder, head="e1", relation="r0") == before
     update_here.clear()
+    steps = record_steps(monkeypatch, CLKGELearner)
     result = clkge.update(folder, new)
+    assert min(steps) == STEPS_BETWEEN_SYNCS  # That is where the last checkpoint was taken.
 
     assert (result["model_version"], result["facts_changed"]) == (2, (GRAPH.facts[:, 3] == 3).sum())
     torch.testing.assert_close(final_weights(run), final_weights(finished), rtol=0, atol=0)

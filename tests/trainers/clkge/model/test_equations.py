@@ -9,13 +9,16 @@ import torch
 from torch.nn import functional
 
 from cluster.training.ranks import Ranks
+from data_service.core.facts import OBJECT
 from data_service.core.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from tests.trainers.clkge.helpers import as_complex
 from trainers.clkge.model.examples import tail_corruption_chance
 from trainers.clkge.model.functions import N3
+from trainers.clkge.model.touched_rows import FactsByRow
 from trainers.clkge.training.learner import CLKGELearner
+from trainers.ops.randomness import key_of
 
 
 def learner_for(parts, settings, folder):
@@ -54,6 +57,22 @@ def test_transfer_on_a_case_worked_by_hand(tmp_path, old, new):
     assert model.entities.rows[:, 0].tolist() == pytest.approx(entities, abs=1e-3)
     assert model.relations.rows[:, 0].tolist() == pytest.approx(relations, abs=1e-3)
     assert model.entities.counts.tolist() == [4, 6, 2, 1, 1]
+
+
+def test_a_removed_fact_no_longer_counts_for_its_rows(tmp_path):
+    parts = [Snapshot([("a", "p", "b"), ("a", "p", "c")]), Snapshot(removed=[("a", "p", "b")])]
+    learner = learner_for(parts, small(), tmp_path)
+    model = learner.build(1, learner.build(0, {}).state_dict())
+    assert model.entities.counts.tolist() == [1, 0, 1]
+    assert model.relations.counts.tolist() == [1, 1]
+
+
+def test_reconstruction_samples_hold_the_facts_of_one_row_each():
+    facts = torch.tensor([[head, 0, tail] for head in range(5) for tail in range(head + 1)])
+    by_tail = FactsByRow(facts, OBJECT)
+    samples = torch.cat([by_tail.sample(key_of(step)) for step in range(10)])
+    assert (samples[:, :, OBJECT] == samples[:, :1, OBJECT]).all()
+    assert samples.flatten(0, 1).unique(dim=0).tolist() == facts.tolist()
 
 
 def test_the_n3_penalty_has_the_gradient_of_its_value():

@@ -16,7 +16,9 @@ from tests.support import (
     final_weights,
 )
 from tests.trainers.diffutkg.forecasting.helpers import ASK, NAMES, add, events, update
+from tests.trainers.spies import record_steps
 from trainers import diffutkg
+from trainers.diffutkg.training.online import OnlineLearner
 from trainers.runs.saved_model import SavedModel
 
 
@@ -55,7 +57,7 @@ def test_an_update_scores_first_and_takes_late_events_but_no_incomplete_step(pla
     assert len(final_weights(Run(Folder.at(run)))["entities"]) == len(NAMES) + 2
 
 
-def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places):
+def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places, monkeypatch):
     store, run = places
     add(store, events([17, 18, 19]))
     twin, before = shutil.copytree(run, run.with_name("twin")), Run(Folder.at(run)).metrics()
@@ -64,7 +66,9 @@ def test_an_update_is_atomic_resumes_and_is_undone_with_its_record(places):
     assert SavedModel.find(Folder.at(run / "model")).metrics.as_json() == before
     with sole_writer(Folder.at(run)), pytest.raises(InputError, match="being written"):
         update(run)
+    steps = record_steps(monkeypatch, OnlineLearner)
     update(run, epochs=2)
+    assert set(steps) == {3, 4, 5}  # The first epoch, of three days, ended with a checkpoint.
     update(twin, epochs=2)
     torch.testing.assert_close(*(final_weights(Run(Folder.at(r))) for r in (run, twin)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from trainers.diffutkg.scoring.calibration import Calibration
+from trainers.diffutkg.scoring.calibration import MEMORY, Calibration
 from trainers.diffutkg.scoring.reliability import assess, auroc, reliability
 
 
@@ -38,6 +38,19 @@ def test_calibration_recovers_a_known_temperature_and_reaches_its_coverage():
         found["ece"] < 0.03 < 0.1 < reliability(assess(Calibration(), scores, answers).numpy()).ece
     )
     assert [one["coverage"] for one in found["sets"][1:]] == pytest.approx([0.8, 0.9], abs=0.02)
+
+
+def test_old_queries_fade_only_once_the_memory_is_full():
+    def learn(calibration, count, is_seen):
+        observed = Calibration.observe(torch.tensor([[1.0, 0.0]]), torch.tensor([1])).numpy()
+        return calibration.learn(
+            observed.repeat(count, 0), np.zeros(count), np.full(count, is_seen)
+        )
+
+    full = learn(learn(Calibration(), MEMORY // 2, False), MEMORY // 2, False)
+    assert (full.queries, sum(full.new), sum(full.seen)) == (MEMORY, MEMORY, 0)
+    faded = learn(full, MEMORY // 4, True)
+    assert (faded.queries, sum(faded.new), sum(faded.seen)) == (MEMORY, 0.75 * MEMORY, MEMORY / 4)
 
 
 def test_auroc_against_all_pairs():

@@ -21,9 +21,7 @@ def both_ways(facts):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
-    monkeypatch.setattr(
-        "trainers.ranking.filtered.SCORES_AT_ONCE", 5 * 7
-    )  # Several chunks to a time step.
+    monkeypatch.setattr("trainers.diffutkg.scoring.evaluation.chunk_size", lambda entities: 3)
     graph = small_events(seed, entities=5, relations=2, a_day=8)
     table = torch.randint(0, 4, (5, 4, 10, 5), generator=torch.manual_seed(seed)).float()
     known, test = both_ways(graph.facts), graph.facts[graph.facts[:, 3] >= 8]
@@ -38,18 +36,36 @@ def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
         rank = 1 + sum(above for e, above in rivals.items() if (s, r, e, t) not in known)
         first = min(event[3] for event in known if event[:3] == (s, r, o))
         ranks["raw"].append(1 + sum(rivals.values()))
-        kinds = ["all", "seen" if first < t else "unseen"]
-        for kind in kinds + ["absent_from_training"] * (first >= 8) + ["subjects"] * (r % 2):
-            ranks[kind].append(rank)
+        ranks["all"].append(rank)
+        ranks["seen" if first < t else "unseen"].append(rank)
+        if first >= 8:
+            ranks["absent_from_training"].append(rank)
+        if r % 2:
+            ranks["subjects"].append(rank)
+
+    scored_steps = []
+
+    def scorer(subjects, relations, now):
+        scored_steps.append(now)
+        return table[subjects, relations, now]
 
     queries = Queries(test, History(graph.facts, 5, 2, HALF_LIVES), Ranks())
-    metrics = queries.metrics(lambda subjects, relations, now: table[subjects, relations, now])
-    metrics = metrics.as_json()
+    metrics = queries.metrics(scorer).as_json()
+    questions = {(s, r, t) for s, r, _, t in both_ways(test)}
+    assert len(questions) < len(queries)  # Some are repeated.
+    assert min(scored_steps.count(8), scored_steps.count(9)) >= 3  # Several chunks to a step.
     for kind, expected in ranks.items():
         found = metrics.get(kind, metrics)
         assert found["queries"] == len(expected)
         assert found["mrr"] == pytest.approx(np.mean(1 / np.array(expected)))
         assert found["hits@3"] == pytest.approx(np.mean(np.array(expected) <= 3))
+
+
+def test_a_question_with_more_repeats_than_one_slice_gets_every_rank():
+    facts = np.array([[0, 0, answer, 0] for answer in range(20)])
+    queries = Queries(facts, History(facts, 20, 1, HALF_LIVES), Ranks())
+    ranks = queries.rank(lambda subjects, *_: -torch.arange(20.0).repeat(len(subjects), 1))
+    assert ranks[0::2].tolist() == [[answer + 1, 1] for answer in range(20)]
 
 
 def test_multi_step_scores_a_later_step_without_the_test_events_before_it(tmp_path):
