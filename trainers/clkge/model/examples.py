@@ -46,8 +46,8 @@ class Examples:
     rebalance_offsets: Tensor
     """[entities]: the log of the share of the entity's facts that this snapshot holds."""
     old_rival_offset: Tensor
-    """One number, added to the logits of old entities as rival answers to an old question.
-    `retention.old_rivals` is the least share whose log it may be."""
+    """Added to an old entity's logit in an old question: the log of this snapshot's share of the
+    facts among old rows. That share is taken to be at least `retention.old_rivals`."""
 
 
 class ExampleBuilder:

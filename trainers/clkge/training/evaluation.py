@@ -79,7 +79,7 @@ class FilteredEvaluator:
         return rank_all(chunks, rank_chunk, len(protocols), self._ranks)
 
     def _score_questions(self, scores: Scores, questions: Tensor, candidates: int) -> Tensor:
-        """Score sorted questions, each distinct one once. Retired entities come last."""
+        """Score sorted questions, each distinct one once. Retired entities score -inf."""
         distinct, positions = questions.unique_consecutive(return_inverse=True)
         heads = distinct // self._directed_relations
         relations = distinct % self._directed_relations
