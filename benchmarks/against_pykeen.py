@@ -30,7 +30,7 @@ from data_service.core.facts import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol, Scores
+from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol, Scores
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.ranking.metrics import summarize
 
@@ -73,7 +73,7 @@ class Referee:
         self._facts = np.random.default_rng(0).permutation(valid)[:VALID_FACTS]
 
     def mrr(self, scores: Scores) -> float:
-        ranks = self._evaluator.rank(scores, self._facts, [Protocol(self.last)])
+        ranks = self._evaluator.rank(scores, self._facts, [RankingProtocol(self.last)])
         return summarize(ranks[:, 0]).mrr or 0.0
 
 

@@ -24,7 +24,7 @@ class Record(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:
             problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
+            key = ".".join(map(str, problem["loc"])) or "its content"
             raise InputError(f"{place} is damaged: {key}: {problem['msg']}.") from None
 
     @classmethod

@@ -59,7 +59,7 @@ class Folder:
             )
         return folder
 
-    def expect_answers(self) -> None:
+    def mark_reachable(self) -> None:
         """From now on, treat a failure to reach this folder's server as an outage to wait out.
 
         Every successful operation does this. A worker does it first, because its driver has
@@ -166,16 +166,21 @@ class Folder:
         On one disk the two names are hard links. On one S3 server, the server makes the copy.
         """
         if self.is_local and target.is_local:
-            link = Path(target.url, name)
-            with suppress(OSError):  # Another disk, or the file is there: it is written below.
+            original, link = Path(self.url, name), Path(target.url, name)
+            with suppress(OSError):  # Another disk, or another file of that name: see below.
                 link.parent.mkdir(parents=True, exist_ok=True)
-                link.hardlink_to(Path(self.url, name))
+                if not (link.exists() and link.samefile(original)):
+                    link.hardlink_to(original)
                 return
         elif self.url.startswith("s3://") and target.url.startswith("s3://"):
             _, source = self.locate(name)
 
             def copy_on_server(filesystem: Any, path: str) -> None:
-                filesystem.cp_file(source, path)
+                try:
+                    filesystem.cp_file(source, path)
+                except FileNotFoundError:
+                    self.read(name)  # If the source is what is missing, this error names it.
+                    raise
 
             target._attempt("write", name, copy_on_server)
             return
@@ -222,7 +227,7 @@ class Folder:
                         raise
                     time.sleep(RETRY_SECONDS)
                 else:
-                    self.expect_answers()
+                    self.mark_reachable()
                     return result
 
     def _advice(self, error: Exception) -> str:

@@ -31,7 +31,7 @@ class Ranks:
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=True)
 
-    def own_part(self, work: Sequence[Item]) -> Sequence[Item]:
+    def share_of(self, work: Sequence[Item]) -> Sequence[Item]:
         """Return this rank's part of `work`. Between them, the ranks get every item once."""
         return work[self.rank :: self.count]
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from data_service.core.facts import TIME, Facts, with_inverses
 
 Positions = NDArray[np.integer]
-"""Indices into a stage's training rows. With `both_ways`, 2i is row i and 2i + 1 its inverse."""
+"""Indices into a stage's training rows. With `add_inverses`, 2i is row i and 2i + 1 its inverse."""
 
 # Batches are joined by size within windows of this many. A wider one would undo `recent_last`.
 JOIN_WINDOW = 32
@@ -71,7 +71,7 @@ class BatchSampler:
     """How many micro-batches a rank cuts its share of each batch into."""
     by_time: bool = False
     """Keep each batch within one time step, which may leave it smaller than `batch_size`."""
-    both_ways: bool = False
+    add_inverses: bool = False
     """Train on each row and its inverse, as `with_inverses` orders them, without that array."""
     recent_last: bool = False
     """Let the last epoch drift from early time steps to late ones, so that those weigh most."""
@@ -81,7 +81,7 @@ class BatchSampler:
     @property
     def _directions(self) -> int:
         """How many training rows each selected fact stands for."""
-        return 2 if self.both_ways else 1
+        return 2 if self.add_inverses else 1
 
     def size(self, rows: Facts) -> int:
         """Count the training rows of one epoch, inverses included."""
@@ -184,7 +184,7 @@ class BatchSampler:
 
     def _rows_at(self, rows: Facts, positions: Positions) -> Facts:
         facts = rows[positions // self._directions].astype(np.int64)
-        if not self.both_ways:
+        if not self.add_inverses:
             return facts
         is_inverse = positions % 2
         return with_inverses(facts)[2 * np.arange(len(facts)) + is_inverse]

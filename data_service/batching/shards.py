@@ -37,7 +37,7 @@ def read_store(store: Store) -> ray.data.Dataset:
     folder = store.folder
 
     def read_facts(files: pa.Table) -> pa.Table:
-        folder.expect_answers()
+        folder.mark_reachable()
         return read_parquet(folder, files["file"][0].as_py())
 
     try:

@@ -12,7 +12,7 @@ from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.feeds.dates import NO_TIME
 from data_service.readers.feeds.events import Events
 from data_service.readers.syntax.blocks import BLANK
-from data_service.readers.syntax.columns import Cells, Column, Mask, holds
+from data_service.readers.syntax.columns import Cells, Column, Mask, may_contain
 from data_service.readers.syntax.layout import Chunk, TableLayout
 
 KEPT, REPEAT, REVISED = "kept", "repeat", "revised"
@@ -113,7 +113,9 @@ def _has_undecodable_name(names: Iterable[Column]) -> Mask | np.bool_:
     masks = [
         column.where(pc.match_substring(column.values, REPLACEMENT_CHARACTER))
         for column in names
-        if holds(column.values, REPLACEMENT_CHARACTER)  # Much faster, and nearly always false.
+        if may_contain(
+            column.values, REPLACEMENT_CHARACTER
+        )  # Much faster, and nearly always false.
     ]
     return np.any(masks, axis=0)
 

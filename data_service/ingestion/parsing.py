@@ -164,7 +164,7 @@ class Parser:
             return events.times[is_kept]
         report.time = "dates"
         seconds = events.times[is_kept]
-        end = int(seconds.max()) + events.lasts
+        end = int(seconds.max()) + events.duration
         report.covered_until = max(end, report.covered_until or end)
         return Clock.of(self.choices.step).steps(seconds)
 

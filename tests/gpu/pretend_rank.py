@@ -76,9 +76,9 @@ def what_order_changes(store):
             changes = TINY | {"prior.recent_events": 4000, "train.batch_size": 64}
             steps = Steps(learner_on(DEVICE, "diffutkg", "default", store, changes))
             context = steps.inputs(max(steps.batches, key=lambda batch: batch.rows[0, 3])).context
-            evidence = context.evidence
-            looked_up = [context.summary, evidence.shortlist, evidence.features]
-            looked_up += [*evidence.spreads.values, evidence.profiles.weights]
+            prior_inputs = context.prior_inputs
+            looked_up = [context.summary, prior_inputs.shortlist, prior_inputs.features]
+            looked_up += [*prior_inputs.propagation.values, prior_inputs.profiles.weights]
             found.append((plain.tolist(), [tensor.tolist() for tensor in looked_up]))
     return [first != second for first, second in zip(*found, strict=True)]
 

@@ -65,7 +65,7 @@ def rank_all(
     def fill(chunk: Tensor) -> None:
         found[chunk] = rank_chunk(chunk)
 
-    run_in_threads(fill, ranks.own_part(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
+    run_in_threads(fill, ranks.share_of(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
     ranks.all_reduce_sum(found)
     # Raised only now, so that all workers stop together.
     if broken := int(found.isnan().any(1).sum()):

@@ -94,7 +94,7 @@ def _set_up_worker(
     cores = usable_cores() // context.get_local_world_size()
     torch.set_num_threads(max(1, min(workers.cpus, cores)))
     for folder in (plan.store.folder, plan.run.folder):
-        folder.expect_answers()
+        folder.mark_reachable()
 
     tell: Callable[[Any], None] = messages.put if ranks.is_main else lambda _: None
     tell(Reservation(ray.util.get_current_placement_group().id.hex()))

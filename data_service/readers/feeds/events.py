@@ -29,7 +29,7 @@ class Events:
     times: Times | None
     """Seconds if `dated`, else the file's own numbers; NO_TIME if bad. None for bare triples."""
     dated: bool = True
-    lasts: int = 0
+    duration: int = 0
     """How many seconds a time stands for, if the feed says so."""
     keys: NDArray[np.int64] | None = None
     """A number that an event keeps when the feed issues it again; 0 if it has none."""

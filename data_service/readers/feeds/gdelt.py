@@ -107,10 +107,10 @@ class Reader:
         target = actor(cells, "object", self._choices.actors, capitals=True)
         relation = self._relations(cells)
         if "added" not in cells:
-            return Events(subject, relation, target, self._event_dates(cells["day"]), lasts=DAY)
+            return Events(subject, relation, target, self._event_dates(cells["day"]), duration=DAY)
         longest_date = pc.max(pc.utf8_length(cells["added"].values)).as_py() or 0
-        lasts = DAY if longest_date <= len("2025-01-31") else 15 * MINUTE
-        return Events(subject, relation, target, self._known_dates(cells, chunk), lasts=lasts)
+        duration = DAY if longest_date <= len("2025-01-31") else 15 * MINUTE
+        return Events(subject, relation, target, self._known_dates(cells, chunk), duration=duration)
 
     def _relations(self, cells: Cells) -> Column:
         codes = cells["relation"]

@@ -67,7 +67,7 @@ class Reader:
         target = actor(cells, "object", self._choices.actors)
         times = self._dates.seconds(cells["day"].values)[cells["day"].codes]
         keys = _keys(cells["id"], times) if "id" in cells else None
-        return Events(subject, self._relations(cells), target, times, lasts=DAY, keys=keys)
+        return Events(subject, self._relations(cells), target, times, duration=DAY, keys=keys)
 
     def _relations(self, cells: Cells) -> Column:
         """Name relations by their codes, and by their texts where a code is missing or bad."""

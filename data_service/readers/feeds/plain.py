@@ -41,8 +41,8 @@ class Reader:
             self._dated = bool((seconds != NO_TIME).sum() >= (numbers != NO_TIME).sum())
         times = seconds if self._dated else numbers
         is_daily = self._dated and not (times[times != NO_TIME] % DAY).any()
-        lasts = DAY if is_daily else 1
-        return Events(subject, relation, target, times[column.codes], self._dated, lasts)
+        duration = DAY if is_daily else 1
+        return Events(subject, relation, target, times[column.codes], self._dated, duration)
 
     def _add_years_and_months(self, seconds: Times, numbers: Times) -> None:
         """Fill in `seconds` for 202501 as a month and, if a step is a year, for 2025 as a year."""

@@ -115,7 +115,7 @@ def tidy(values: pa.Array) -> pa.Array:
     return pc.replace_with_mask(values, is_untidy, texts)
 
 
-def holds(values: pa.Array, text: str) -> bool:
+def may_contain(values: pa.Array, text: str) -> bool:
     """Tell whether `text` may be in some value, by one search through all their bytes."""
     content = values.buffers()[2]
     return content is not None and text.encode() in content.to_pybytes()

@@ -10,7 +10,7 @@ import pyarrow.csv
 from pyarrow.csv import InvalidRow
 
 from data_service.readers.syntax.blocks import BLANK
-from data_service.readers.syntax.columns import holds
+from data_service.readers.syntax.columns import may_contain
 from data_service.readers.syntax.layout import Chunk, Malformed, TableLayout
 from data_service.readers.syntax.regular import cut_regular
 
@@ -166,6 +166,6 @@ def _line_breaks(table: pa.Table) -> np.ndarray:
     """Count the line breaks within the cells of each row."""
     breaks = np.zeros(len(table), np.int64)
     for column in table.columns:
-        if any(holds(part, "\n") for part in column.chunks):
+        if any(may_contain(part, "\n") for part in column.chunks):
             breaks += pc.count_substring(column, "\n").to_numpy()
     return breaks

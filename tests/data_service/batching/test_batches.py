@@ -107,8 +107,8 @@ def test_the_last_epoch_can_drift_from_early_to_late():
 def test_both_ways_gives_the_same_batches_as_an_array_with_inverses():
     facts = small_events().facts
     plain, implicit = (
-        BatchSampler(select, (3,), 2, 7, by_time=True, both_ways=both_ways)
-        for select, both_ways in ((with_inverses, False), (np.asarray, True))
+        BatchSampler(select, (3,), 2, 7, by_time=True, add_inverses=add_inverses)
+        for select, add_inverses in ((with_inverses, False), (np.asarray, True))
     )
     batches = list(
         zip(

@@ -9,7 +9,7 @@ from tests.support import small_events
 
 def test_batches_arrive_through_tables_as_the_sampler_made_them(monkeypatch):
     facts = small_events().facts
-    sampler = BatchSampler(np.asarray, (0,), 2, 2, by_time=True, both_ways=True, joined=2)
+    sampler = BatchSampler(np.asarray, (0,), 2, 2, by_time=True, add_inverses=True, joined=2)
     table = pa.table(dict(zip(COLUMNS["events"], facts.T, strict=True)))
     tables = list(shards.batch_tables(table, sampler, rank=1, ranks=3))
     assert [len(table) for table in tables] == [64, 26]

@@ -19,7 +19,7 @@ Scores = Callable[[Tensor, Tensor, int], Tensor]
 
 
 @dataclass(frozen=True)
-class Protocol:
+class RankingProtocol:
     """An evaluation protocol: which entities are candidates, and which facts are filtered out."""
 
     known_up_to: int
@@ -41,14 +41,14 @@ class FilteredEvaluator:
         self._stated = facts[lifetimes.stated(now)]
         entity_in_use, _ = in_use(self._holding, sizes.entities[now], sizes.relations[now])
         self._retired = torch.from_numpy(np.flatnonzero(~entity_in_use)).to(ranks.device)
-        self._known_answers: dict[Protocol, KnownAnswers] = {}
+        self._known_answers: dict[RankingProtocol, KnownAnswers] = {}
 
     def held_out(self, snapshot: int, role: int) -> Facts:
         """Return the snapshot's VALID or TEST facts that are still to be asked."""
         facts = self._holding
         return facts[(facts[:, SNAPSHOT] == snapshot) & (facts[:, ROLE] == role)]
 
-    def rank(self, scores: Scores, facts: Facts, protocols: Sequence[Protocol]) -> Tensor:
+    def rank(self, scores: Scores, facts: Facts, protocols: Sequence[RankingProtocol]) -> Tensor:
         """Return the filtered ranks of both ends of the facts, as [2 · facts, protocols].
 
         The rows are sorted by question, so that a question with many answers is scored once.
@@ -93,7 +93,7 @@ class FilteredEvaluator:
         questions = heads * self._directed_relations + relations
         return questions.to(self._ranks.device), tails.to(self._ranks.device)
 
-    def _known_under(self, protocol: Protocol) -> KnownAnswers:
+    def _known_under(self, protocol: RankingProtocol) -> KnownAnswers:
         if protocol not in self._known_answers:
             facts = self._stated[self._stated[:, SNAPSHOT] <= protocol.known_up_to]
             if not protocol.filter_valid:

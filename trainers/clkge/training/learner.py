@@ -22,7 +22,7 @@ from trainers.clkge.metrics import (
 from trainers.clkge.model.examples import ExampleBuilder, Examples
 from trainers.clkge.model.network import CLKGE, EmbeddingTable
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
+from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol
 from trainers.clkge.training.rows import new_rows, no_rows, training_rows
 from trainers.ranking.metrics import summarize
 from trainers.runs.records import StageResult
@@ -87,9 +87,9 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         is_last = stage == sizes.count - 1
         test_ranks = []  # For each snapshot so far, [queries, protocols].
         for snapshot in range(stage + 1):
-            protocols = [Protocol(snapshot)]
+            protocols = [RankingProtocol(snapshot)]
             if is_last:  # The two stricter readings, for `_union`.
-                protocols += [Protocol(snapshot, filter_valid=False), Protocol(stage)]
+                protocols += [RankingProtocol(snapshot, filter_valid=False), RankingProtocol(stage)]
             test_ranks.append(evaluator.rank(model.scores, self._test_facts(snapshot), protocols))
         result = AfterTraining(
             mrr_by_test_set=[summarize(ranks[:, 0]).mrr for ranks in test_ranks],
@@ -108,7 +108,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         valid_ranks = []
         for snapshot in range(stage + 1):
             facts = evaluator.held_out(snapshot, VALID)
-            protocols = [Protocol(snapshot), Protocol(stage)]
+            protocols = [RankingProtocol(snapshot), RankingProtocol(stage)]
             valid_ranks.append(evaluator.rank(model.scores, facts, protocols))
         test, test_lkge_filter, test_all_entities = map(summarize, torch.cat(test_ranks).T)
         valid, valid_all_entities = map(summarize, torch.cat(valid_ranks).T)
@@ -124,7 +124,7 @@ class CLKGELearner(Learner[CLKGESettings, CLKGE]):
         return self.facts[:0] if self.skip_test else self._evaluator().held_out(snapshot, TEST)
 
     def _mrr(self, model: CLKGE, facts: Facts, snapshot: int) -> float | None:
-        ranks = self._evaluator().rank(model.scores, facts, [Protocol(snapshot)])
+        ranks = self._evaluator().rank(model.scores, facts, [RankingProtocol(snapshot)])
         return summarize(ranks[:, 0]).mrr
 
     def _validation_sample(self, facts: Facts) -> Facts:

@@ -31,7 +31,7 @@ class QueryContext:
     answers: PairCounts  # F of Eq. 12: the earlier answers of each (s, r), with their counts
     summary: Tensor  # [rows, SUMMARY_FEATURES]
     candidates: Candidates
-    evidence: PriorInputs | None  # None unless `prior.learned`.
+    prior_inputs: PriorInputs | None  # None unless `prior.learned`.
 
     @property
     def log_past_answers(self) -> Tensor:
@@ -48,7 +48,7 @@ class TrainingInputs(NamedTuple):
     partner_bound: int = 0  # From `History.partner_bound`, if the padding is fixed.
 
 
-class ContextBuilder:
+class QueryContextBuilder:
     """Looks up the `QueryContext` of batches in one history. Several threads may share it."""
 
     def __init__(self, history: History, words: NameWords, settings: DiffuTKGSettings) -> None:
@@ -82,10 +82,10 @@ class ContextBuilder:
         if prior.prospects:
             required.append(step.busiest.ids)
         candidates = self._candidates(required, training)
-        evidence = self._prior_inputs.build(
+        prior_inputs = self._prior_inputs.build(
             subjects, relations, window, past, candidates, step, for_training=training is not None
         )
-        return QueryContext(subjects, relations, window, answers, summary, candidates, evidence)
+        return QueryContext(subjects, relations, window, answers, summary, candidates, prior_inputs)
 
     def has_appeared(self, now: int) -> Tensor:
         """Return an [entities] mask of those that have had an event before `now`."""

@@ -34,7 +34,7 @@ class PriorInputs:
     token_is_listed: Tensor  # [rows, length]: whether that object is a shortlisted partner
     activity: Tensor  # [candidates, COUNT_FEATURES]
     profiles: SparseMatrix | None  # [candidates, relations]; see `RecentGraph.profiles`
-    spreads: Propagation
+    propagation: Propagation
 
 
 class PastPairs(NamedTuple):
@@ -142,7 +142,7 @@ class PriorInputBuilder:
             token_is_listed=has_slot & window.present,
             activity=activity,
             profiles=graph.profiles(for_training) if settings.profiles else None,
-            spreads=propagation,
+            propagation=propagation,
         )
 
     def _partner_weights(

@@ -65,7 +65,7 @@ class Examples:
     weights: Tensor  # [rows]: each row's share of the loss; 0 for padding
     seen: Tensor  # [rows]: whether the answer has completed this (s, r) before
     seen_share: Tensor  # A scalar: the mean of `seen` over the whole training set.
-    held: RetentionAnchor | None = None  # Only an update has one.
+    anchor: RetentionAnchor | None = None  # Only an update has one.
 
 
 class DiffuTKG(nn.Module):
@@ -146,8 +146,8 @@ class DiffuTKG(nn.Module):
         row_losses["uncertainty"] = settings.uncertainty * uncertainty
 
         sums = {name: (loss.float() * examples.weights).sum() for name, loss in row_losses.items()}
-        if examples.held is not None:
-            sums["retention"] = l2_retention(self.entities, *examples.held)
+        if examples.anchor is not None:
+            sums["retention"] = l2_retention(self.entities, *examples.anchor)
         return sums
 
     def predict(self, context: QueryContext, table: Tensor, now: int) -> Prediction:
@@ -230,8 +230,8 @@ class DiffuTKG(nn.Module):
             target = target + self.intervals[0]
 
         activity = None
-        if self.prior is not None and context.evidence is not None:
-            activity = self.prior.activity_embedding(context.evidence)
+        if self.prior is not None and context.prior_inputs is not None:
+            activity = self.prior.activity_embedding(context.prior_inputs)
         if self.read_subject is not None:
             target = target + self.read_subject(take(table, take(place, context.subjects)))
         if self.read_standing is not None and activity is not None:

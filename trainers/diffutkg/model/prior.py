@@ -60,14 +60,14 @@ class LearnedPrior(nn.Module):
             # It reads a shortlisted candidate's activity embedding. Saved models have this name.
             self.read_standing = nn.Linear(ACTIVITY_EMBEDDING_WIDTH, width, bias=False)
 
-    def activity_embedding(self, evidence: PriorInputs) -> Tensor:
+    def activity_embedding(self, prior_inputs: PriorInputs) -> Tensor:
         """Embed how active each candidate is, and in which relations.
 
         The result is [candidates, ACTIVITY_EMBEDDING_WIDTH].
         """
-        hidden = self.read_activity[0](evidence.activity)
-        if self.read_profile is not None and evidence.profiles is not None:
-            hidden = hidden + (evidence.profiles @ self.read_profile)[:-1]
+        hidden = self.read_activity[0](prior_inputs.activity)
+        if self.read_profile is not None and prior_inputs.profiles is not None:
+            hidden = hidden + (prior_inputs.profiles @ self.read_profile)[:-1]
         return self.read_activity[1](hidden)
 
     def forward(
@@ -80,39 +80,45 @@ class LearnedPrior(nn.Module):
         context: QueryContext,
     ) -> Tensor:
         """Return the [candidates, rows] logits `table @ queries.T` (Eq. 6), plus the prior."""
-        evidence = context.evidence
-        assert evidence is not None
+        prior_inputs = context.prior_inputs
+        assert prior_inputs is not None
         gates = self.gates(torch.cat([denoised, context.summary], dim=1)).split(self.gate_widths, 1)
         shift, output_gate, activity_gate, propagation_gate, rule_gate = gates
 
-        hidden = self._first_layer(evidence, attention, activity_embedding, shift)
+        hidden = self._first_layer(prior_inputs, attention, activity_embedding, shift)
         if self.rules is not None:
-            hidden = self.rules(evidence.meetings, context.relations, rule_gate).add_(hidden)
-        slot_scores = self._score_slots(hidden, evidence.is_listed, output_gate)
+            hidden = self.rules(prior_inputs.meetings, context.relations, rule_gate).add_(hidden)
+        slot_scores = self._score_slots(hidden, prior_inputs.is_listed, output_gate)
 
         # One product gives both Eq. 6 and the term of each candidate's activity.
         extended_table = torch.cat([table, self.read_activity[2](activity_embedding)], dim=1)
         extended_queries = torch.cat([queries, activity_gate], dim=1)
         logits = (extended_table @ extended_queries.T).float()
-        logits = evidence.spreads.added_to(logits, propagation_gate.float())
-        return logits.scatter_add_(0, evidence.shortlist.T, (slot_scores * evidence.is_listed).T)
+        logits = prior_inputs.propagation.added_to(logits, propagation_gate.float())
+        return logits.scatter_add_(
+            0, prior_inputs.shortlist.T, (slot_scores * prior_inputs.is_listed).T
+        )
 
     def _first_layer(
-        self, evidence: PriorInputs, attention: Tensor, activity_embedding: Tensor, shift: Tensor
+        self,
+        prior_inputs: PriorInputs,
+        attention: Tensor,
+        activity_embedding: Tensor,
+        shift: Tensor,
     ) -> Tensor:
         """Return the shortlist network's [rows, slots, width] hidden values, before activation."""
-        rows, slots, features = evidence.features.shape
+        rows, slots, features = prior_inputs.features.shape
         maps = attention.shape[1]
         feature_weight, attention_weight = self.read_pair.weight.split([features, maps], 1)
-        lookups = [(self.last_relation.weight, evidence.last_relation)]
+        lookups = [(self.last_relation.weight, prior_inputs.last_relation)]
         if self.read_profile is not None:
-            lookups.append((self.read_standing(activity_embedding), evidence.shortlist))
+            lookups.append((self.read_standing(activity_embedding), prior_inputs.shortlist))
         hidden = sum_of_rows(shift + self.read_pair.bias, lookups)  # [rows × slots, width]
-        hidden.addmm_(evidence.features.flatten(0, 1), feature_weight.T)
+        hidden.addmm_(prior_inputs.features.flatten(0, 1), feature_weight.T)
 
         # A slot also gets the denoiser's attention to the history tokens that name its candidate.
-        attended = (attention * evidence.token_is_listed[:, None]).mT.flatten(0, 1)
-        token_slots = evidence.token_slots.flatten()  # [rows × length]
+        attended = (attention * prior_inputs.token_is_listed[:, None]).mT.flatten(0, 1)
+        token_slots = prior_inputs.token_slots.flatten()  # [rows × length]
         hidden.index_add_(0, token_slots, (attended @ attention_weight.T).float())
         return hidden.view(rows, slots, -1)
 

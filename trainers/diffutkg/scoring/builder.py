@@ -8,7 +8,7 @@ from cluster.training.ranks import Tensors
 from data_service.core.facts import Facts
 from data_service.core.layouts import Timeline
 from data_service.history.index import History
-from trainers.diffutkg.features.context import ContextBuilder
+from trainers.diffutkg.features.context import QueryContextBuilder
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.scoring.predictor import Predictor
@@ -35,7 +35,7 @@ class ModelBuilder:
         names_to_read = names if settings.model.name_words else []
         self._words = NameWords.of(names_to_read, device, timeline.trained_entities)
         self.history = self.index(facts, settings.prior.half_lives)
-        self.context = ContextBuilder(self.history, self._words, settings)
+        self.context = QueryContextBuilder(self.history, self._words, settings)
 
     def index(self, facts: Facts, half_lives: Sequence[float]) -> History:
         """Index any facts over this graph's entities and relations."""
@@ -53,5 +53,7 @@ class ModelBuilder:
         self, model: DiffuTKG, always_candidates: int | None = None, history: History | None = None
     ) -> Predictor:
         """Make a predictor that reads `history`, or by default all of the graph's events."""
-        context = ContextBuilder(history, self._words, self._settings) if history else self.context
+        context = (
+            QueryContextBuilder(history, self._words, self._settings) if history else self.context
+        )
         return Predictor(model, context, always_candidates)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainers.diffutkg.features.context import ContextBuilder
+from trainers.diffutkg.features.context import QueryContextBuilder
 from trainers.diffutkg.metrics import NewAnswers, Uncertainty
 from trainers.diffutkg.model.network import DiffuTKG, Prediction
 from trainers.diffutkg.scoring.calibration import OBSERVED_COLUMNS, Calibration
@@ -63,7 +63,7 @@ class Predictor:
     """
 
     def __init__(
-        self, model: DiffuTKG, context: ContextBuilder, always_candidates: int | None = None
+        self, model: DiffuTKG, context: QueryContextBuilder, always_candidates: int | None = None
     ) -> None:
         self.model = model
         self.history = context.history

@@ -62,7 +62,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
             batch_size=train.batch_size,
             accumulation=train.accumulation,
             by_time=True,
-            both_ways=True,
+            add_inverses=True,
             recent_last=train.recent_last,
             joined=train.joined_batches,
         )

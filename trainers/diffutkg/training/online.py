@@ -49,7 +49,7 @@ class OnlineLearner(DiffuTKGLearner):
             batch_size=settings.update.batch_size,
             accumulation=settings.train.accumulation,
             by_time=True,
-            both_ways=True,
+            add_inverses=True,
         )
         return [sampler] * (stage + 1)  # The earlier stages are done, and never read theirs.
 
@@ -80,7 +80,7 @@ class OnlineLearner(DiffuTKGLearner):
         batch_share = float(batch.weights.sum())
         query_count = 2 * len(self._new_events)
         weights = strength * batch_share / query_count * self._learned_counts
-        return replace(examples, held=RetentionAnchor(self._previous_rows, weights))
+        return replace(examples, anchor=RetentionAnchor(self._previous_rows, weights))
 
     def validate(self, stage: int, model: nn.Module) -> None:
         """Do nothing, since no event is held out. The next update's events will be the test."""

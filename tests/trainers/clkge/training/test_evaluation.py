@@ -14,7 +14,7 @@ from tests.support import (
 from tests.trainers.clkge import graph_of, small
 from tests.trainers.clkge.helpers import GRAPH
 from trainers.clkge.metrics import SnapshotResult, continual_metrics
-from trainers.clkge.training.evaluation import FilteredEvaluator, Protocol
+from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.ranking.metrics import summarize
 
@@ -75,6 +75,6 @@ def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked():
     held_out = evaluator.held_out(0, TEST)
     assert held_out[:, :3].tolist() == [[0, 0, 1]]
     ranks = evaluator.rank(
-        lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), held_out, [Protocol(0)]
+        lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), held_out, [RankingProtocol(0)]
     )
     assert ranks.flatten().tolist() == [1, 3]

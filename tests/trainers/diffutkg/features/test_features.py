@@ -20,7 +20,7 @@ from tests.trainers.diffutkg.features.small_history import (
 )
 from trainers.diffutkg.features import time_step
 from trainers.diffutkg.features.candidates import Candidates
-from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
+from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.pair_history import AGE_BUCKETS, AGE_LIMITS
 from trainers.diffutkg.features.shortlist import (
@@ -33,17 +33,19 @@ from trainers.ops.randomness import key_of
 
 
 def evidence_with(**changes):
-    builder = ContextBuilder(HISTORY, WORDS, settings_with(**changes, **{"loss.negatives": 0}))
-    return builder(SUBJECTS, RELATIONS, NOW, TrainingInputs(SUBJECTS, key_of(0))).evidence
+    builder = QueryContextBuilder(HISTORY, WORDS, settings_with(**changes, **{"loss.negatives": 0}))
+    return builder(SUBJECTS, RELATIONS, NOW, TrainingInputs(SUBJECTS, key_of(0))).prior_inputs
 
 
-def listed(evidence, row):
-    return evidence.shortlist[row][evidence.is_listed[row] > 0].tolist()
+def listed(prior_inputs, row):
+    return prior_inputs.shortlist[row][prior_inputs.is_listed[row] > 0].tolist()
 
 
-def dense_features(evidence):
+def dense_features(prior_inputs):
     """Return the propagated features as [features, candidates, rows]."""
-    return evidence.spreads.gather(torch.arange(SIZE).expand(len(SUBJECTS), -1)).permute(2, 1, 0)
+    return prior_inputs.propagation.gather(torch.arange(SIZE).expand(len(SUBJECTS), -1)).permute(
+        2, 1, 0
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.floats(0, 1e6, width=32))), st.integers(1, 4))
@@ -172,7 +174,7 @@ def test_names_added_after_training_change_no_word():
 
 def test_the_summary_describes_the_past_answers_and_the_subjects_events():
     facts = np.array([[0, 0, 1, 0], [0, 0, 2, 0], [0, 0, 1, 1], [0, 0, 3, 1], [0, 1, 1, 4]])
-    build = ContextBuilder(History(facts, SIZE, 3, HALF_LIVES), WORDS, settings_with())
+    build = QueryContextBuilder(History(facts, SIZE, 3, HALF_LIVES), WORDS, settings_with())
     summary = build(torch.tensor([0]), torch.tensor([0]), 5).summary[0].tolist()
 
     def decayed(*ages):
@@ -185,7 +187,7 @@ def test_the_summary_describes_the_past_answers_and_the_subjects_events():
 
 
 def test_a_builder_does_not_reuse_the_lookups_of_another_time_step():
-    used, fresh = (ContextBuilder(HISTORY, WORDS, settings_with()) for _ in range(2))
+    used, fresh = (QueryContextBuilder(HISTORY, WORDS, settings_with()) for _ in range(2))
     used(SUBJECTS, RELATIONS, NOW)
-    found, expected = (build(SUBJECTS, RELATIONS, 3).evidence for build in (used, fresh))
+    found, expected = (build(SUBJECTS, RELATIONS, 3).prior_inputs for build in (used, fresh))
     assert torch.equal(found.features, expected.features)

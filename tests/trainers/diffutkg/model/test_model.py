@@ -10,7 +10,7 @@ from cluster.training.ranks import Ranks
 from data_service.history.index import History
 from data_service.tensors.padding import Padding
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
-from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
+from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.model.network import SCALE, DiffuTKG, Examples
 from trainers.diffutkg.scoring.baseline import HALF_LIVES, baseline_scores
@@ -44,7 +44,7 @@ def scorer(recipe, facts, **changes):
     settings = DiffuTKGSettings.load(config, TINY | recipe_changes | changes)
     torch.manual_seed(0)
     model = DiffuTKG(settings, 12, 3, WORDS).eval()
-    return Predictor(model, ContextBuilder(history, WORDS, settings)).scores
+    return Predictor(model, QueryContextBuilder(history, WORDS, settings)).scores
 
 
 @pytest.mark.parametrize("recipe", [*RECIPES, "baseline"])
@@ -71,7 +71,7 @@ def test_events_at_or_after_a_time_change_no_training_loss_for_it(fixed, now):
         history = History(facts, 12, 3, HALF_LIVES)
         bound = history.partner_bound(SUBJECTS.numpy())
         training = TrainingInputs(answers, key_of(0), Padding(fixed), bound)
-        build = ContextBuilder(history, WORDS, settings)
+        build = QueryContextBuilder(history, WORDS, settings)
         context = build(SUBJECTS, RELATIONS, torch.tensor(now), training)
         return model(Examples(context, answers, SUBJECTS, weights, answers > 5, torch.tensor(0.5)))
 

@@ -15,7 +15,7 @@ from tests.trainers.diffutkg.features.small_history import (
     settings_with,
 )
 from trainers.diffutkg.features import time_step
-from trainers.diffutkg.features.context import ContextBuilder, TrainingInputs
+from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
 from trainers.diffutkg.model.network import DiffuTKG, Examples
 from trainers.ops.randomness import key_of
 
@@ -26,7 +26,7 @@ def sampled(monkeypatch):
     monkeypatch.setattr(time_step, "BUSIEST", 10)
     changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
     settings = settings_with(**changes, **{"inference.embedding_weight": 1})
-    build = ContextBuilder(HISTORY, WORDS, settings)
+    build = QueryContextBuilder(HISTORY, WORDS, settings)
     queries = SUBJECTS[4:6], RELATIONS[4:6], NOW
     sampling = TrainingInputs(torch.tensor([70, 2]), key_of(0))
     full_context, sampled_context = build(*queries), build(*queries, sampling)
