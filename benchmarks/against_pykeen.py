@@ -24,7 +24,7 @@ from pykeen.training import LCWATrainingLoop, SLCWATrainingLoop
 from pykeen.training.callbacks import TrainingCallback
 from pykeen.triples import CoreTriplesFactory
 
-from benchmarks.bare import BareLoop, alone, stored
+from benchmarks.support.bare import BareLoop, alone, stored
 from cluster.training.ranks import Ranks
 from data_service.core.facts import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.bare import ROUNDS, stored
+from benchmarks.support.bare import ROUNDS, stored
 
 HERE = Path(__file__).parent.parent
 THREADS = (1, 2)

@@ -2,7 +2,7 @@
 
     unshare --net sh -c 'ip link set lo up; python -m benchmarks.drills [DRILL...]'
 
-See two_nodes.py for what it needs. `metrics` also needs `prometheus`.
+See support/two_nodes.py for what it needs. `metrics` also needs `prometheus`.
 """
 
 import json
@@ -17,7 +17,7 @@ from typing import Any
 import requests
 import yaml
 
-from benchmarks.two_nodes import HEAD, METRICS_PORT, WORKER, Job, TwoNodes, wait_until
+from benchmarks.support.two_nodes import HEAD, METRICS_PORT, WORKER, Job, TwoNodes, wait_until
 from cluster.storage.folder import Folder
 from trainers.runs.saved_model import SavedModel
 
@@ -143,7 +143,7 @@ def survival(cluster: TwoNodes) -> None:
 def endings(cluster: TwoNodes) -> None:
     for fault, cause in (("NotANumber", "train.learning_rate"), ("OutOfMemory", "accumulation")):
         run = f"s3://runs/{fault}"
-        job = Job("benchmarks.faulty", fault, run, *SMALL)
+        job = Job("benchmarks.support.faulty", fault, run, *SMALL)
         report(f"{fault} on rank 1", job.end("FAILED", cause), job.started)
     if not SavedModel.find(Folder.at("s3://runs/NotANumber/model")):
         sys.exit("The run that diverged has lost its best epoch.")

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 import torch
 
-from benchmarks.measuring import seconds
+from benchmarks.support.measuring import seconds
 from data_service.core.facts import OBJECT, SUBJECT
 from trainers import diffutkg
 from trainers.diffutkg.forecasting.forecaster import Forecaster

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import pyarrow.csv
 
-from benchmarks.generated import write_gdelt
-from benchmarks.measuring import peak_gigabytes, seconds
+from benchmarks.support.generated import write_gdelt
+from benchmarks.support.measuring import peak_gigabytes, seconds
 from cluster.runtime.connection import ray_cluster
 from cluster.runtime.head import usable_cores
 from cluster.runtime.tasks import TaskRunner

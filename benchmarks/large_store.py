@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.generated import write_events
-from benchmarks.measuring import peak_gigabytes
+from benchmarks.support.generated import write_events
+from benchmarks.support.measuring import peak_gigabytes
 from data_service import ingest
 
 ROWS = 20_700_000  # Repeats leave just over 20 million.

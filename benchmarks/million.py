@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.generated import event_store
-from benchmarks.measuring import peak_gigabytes
+from benchmarks.support.generated import event_store
+from benchmarks.support.measuring import peak_gigabytes
 
 ENTITIES, HELD_OUT = 1_000_000, 32
 

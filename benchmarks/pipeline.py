@@ -12,7 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.bare import ROUNDS, BareLoop, alone, stored
+from benchmarks.support.bare import ROUNDS, BareLoop, alone, stored
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
 from data_service.core.facts import TIME

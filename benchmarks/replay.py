@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.measuring import seconds
+from benchmarks.support.measuring import seconds
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service import ingest

@@ -12,7 +12,7 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.bare import BareLoop, alone, rate, rows_in, stored
+from benchmarks.support.bare import BareLoop, alone, rate, rows_in, stored
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.learner import CLKGELearner

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.bare import ROUNDS, BareLoop, alone, rate, rows_in, stored
-from benchmarks.generated import event_store
-from benchmarks.measuring import seconds
+from benchmarks.support.bare import ROUNDS, BareLoop, alone, rate, rows_in, stored
+from benchmarks.support.generated import event_store
+from benchmarks.support.measuring import seconds
 from data_service.batching.batches import Batch
 from data_service.store.store import Store
 from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser

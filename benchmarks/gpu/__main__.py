@@ -17,8 +17,8 @@ from typing import Annotated, Any, Literal
 import torch
 import typer
 
-from benchmarks.bare import stored
 from benchmarks.gpu import host, steps
+from benchmarks.support.bare import stored
 from cluster.common.errors import InputError
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
 from data_service.store.store import Store

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.bare import stored
 from benchmarks.gpu.steps import Steps, learner_on, waits_on_cuda
+from benchmarks.support.bare import stored
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
 from data_service.store.store import Store

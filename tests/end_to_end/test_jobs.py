@@ -234,7 +234,7 @@ def test_a_damaged_store_is_one_message(tmp_path):
 
 def test_a_bug_on_one_rank_is_reported_as_itself_and_not_retried(tmp_path):
     changes = as_arguments(TINY | {"train.batch_size": 512, "cluster.workers": 2})
-    done = command("benchmarks.faulty", "Bug", tmp_path, *changes, expect=1, cwd=ROOT)
+    done = command("benchmarks.support.faulty", "Bug", tmp_path, *changes, expect=1, cwd=ROOT)
     assert re.search(
         r"Rank 1 failed in inputs \(faulty.py:\d+\) with ZeroDivisionError", done.stderr
     )

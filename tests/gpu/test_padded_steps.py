@@ -125,7 +125,7 @@ def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
 def test_a_machine_without_a_compiler_still_trains(tmp_path):
     script = (
         "import pathlib, sys, torch\n"
-        "from benchmarks.bare import stored\n"
+        "from benchmarks.support.bare import stored\n"
         "from benchmarks.gpu import host, steps\n"
         "steps.join_group_of_one('gloo')\n"
         "changes = {'cluster.compile': True, 'model.width': 8, 'train.epochs': 2}\n"

@@ -40,11 +40,11 @@ class Bug(_Faulty):
 
 
 def main(fault: str, run: str, changes: list[str]) -> None:
-    spec = replace(SPEC, learner=f"benchmarks.faulty:{fault}")
+    spec = replace(SPEC, learner=f"benchmarks.support.faulty:{fault}")
     execute(plan_run(spec, "default", changes, "demo", run))
 
 
 if __name__ == "__main__":
     app = new_app(sys.argv[0])
     app.command()(main)
-    run_app(app, "benchmarks.faulty")
+    run_app(app, "benchmarks.support.faulty")

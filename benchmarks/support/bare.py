@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from benchmarks.measuring import seconds
+from benchmarks.support.measuring import seconds
 from cluster.common.memory import CPU_ENVIRONMENT, peak_bytes
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks, Tensors
