@@ -15,7 +15,9 @@ class Record(BaseModel):
     shared code carry a learner's own metrics.
     """
 
-    model_config = ConfigDict(extra="allow", frozen=True, populate_by_name=True)
+    model_config = ConfigDict(
+        extra="allow", frozen=True, populate_by_name=True, ser_json_inf_nan="constants"
+    )
 
     @classmethod
     def parse(cls, value: Any, place: object) -> Self:

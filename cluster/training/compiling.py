@@ -31,14 +31,16 @@ def compile_model(model: Any, device: torch.device, micro_batches: int) -> None:
     """Compile `model.losses`: for each padded size on a GPU, and once for all sizes on a CPU.
 
     That is all of `forward` but reading the tables' rows, whose gradients may be sparse. Torch
-    traces those, but generates no code for them.
+    traces those, but generates no code for them. A model without `losses` is compiled whole.
     """
     torch.compiler.reset()  # An earlier stage's programs would count against the limit.
     torch._dynamo.config.recompile_limit = MAX_COMPILED_SHAPES
     # A CUDA graph's next replay overwrites its gradients, so they could not be accumulated.
     uses_cuda_graphs = device.type == "cuda" and micro_batches == 1
     mode = "reduce-overhead" if uses_cuda_graphs else "default"
-    model.losses = torch.compile(model.losses, dynamic=device.type == "cpu", mode=mode)
+    method = "losses" if hasattr(model, "losses") else "forward"
+    compiled = torch.compile(getattr(model, method), dynamic=device.type == "cpu", mode=mode)
+    setattr(model, method, compiled)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,8 @@ class RunSettings(Settings):
     @classmethod
     def without_added_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         """Drop the keys that are at their `before_added` value, so that they change no name."""
-        return {k: v for k, v in values.items() if (k, v) not in cls.before_added.items()}
+        defaults = cls.before_added
+        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
 
     @property
     def schedule(self) -> dict[str, int]:

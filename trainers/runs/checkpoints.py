@@ -55,9 +55,9 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     values["results"] = [result.as_json() for result in checkpoint.results]
     header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
     earlier = numbers_in(folder, SUFFIX)
-    name = numbered(max(earlier, default=0) + 1, SUFFIX)
-    folder.write(name, safetensors.torch.save(tensors, header))
-    for number in earlier[: -(KEPT - 1)]:  # The new one is among those that are kept.
+    newest = max(earlier, default=0) + 1
+    folder.write(numbered(newest, SUFFIX), safetensors.torch.save(tensors, header))
+    for number in [*earlier, newest][:-KEPT]:
         folder.remove(numbered(number, SUFFIX))
 
 

@@ -21,6 +21,7 @@ from trainers.sweep.settings import Sweep
 from trainers.sweep.trials import Trial
 
 FORMAT = 1
+RELEASED_KEYS = ("learner", "space", "variants", "ablation", "seeds", "search", "asha")
 TRIAL_JSON = TypeAdapter(Trial)
 
 
@@ -136,6 +137,12 @@ def _differences(pinned: PinnedSweep, sweep: Sweep) -> list[str]:
 def _decisive(sweep: Sweep) -> dict[str, Any]:
     """What decides the trials' results: everything but the budget and where they run."""
     others = {"budget", "concurrent", "data", "base", "settings"}
+    # A key that a later release adds counts only when it is not at its default.
+    others |= {
+        name
+        for name, field in type(sweep).model_fields.items()
+        if name not in RELEASED_KEYS and getattr(sweep, name) == field.default
+    }
     kind = sweep.spec.settings
     fixed = kind.without_added_defaults(kind.recipe(sweep.base) | sweep.settings)
     settings = {key: value for key, value in fixed.items() if key not in PLACEMENT}

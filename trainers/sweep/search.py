@@ -53,10 +53,12 @@ def _new_values(sweep: Sweep, trials: list[Trial], candidate: int) -> Values | N
     for draw in range(DRAWS):
         seed = candidate * DRAWS + draw
         sampler: Any = optuna.samplers.RandomSampler(seed)
-        if sweep.search == "optuna" and not draw:
+        uses_model = sweep.search == "optuna" and draw == 0  # After a repeat, draw at random.
+        if uses_model:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_FIRST)
         study = optuna.create_study(sampler=sampler, direction="maximize")
-        study.add_trials(_as_optuna_trials(sweep, trials, distributions) if not draw else [])
+        if uses_model:
+            study.add_trials(_as_optuna_trials(sweep, trials, distributions))
         values = dict(cells[candidate % len(cells)])
         for key, value in study.ask(distributions).params.items():
             values[key] = _value(sweep.sampled[key], value)

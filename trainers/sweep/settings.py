@@ -28,6 +28,8 @@ COMBINATIONS_TRIED = 50
 
 
 class Axis(Settings):
+    """The values that one setting takes. Exactly one field is given."""
+
     grid: Listed | None = None
     choice: Listed | None = None
     uniform: tuple[float, float] | None = None
@@ -62,7 +64,10 @@ class Axis(Settings):
         if self.listed:
             return self.listed
         low, high = self.uniform or self.log_uniform or self.integer or (0, 0)
-        return [low, high, (low + high) // 2 if self.integer else (low * 0.51 + high * 0.49)]
+        if self.integer:
+            return [low, high, (low + high) // 2]
+        # Off centre, so that it is no whole number, and a setting that needs one refuses the range.
+        return [low, high, 0.51 * low + 0.49 * high]
 
 
 class Asha(Settings):
@@ -101,21 +106,7 @@ class Sweep(Settings):
         tree["settings"] = flatten(_mapping(tree, "settings"))
         tree["space"] = dict(_axes(_mapping(tree, "space")))
         for key, value in parse_overrides(overrides).items():
-            head, _, rest = key.partition(".")
-            if head in ("budget", "asha") and rest:
-                tree[head] = (tree[head] if isinstance(tree.get(head), dict) else {}) | {
-                    rest: value
-                }
-            elif head == "space":
-                name, _, kind = rest.rpartition(".")
-                tree["space"] |= {name: {kind: value}} if _is_axis({kind: value}) else {rest: value}
-            elif key in cls.model_fields:
-                tree[key] = value
-            elif key == "seed":
-                tree["seeds"] = [value]
-            else:
-                tree["settings"][key.removeprefix("settings.")] = value
-                tree["space"].pop(key.removeprefix("settings."), None)
+            _override(tree, key, value)
         if isinstance(tree.get("asha"), bool):
             tree["asha"] = {} if tree["asha"] else None
         try:
@@ -139,7 +130,7 @@ class Sweep(Settings):
         return {key: axis for key, axis in self.space.items() if not axis.grid}
 
     def cells(self) -> list[Values]:
-        """Of the grid. Without one, there is a single empty cell."""
+        """Every combination of the grid and the variants. Without those, one empty cell."""
         axes = {VARIANT: list(self.variants)} if self.variants else {}
         return list(_crossed(axes | {key: a.grid for key, a in self.space.items() if a.grid}))
 
@@ -149,7 +140,7 @@ class Sweep(Settings):
         return list(_crossed(axes | ({VARIANT: list(self.variants)} if self.variants else {})))
 
     def changes(self, values: Values) -> dict[str, Any]:
-        """To the base recipe."""
+        """What a trial with these values changes in the base recipe."""
         variant = flatten(self.variants.get(values.get(VARIANT, "")) or {})
         return self.settings | variant | {k: v for k, v in values.items() if k != VARIANT}
 
@@ -182,31 +173,59 @@ class Sweep(Settings):
             raise InputError(
                 f"{ranges[0]} needs a grid or a choice, so that trials can share data."
             )
-        varied = {key for cell in self.cells() for key in self.changes(cell)} - {*self.settings}
-        if self.asha and (
-            uneven := (varied | {*self.space}) & {*self.spec.changes_epoch_validation}
-        ):
-            raise InputError(f"{min(uneven)} changes what an epoch is judged on. Turn asha off.")
+        varied = {key for cell in self.cells() for key in self.changes(cell)} - set(self.settings)
+        incomparable = (varied | set(self.space)) & set(self.spec.changes_epoch_validation)
+        if self.asha and incomparable:
+            raise InputError(
+                f"{min(incomparable)} changes what an epoch is judged on. Turn asha off."
+            )
         self._check_values()
 
     def _check_values(self) -> None:
-        """Each must be valid beside some of the others. A bad mixture fails only its trial."""
+        """Each value must be valid beside some of the others. A bad mix fails only its trial."""
         axes = {key: axis.examples for key, axis in self.space.items()}
-        axes |= {VARIANT: list(self.variants)} if self.variants else {}
+        if self.variants:
+            axes[VARIANT] = list(self.variants)
         base = self.spec.settings.recipe(self.base)
-        for key, value in [(None, None), *((k, v) for k, values in axes.items() for v in values)]:
-            errors = []
-            for values in islice(
-                _crossed(axes | ({key: [value]} if key else {})), COMBINATIONS_TRIED
-            ):
-                try:
-                    for seed in (min(self.seeds), max(self.seeds)):
-                        self.spec.settings.of(base | self.changes(values) | {"seed": seed})
-                    break
-                except InputError as error:
-                    errors.append(error)
+        self._require_one_valid(base, axes)
+        for key, values in axes.items():
+            for value in values:
+                self._require_one_valid(base, axes | {key: [value]})
+
+    def _require_one_valid(self, base: dict[str, Any], axes: dict[str, list[Any]]) -> None:
+        errors = []
+        for values in islice(_crossed(axes), COMBINATIONS_TRIED):
+            try:
+                for seed in (min(self.seeds), max(self.seeds)):
+                    self.spec.settings.of(base | self.changes(values) | {"seed": seed})
+            except InputError as error:
+                errors.append(error)
             else:
-                raise errors[0]
+                return
+        raise errors[0]
+
+
+def _override(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Apply one `key=value` of the command line to a sweep's file."""
+    head, _, rest = key.partition(".")
+    if head in ("budget", "asha") and rest:
+        if not isinstance(tree.get(head), dict):
+            tree[head] = {}
+        tree[head][rest] = value
+    elif head == "space":
+        setting, _, kind = rest.rpartition(".")
+        if _is_axis({kind: value}):  # As in space.model.layers.choice=[1,2].
+            tree["space"][setting] = {kind: value}
+        else:
+            tree["space"][rest] = value
+    elif key in Sweep.model_fields:
+        tree[key] = value
+    elif key == "seed":
+        tree["seeds"] = [value]
+    else:
+        setting = key.removeprefix("settings.")
+        tree["settings"][setting] = value
+        tree["space"].pop(setting, None)
 
 
 def _crossed(axes: Mapping[str, list[Any]]) -> Iterator[Values]:
@@ -220,7 +239,7 @@ def _mapping(tree: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _is_axis(value: Any) -> bool:
-    """Rather than a section of settings, such as `train:`."""
+    """Whether a value under `space` is an axis, and not a section of settings such as `train:`."""
     return not isinstance(value, dict) or any(_kind(key) in Axis.model_fields for key in value)
 
 

@@ -32,6 +32,7 @@ from trainers.training.launch import execute
 from trainers.training.plan import Plan
 from trainers.training.progress import Milestone
 
+NO_LIMIT = 10**6  # Of epochs. A trial ends by its own schedule.
 TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Or Ctrl-C would look like the end of the search.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # Each trial has a run folder.
@@ -146,7 +147,9 @@ class Tuning:
         say(f"Trial {trial.number}, {place}: validation MRR {mrr:.4f}")
 
     def end(self, trial: Trial, outcome: Outcome) -> None:
-        vars(trial).update(vars(outcome))
+        trial.status, trial.cause = outcome.status, outcome.cause
+        trial.worth_retrying = outcome.worth_retrying
+        trial.valid, trial.test = outcome.valid, outcome.test
         trial.seconds += time.monotonic() - self._started[trial.number]
         self.folder.record(trial)
         result = f"validation MRR {trial.valid_mrr:.4f}" if trial.valid else trial.cause
@@ -175,7 +178,14 @@ class Tuning:
     def _scheduler(self) -> ASHAScheduler | None:
         if not (asha := self.sweep.asha):
             return None
-        scheduler = ASHAScheduler("rung", "mrr", "max", 10**6, asha.grace, asha.reduction)
+        scheduler = ASHAScheduler(
+            time_attr="rung",
+            metric="mrr",
+            mode="max",
+            max_t=NO_LIMIT,
+            grace_period=asha.grace,
+            reduction_factor=asha.reduction,
+        )
         for trial in self.trials:  # ASHA also compares with the trials of earlier commands.
             if trial.status != "running" and trial.seed == self.sweep.seeds[0]:
                 earlier = SimpleNamespace(trial_id=trial.name)

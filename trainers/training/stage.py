@@ -175,9 +175,11 @@ class Stage:
         model.load_state_dict(weights)
         mrr = self._learner.validate(state.stage, model)
         if mrr is None or state.best_mrr is None or mrr > state.best_mrr:
-            state.best, state.best_mrr, state.stale_epochs = {}, mrr, 0
+            state.best = {}  # Empty means that `state.weights` are the best.
+            state.best_mrr, state.stale_epochs = mrr, 0
         else:
-            state.best, state.stale_epochs = state.best or state.weights, state.stale_epochs + 1
+            state.best = state.best or state.weights
+            state.stale_epochs += 1
         state.weights = weights
 
         losses = {name: total / steps for name, total in state.epoch_losses.items()}

@@ -70,3 +70,12 @@ def test_a_sweep_keeps_its_folder_when_a_recipe_spells_out_a_new_default(
     monkeypatch.setattr(LearnerSpec, "find", lambda name: later)
     spelled_out = Sweep.load(name, {"data": "demo", "model.novelty": 0})
     assert SweepFolder.by_default(name, spelled_out, data).folder.name == f"{name}-{digest}"
+
+
+def test_a_new_key_of_a_sweep_changes_its_folder_only_when_it_is_used(demos):
+    later, today = create_model("Later", __base__=Sweep, prune=(bool, False)), Sweep.load("demo")
+    usual, unused, used = (
+        SweepFolder.by_default("demo", sweep, demos["events"])
+        for sweep in (today, later(**dict(today)), later(**dict(today), prune=True))
+    )
+    assert usual == unused != used
