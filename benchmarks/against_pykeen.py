@@ -83,7 +83,7 @@ def continual(store: Store, changes: dict[str, Any]) -> Reached:
     torch.optim.Adagrad([torch.zeros(1)])
     for epochs in count(1):
         settings = CLKGESettings.load("default", changes | {"train.epochs": epochs})
-        learner, spent = CLKGELearner(settings, store, store.facts(), Ranks()), 0.0
+        learner, spent = CLKGELearner(settings, store, Ranks()), 0.0
         torch.manual_seed(0)
         weights: dict[str, torch.Tensor] = {}
         sums: list[torch.Tensor] = []

@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.support.measuring import seconds
 from data_service.core.facts import OBJECT, SUBJECT
+from data_service.history.shards import Shard
 from trainers import diffutkg
 from trainers.diffutkg.forecasting.forecaster import Forecaster
-from trainers.diffutkg.scoring.builder import ModelBuilder
-from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.scoring.predictor import Predictor
 
 QUERIES, CAUSES = 10_000, 150
 
@@ -25,7 +25,7 @@ def speed(url: str, model: Forecaster) -> None:
     graph = model.graph
     asked = [
         {"subject": graph.entities[s], "relation": graph.relations[r]}
-        for s, r, *_ in graph.facts[-QUERIES:]
+        for s, r, *_ in graph.store.events_of(graph.store.parts[-1])[-QUERIES:]
     ]
     flags = [f"--{role}={name}" for role, name in asked[0].items()]
     command = [sys.executable, "-m", "trainers.diffutkg", "forecast", "--run", url, *flags]
@@ -40,17 +40,13 @@ def speed(url: str, model: Forecaster) -> None:
 def causes(model: Forecaster) -> None:
     """Takes events out of the history, and sees how far a candidate's log-probability falls."""
     graph, now, chance = model.graph, model.next_step, np.random.default_rng(0)
-    settings, facts = DiffuTKGSettings.of(model.saved.manifest.settings), graph.facts
-    network = model.predictor.model
-    builder = ModelBuilder(settings, graph.entities, len(graph.relations), facts, model.timeline)
+    facts = np.concatenate(list(graph.chunks()))
     row_of = {tuple(fact): row for row, fact in enumerate(facts.tolist())}
 
     def score(subject: int, relation: int, candidate: int, removed: np.ndarray) -> float:
-        history = builder.index(np.delete(facts, removed, 0), settings.prior.half_lives)
+        context = model.builder.context(Shard(0, np.delete(facts, removed, 0), None))
         query = torch.tensor([subject]), torch.tensor([2 * relation]), now
-        return float(
-            builder.predictor(network, history=history).scores(*query).log_softmax(1)[0, candidate]
-        )
+        return float(Predictor(model.model, context).scores(*query).log_softmax(1)[0, candidate])
 
     falls = []
     for subject, relation, _, _ in chance.permutation(facts[-QUERIES:])[:CAUSES].tolist():

@@ -29,6 +29,7 @@ from trainers.config.recipes import parse_overrides
 from trainers.diffutkg.forecasting.forecaster import calibration_of
 from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult, pooled_mrr
 from trainers.diffutkg.scoring.evaluation import Queries
+from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.diffutkg.updates import update_run
@@ -41,7 +42,7 @@ from trainers.training.plan import Plan
 
 
 def fit_here(plan: Plan) -> SavedModel:
-    learner = plan.spec.learner_class()(plan.settings, plan.store, plan.store.facts(), Ranks())
+    learner = plan.spec.learner_class()(plan.settings, plan.store, Ranks())
     Loop.without_ray(plan, learner).fit()
     return SavedModel.open(plan.run.model, plan.settings.learner)
 
@@ -49,11 +50,12 @@ def fit_here(plan: Plan) -> SavedModel:
 def frozen_on_newcomers(saved: SavedModel) -> float | None:
     """The test MRR of the queries that name an entity which training does not."""
     settings = DiffuTKGSettings.of(saved.manifest.settings)
-    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
+    learner = DiffuTKGLearner(settings, saved.store, Ranks())
     train, test = (learner.timeline.split(learner.facts, name) for name in ("train", "test"))
     is_new = ~np.isin(test[:, [SUBJECT, OBJECT]], train[:, [SUBJECT, OBJECT]]).all(1)
-    queries = Queries(test[is_new], learner.history, Ranks(), test)
-    predictor = learner.builder.predictor(learner.build(0, saved.weights()).eval())
+    queries = Queries(test[is_new], len(saved.store.entities), Ranks(), test)
+    model = learner.build(0, saved.weights()).eval()
+    predictor = Predictor(model, learner.histories.at(learner.timeline.test_from))
     return summarize(queries.rank(predictor.scores)[:, 1]).mrr
 
 

@@ -18,6 +18,7 @@ from benchmarks.support.measuring import seconds
 from data_service.batching.batches import Batch
 from data_service.store.store import Store
 from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser
+from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 
@@ -41,7 +42,7 @@ def measure(name: str, store: Store) -> Speed:
     model = learner.build(0, {})
     if name == "reference":
         model.register_module("denoiser", PlainDenoiser(model.denoiser))
-    predictor = learner.builder.predictor(model.eval())
+    predictor = Predictor(model.eval(), learner.histories.at(learner.timeline.origin))
 
     def scores(batch: Batch) -> torch.Tensor:
         subjects, relations, _, times = torch.from_numpy(batch.rows).T.contiguous()

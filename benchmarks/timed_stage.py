@@ -8,12 +8,13 @@ import torch.distributed as dist
 
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
+from data_service.batching.streams import StageSize
 from data_service.store.store import Store
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.runs.checkpoints import Checkpoint
 from trainers.training.progress import Progress
-from trainers.training.stage import Stage, StageSize
+from trainers.training.stage import Stage
 
 STEPS = 80  # Of each of two short epochs. The first only warms up.
 
@@ -24,7 +25,7 @@ def main(url: str, threads: str, *changes: str) -> None:
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     settings, store = DiffuTKGSettings.load("default", changes), Store.find(Folder.at(url))
     assert store
-    learner = DiffuTKGLearner(settings, store, store.facts(), Ranks())
+    learner = DiffuTKGLearner(settings, store, Ranks())
     stream = learner.samplers(settings, store)[0].batches_for_rank(learner.facts, 0, 1)
     batches = [next(stream) for _ in range(2 * STEPS)]
 

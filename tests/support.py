@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -85,6 +86,11 @@ def store_of(graph, folder):
     return Store.create(Folder.at(folder), graph)
 
 
+def sharded_store_of(graph, folder, shard_events):
+    with patch("data_service.store.sharding.SHARD_EVENTS", shard_events):
+        return store_of(graph, folder)
+
+
 def write_benchmark(graph, folder):
     """The graph in the benchmark layout."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -149,9 +155,7 @@ def fit_plan(plan, stop_at=None, device="cpu", learner_type=None):
 
     ranks = Ranks(dist.get_rank(), dist.get_world_size(), torch.device(device))
     learner_type = learner_type or plan.spec.learner_class()
-    loop = Loop.without_ray(
-        plan, learner_type(plan.settings, plan.store, plan.store.facts(), ranks)
-    )
+    loop = Loop.without_ray(plan, learner_type(plan.settings, plan.store, ranks))
 
     def batches(stage):
         for batch in loop.batches(stage):

@@ -14,6 +14,7 @@ from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder
 from data_service.store.store import Store
 from trainers import diffutkg
+from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 from trainers.training.learner import Learner
@@ -137,4 +138,5 @@ def _scores(name: str, run: Path, device: torch.device) -> torch.Tensor:
     if name == "clkge":
         return model.scores(subjects, relations, len(model.entities.rows)).cpu()
     now = int(learner.timeline.in_steps(learner.facts[-1:])[0, 3])
-    return learner.builder.predictor(model).scores(subjects, relations, now).cpu()
+    predictor = Predictor(model, learner.histories.at(learner.timeline.time_of(now)))
+    return predictor.scores(subjects, relations, now).cpu()

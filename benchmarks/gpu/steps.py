@@ -77,7 +77,7 @@ def learner_on(
     device: torch.device, name: str, recipe: str, store: Store, changes: Any = ()
 ) -> Learner[Any, Any]:
     kind, settings, _ = LEARNERS[name]
-    return kind(settings.load(recipe, changes), store, store.facts(), Ranks(device=device))
+    return kind(settings.load(recipe, changes), store, Ranks(device=device))
 
 
 def join_group_of_one(backend: str) -> None:

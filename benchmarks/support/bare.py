@@ -34,7 +34,7 @@ class BareLoop:
     @classmethod
     def of(cls, kind: type[Learner[Any, Any]], settings: Any, store: Store) -> "BareLoop":
         torch.manual_seed(settings.seed)
-        learner = kind(settings, store, store.facts(), Ranks())
+        learner = kind(settings, store, Ranks())
         return cls(learner, learner.build(0, {}))
 
     def batches(self, most: int | None = None, ranks: int = 1, **changes: Any) -> list[Batch]:

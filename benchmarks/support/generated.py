@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from cluster.storage.folder import Folder
 from data_service.core.graph import event_graph
+from data_service.store.parquet import parquet_bytes
 from data_service.store.store import Store
 
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
+PAIR_DRAWS = 600_000  # They give about 400,000 distinct pairs.
 ROWS_A_DAY = 96 * 2000
 CODES = [
     f"{root:02d}{base}{sub}" for sub in ("", "1") for base in range(6) for root in range(1, 21)
@@ -62,19 +63,25 @@ def write_gdelt(folder: Path, rows: int, files: int, first_row: int = 0) -> None
         (folder / f"{ids[0]:012d}.export.CSV").write_text("\n".join([*lines, ""]))
 
 
-def write_events(folder: Path, rows: int, entities: int = ACTORS, days: int = 1000) -> None:
-    """A Parquet table for each hundred days."""
+def write_recurring_events(folder: Folder, days: int, events_a_day: int) -> None:
+    """A Parquet table for each ten days, of distinct events among one fixed set of pairs.
+
+    Pairs of actors follow Zipf's law. Each pair has eight relations of its own, and so there are
+    at most eight times as many triples as pairs.
+    """
     chance = np.random.default_rng(0)
-    folder.mkdir(parents=True, exist_ok=True)
-    for first in range(0, days, 100):
-        size = rows * 100 // days
+    pairs = np.unique(skewed(chance, ACTORS, 2 * PAIR_DRAWS).reshape(-1, 2), axis=0)
+    first_relation = skewed(chance, len(CODES), len(pairs))
+    for first_day in range(0, days, 10):
+        times = np.arange(first_day, min(first_day + 10, days))
+        pair = np.concatenate([chance.choice(len(pairs), events_a_day, False) for _ in times])
         table = {
-            "subject": skewed(chance, entities, size),
-            "relation": skewed(chance, len(CODES), size),
-            "object": skewed(chance, entities, size),
-            "time": np.sort(chance.integers(first, first + 100, size)),
+            "subject": pairs[pair, 0],
+            "relation": (first_relation[pair] + skewed(chance, 9, len(pair))) % len(CODES),
+            "object": pairs[pair, 1],
+            "time": times.repeat(events_a_day),
         }
-        pq.write_table(pa.table(table), folder / f"{first:05d}.parquet")
+        folder.write(f"{first_day:05d}.parquet", parquet_bytes(pa.table(table)))
 
 
 def event_store(folder: Path, entities: int, events_by_day: list[int]) -> Store:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_service.core.facts import TIME, Facts, with_inverses
+from data_service.history.shards import Shard
 
 Positions = NDArray[np.integer]
 """Indices into a stage's training rows. With `add_inverses`, 2i is row i and 2i + 1 its inverse."""
@@ -36,6 +37,8 @@ class Batch:
     """The global batch, for losses in which rows are each other's negatives."""
     sizes: Positions
     """How many of the rows come from each of the batches that were joined."""
+    shard: Shard | None = None
+    """The time shard that it is from, on the first batch after the stream has read one."""
 
     def padded(self, size: int) -> "Batch":
         """Return this batch with `size` rows. The added ones repeat real rows, at weight 0."""
@@ -53,7 +56,13 @@ class Batch:
         positions = np.split(self.positions, boundaries)
         weights = np.split(self.weights, boundaries)
         return [
-            Batch(self.step, rows[i], positions[i], weights[i], self.whole, sizes[i : i + 1])
+            replace(
+                self,
+                rows=rows[i],
+                positions=positions[i],
+                weights=weights[i],
+                sizes=sizes[i : i + 1],
+            )
             for i in range(len(sizes))
         ]
 
@@ -79,13 +88,13 @@ class BatchSampler:
     """How many batches make one optimizer step. Ranks take whole ones where the numbers allow."""
 
     @property
-    def _directions(self) -> int:
+    def directions(self) -> int:
         """How many training rows each selected fact stands for."""
         return 2 if self.add_inverses else 1
 
     def size(self, rows: Facts) -> int:
         """Count the training rows of one epoch, inverses included."""
-        return len(rows) * self._directions
+        return len(rows) * self.directions
 
     def plan(self, rows: Facts, epoch: int) -> list[Positions]:
         """Return the batches of one epoch, in their order. Every epoch has equally many."""
@@ -106,38 +115,45 @@ class BatchSampler:
 
     def steps_per_epoch(self, rows: Facts) -> int:
         if self.by_time:
-            pool_sizes = np.unique(rows[:, TIME], return_counts=True)[1].tolist()
-        else:
-            pool_sizes = [len(rows)]
-        batch_count = sum(self._batch_count(size * self._directions) for size in pool_sizes)
+            return self.steps_for(np.unique(rows[:, TIME], return_counts=True)[1].tolist())
+        return self.steps_for([len(rows)])
+
+    def steps_for(self, pool_sizes: list[int]) -> int:
+        """Count an epoch's steps from the number of rows of each time step, or of all rows."""
+        batch_count = sum(self._batch_count(size * self.directions) for size in pool_sizes)
         return math.ceil(batch_count / self.joined)
 
     def batches_for_rank(self, facts: Facts, rank: int, ranks: int) -> Iterator[Batch]:
         """Yield one rank's part of every step of every epoch."""
         rows = self.select(facts)
         del facts  # This generator lives as long as the run, and would keep them in memory.
-        step = 0
+        steps = self.steps_per_epoch(rows)
         for epoch in range(self.epochs):
-            for batches in self._join_by_size(self.plan(rows, epoch)):
-                global_positions = np.concatenate(batches)
-                shares, is_real = zip(*self._shares_of_rank(batches, rank, ranks), strict=True)
-                positions = np.concatenate(shares).astype(np.int64)
-                yield Batch(
-                    step=step,
-                    rows=self._rows_at(rows, positions),
-                    positions=positions,
-                    weights=(np.concatenate(is_real) / len(global_positions)).astype(np.float32),
-                    whole=self._rows_at(rows, global_positions),
-                    sizes=np.array([len(share) for share in shares]),
-                )
-                step += 1
+            yield from self.epoch_batches(rows, epoch, epoch * steps, rank, ranks)
+
+    def epoch_batches(
+        self, rows: Facts, epoch: int, first_step: int, rank: int, ranks: int
+    ) -> Iterator[Batch]:
+        """Yield one rank's part of each step of one pass over `rows`."""
+        for step, batches in enumerate(self._join_by_size(self.plan(rows, epoch)), first_step):
+            global_positions = np.concatenate(batches)
+            shares, is_real = zip(*self._shares_of_rank(batches, rank, ranks), strict=True)
+            positions = np.concatenate(shares).astype(np.int64)
+            yield Batch(
+                step=step,
+                rows=self._rows_at(rows, positions),
+                positions=positions,
+                weights=(np.concatenate(is_real) / len(global_positions)).astype(np.float32),
+                whole=self._rows_at(rows, global_positions),
+                sizes=np.array([len(share) for share in shares]),
+            )
 
     def _batch_count(self, row_count: int) -> int:
         return math.ceil(row_count / self.batch_size)
 
     def _split_by_time(self, rows: Facts, positions: Positions) -> list[Positions]:
         """Return the positions of each time step, earliest first, each in their given order."""
-        times = rows[positions // self._directions, TIME]
+        times = rows[positions // self.directions, TIME]
         by_time = positions[np.argsort(times, kind="stable")]
         boundaries = np.flatnonzero(np.diff(np.sort(times))) + 1
         return np.split(by_time, boundaries)
@@ -183,7 +199,7 @@ class BatchSampler:
             yield batch[slots % len(batch)], exists & (slots < len(batch))
 
     def _rows_at(self, rows: Facts, positions: Positions) -> Facts:
-        facts = rows[positions // self._directions].astype(np.int64)
+        facts = rows[positions // self.directions].astype(np.int64)
         if not self.add_inverses:
             return facts
         is_inverse = positions % 2

@@ -74,3 +74,8 @@ def name_hashes(names: list[str]) -> NDArray[np.uint64]:
 def checksum(facts: Facts) -> int:
     """Hash a set of facts in any order. The checksums of disjoint sets add up, modulo 2⁶⁴."""
     return int(row_hashes(*facts.T).sum())
+
+
+def in_order(events: Facts) -> Facts:
+    """Return the events sorted by time, subject, relation and object, as a store gives them."""
+    return events[time_keys(events).argsort()]

@@ -65,7 +65,6 @@ class Graph(HasLayout):
     """A graph's times are plain numbers."""
 
     def chunks(self) -> Iterator[Facts]:
-        """Chunks have one size, so versions of a model share all fact files but the last."""
         yield from np.split(self.facts, range(CHUNK_FACTS, len(self.facts), CHUNK_FACTS))
 
     def times(self) -> tuple[Facts, Facts]:
@@ -74,11 +73,17 @@ class Graph(HasLayout):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equal content, however the files spelled it."""
-        digest = hashlib.sha256(self.facts.astype("<i8").tobytes())
-        described = [self.kind, self.entities, self.relations, self.layout.as_json()]
-        digest.update(json.dumps(described).encode())
-        return digest.hexdigest()[:16]
+        return fingerprint_of(self)
+
+
+def fingerprint_of(data: FactSource) -> str:
+    """Equal for equal content, however the files spelled it and however it is cut into chunks."""
+    digest = hashlib.sha256()
+    for facts in data.chunks():
+        digest.update(facts.astype("<i8").tobytes())
+    described = [data.kind, data.entities, data.relations, data.layout.as_json()]
+    digest.update(json.dumps(described).encode())
+    return digest.hexdigest()[:16]
 
 
 def event_graph(

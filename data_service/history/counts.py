@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import find, take, take_or
@@ -39,6 +41,13 @@ class Counts:
         )
 
 
+class Weights(NamedTuple):
+    """How many events each entry of an index stands for, if a summary has merged some."""
+
+    counts: Tensor  # [events]
+    decayed: Tensor  # [events, half-lives], at the entry's own time step
+
+
 class DecayedCountIndex:
     """Events grouped by a key, each stored with the running decayed counts of its group.
 
@@ -49,8 +58,10 @@ class DecayedCountIndex:
     keys: Tensor  # The distinct keys, ascending.
     events: Tensor  # [events]: each one's number in the input, sorted by group and then by time
 
-    def __init__(self, keys: Tensor, times: Tensor, half_lives: Tensor) -> None:
-        """`keys` and `times` describe at least one event, in order of time from 0."""
+    def __init__(
+        self, keys: Tensor, times: Tensor, half_lives: Tensor, weights: Weights | None = None
+    ) -> None:
+        """`keys` and `times` describe at least one event. Each key's are in order of time."""
         self._half_lives = half_lives
         self._horizon = int(times.max()) + 2  # Leaves room for a time after the last event.
         self._group_of_key: Tensor | None = None  # While None, key number i names group i.
@@ -70,7 +81,15 @@ class DecayedCountIndex:
         if len(sizes) * self._horizon < 2**31:
             self._sort_keys = self._sort_keys.int()
         del times, sizes
-        self._decayed = self._running_counts()
+
+        self._counts_before: Tensor | None = None  # [events + 1]: the sum of the earlier weights
+        if weights is None:
+            decayed = torch.ones(len(self.events), len(half_lives), device=half_lives.device)
+        else:
+            decayed = take(weights.decayed, self.events)
+            counts = take(weights.counts, self.events)
+            self._counts_before = functional.pad(counts.cumsum(0), (1, 0))
+        self._decayed = self._running_counts(decayed)
 
     def add_inverse_keys(self, inverse_keys: Tensor) -> None:
         """Give each group a second key, so that (o, s) shares the stored events of (s, o)."""
@@ -79,10 +98,13 @@ class DecayedCountIndex:
         self.keys, order = torch.cat([self.keys, inverse_keys[differs]]).sort()
         self._group_of_key = torch.cat([groups, groups[differs]])[order]
 
-    def before(self, keys: Tensor, now: Step) -> Counts:
-        """Count each key's events before `now`. An unknown key has none."""
+    def before(self, keys: Tensor, now: Step, weighted: bool = True) -> Counts:
+        """Count each key's events before `now`. An unknown key has none.
+
+        Without `weighted`, `count` is the number of entries that the index can list.
+        """
         key_positions, is_known = find(self.keys, keys)
-        return self._counts(self._groups_at(key_positions), now, is_known)
+        return self._counts(self._groups_at(key_positions), now, is_known, weighted)
 
     def seen_before(
         self, key_positions: Tensor, is_real: Tensor, now: Step, padding: Padding
@@ -101,11 +123,17 @@ class DecayedCountIndex:
             return key_positions
         return take(self._group_of_key, key_positions).long()
 
-    def _counts(self, groups: Tensor, now: Step, is_known: Tensor) -> Counts:
+    def _counts(self, groups: Tensor, now: Step, is_known: Tensor, weighted: bool = True) -> Counts:
         base = groups * self._horizon
         limits = base + torch.as_tensor(now).clamp(0, self._horizon - 1)
         stops = torch.searchsorted(self._sort_keys, limits.to(self._sort_keys.dtype))
-        count = (stops - take(self._starts, groups)) * is_known
+        starts = take(self._starts, groups)
+        if weighted and self._counts_before is not None:
+            count = (
+                take(self._counts_before, stops) - take(self._counts_before, starts)
+            ) * is_known
+        else:
+            count = (stops - starts) * is_known
         last = (stops - 1).clamp_(min=0)
         gap = torch.where(count > 0, now - (take(self._sort_keys, last) - base), torch.inf)
         decayed = take(self._decayed, last) * self._decay(gap)
@@ -117,10 +145,9 @@ class DecayedCountIndex:
         # events. That would be enough to break ties between equal counts one way or the other.
         return torch.exp2(-ages.double()[:, None] / self._half_lives).float()
 
-    def _running_counts(self) -> Tensor:
-        """Return the [events, half-lives] decayed counts of each event's group, just after it."""
+    def _running_counts(self, decayed: Tensor) -> Tensor:
+        """Turn each event's [events, half-lives] weights into its group's counts just after it."""
         events, device = len(self._sort_keys), self._half_lives.device
-        decayed = torch.ones(events, len(self._half_lives), device=device)
         # Each cut moves back to the start of its group, so that no chunk depends on another.
         even_cuts = torch.arange(0, events, EVENTS_AT_ONCE, device=device)
         cuts = self._starts[self._sort_keys[even_cuts] // self._horizon].unique().tolist()
@@ -129,7 +156,7 @@ class DecayedCountIndex:
         return decayed
 
     def _accumulate(self, total: Tensor, sort_keys: Tensor) -> None:
-        """Solve total[i] = 1 + carry[i] * total[i - 1] in place, by a parallel prefix scan.
+        """Solve total[i] = weight[i] + carry[i] * total[i - 1] in place, by a parallel prefix scan.
 
         `carry` is the decay since the previous event, and 0 at a group's first event.
         """

@@ -1,4 +1,4 @@
-"""The history index: what was known strictly before any time step, in O(events) memory.
+"""The history index: what was known strictly before any time step of one shard.
 
 A subject's *partners* are the entities that it has shared an event with, and a pair's *meetings*
 are those events. The *answers* of (s, r, ?) are the partners that s has had under relation r.
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from data_service.core.facts import OBJECT, SUBJECT, TIME, Facts, narrow_to_int32
-from data_service.history.counts import Counts, DecayedCountIndex, Step
+from data_service.history.counts import Counts, DecayedCountIndex, Step, Weights
+from data_service.history.summary import Summary, WeightedEvents
 from data_service.tensors.padding import EXACT, Padding
 from data_service.tensors.ragged import expand_ranges, keys_with_prefix, take, take_or
 
@@ -56,6 +57,9 @@ class History:
 
     Event 2i is row i of the facts, and event 2i + 1 is its inverse. In the same way, relation r
     has the directed id 2r, and its inverse has 2r + 1.
+
+    With an `opening`, the summary of earlier events, it answers as an index of all events would,
+    for any time step after that summary.
     """
 
     def __init__(
@@ -65,19 +69,30 @@ class History:
         relations: int,
         half_lives: Sequence[float],
         device: torch.device | str = "cpu",
+        opening: Summary | None = None,
     ) -> None:
         self.entity_count = entities
         self.relation_count = 2 * relations
+        self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
         if (np.diff(events[:, TIME]) < 0).any():
             events = events[events[:, TIME].argsort(kind="stable")]
-        self._rows = torch.from_numpy(narrow_to_int32(events)).to(device)
-        self.half_lives = torch.tensor(half_lives, dtype=torch.float32, device=device)
+
+        # Windows read `_rows`, and counts `_pair_rows`. A summary keeps other events for each.
+        activity, triple_weights = None, None
+        if opening is None:
+            self._rows = self._pair_rows = self._to_device(narrow_to_int32(events))
+        else:
+            extended = opening.with_events(events)
+            self._rows = self._to_device(extended.recent)
+            self._pair_rows = self._to_device(extended.triples.rows)
+            activity, triple_weights = extended.activity, self._weights(extended.triples)
         self._times = self._rows[:, TIME].contiguous()
         self._end = int(self._times[-1]) + 1
 
-        self._by_fact = self._index_facts()
-        self._by_pair = self._index_pairs()
+        self._by_fact = self._index_facts(triple_weights)
+        self._by_pair = self._index_pairs(triple_weights)
         self._by_subject = self._index_subjects()
+        self._activity = self._by_subject if activity is None else self._index_activity(activity)
         # The host keeps how many distinct partners each entity has over all time.
         first_keys = torch.arange(entities + 1, device=device) * entities
         first_pairs = torch.searchsorted(self._by_pair.keys, first_keys)
@@ -86,12 +101,12 @@ class History:
 
     def window(self, subjects: Tensor, now: Step, length: int) -> Window:
         """Return the last events of each (s, any, any)."""
-        return self._last_events(self._by_subject, subjects, subjects, now, length)
+        return self._last_events(self._by_subject, self._rows, subjects, subjects, now, length)
 
     def meetings(self, subjects: Tensor, objects: Tensor, now: Step, length: int) -> Window:
         """Return the last events of each (s, any, o)."""
         keys = subjects * self.entity_count + objects
-        return self._last_events(self._by_pair, keys, subjects, now, length)
+        return self._last_events(self._by_pair, self._pair_rows, keys, subjects, now, length)
 
     def latest(self, now: Step, count: int, padding: Padding = EXACT) -> Events:
         """Return the whole graph's last `count` events, oldest first.
@@ -111,7 +126,7 @@ class History:
 
     def activity(self, subjects: Tensor, now: Step) -> Counts:
         """Count the events of each (s, any, any)."""
-        return self._by_subject.before(subjects, now)
+        return self._activity.before(subjects, now)
 
     def occurrences(
         self, subjects: Tensor, relations: Tensor, objects: Tensor, now: Step
@@ -152,7 +167,7 @@ class History:
     def last_relation(self, subjects: Tensor, pair_counts: Counts) -> Tensor:
         """Return the relation of each pair's last meeting. The counts are from `partners`."""
         event_ids = take(self._by_pair.events, pair_counts.last)
-        return self._events_from(subjects, event_ids).relations
+        return _events_from(self._pair_rows, subjects, event_ids).relations
 
     def last_meetings(
         self, subjects: Tensor, pair_counts: Counts, limit: int, padding: Padding = EXACT
@@ -162,16 +177,23 @@ class History:
         starts = stops - pair_counts.count.clamp(max=limit)
         pair, positions = expand_ranges(starts, stops, padding, bound=limit * len(stops))
         event_subjects = take_or(subjects, pair, 0)
-        return pair, self._events_from(event_subjects, take(self._by_pair.events, positions))
+        event_ids = take(self._by_pair.events, positions)
+        return pair, _events_from(self._pair_rows, event_subjects, event_ids)
 
     def _last_events(
-        self, index: DecayedCountIndex, keys: Tensor, subjects: Tensor, now: Step, length: int
+        self,
+        index: DecayedCountIndex,
+        rows: Tensor,
+        keys: Tensor,
+        subjects: Tensor,
+        now: Step,
+        length: int,
     ) -> Window:
-        counts = index.before(keys, now)
+        counts = index.before(keys, now, weighted=False)
         events_back = torch.arange(length, device=keys.device)
         present = events_back < counts.count[:, None]  # [keys, length]
         event_ids = take(index.events, (counts.last[:, None] - events_back).clamp_(min=0))
-        events = self._events_from(subjects[:, None], event_ids)
+        events = _events_from(rows, subjects[:, None], event_ids)
         return Window(
             objects=events.objects * present,
             relations=events.relations * present,
@@ -197,20 +219,12 @@ class History:
         swap = (objects - subjects) * is_inverse  # Adding it exchanges an inverse event's ends.
         return Events(subjects + swap, 2 * relations + is_inverse, objects - swap, times)
 
-    def _events_from(self, subjects: Tensor, event_ids: Tensor) -> Events:
-        """Return the events, each in the direction that starts at the given subject."""
-        heads, relations, tails, times = take(self._rows, event_ids >> 1).long().unbind(-1)
-        # An event between an entity and itself is listed twice, once in each direction.
-        is_inverse = torch.where(heads == tails, event_ids & 1, heads != subjects)
-        objects = torch.where(heads == subjects, tails, heads)
-        return Events(subjects.expand_as(objects), 2 * relations + is_inverse, objects, times)
-
-    def _index_facts(self) -> DecayedCountIndex:
+    def _index_facts(self, weights: Weights | None) -> DecayedCountIndex:
         """Index by (s, r, o). Only the rows are stored, since their inverses have equal counts."""
         entities = self.entity_count
-        subjects, relations, objects, _ = self._rows.T
+        subjects, relations, objects, times = self._pair_rows.T
         keys = self._question_keys(subjects.long(), 2 * relations).mul_(entities).add_(objects)
-        index = DecayedCountIndex(keys, self._times, self.half_lives)
+        index = DecayedCountIndex(keys, times, self.half_lives, weights)
 
         questions, answers = index.keys // entities, index.keys % entities
         inverse_keys = self._question_keys(answers, questions % self.relation_count + 1)
@@ -219,25 +233,49 @@ class History:
         index.events = index.events.new_empty(0)  # Only its counts are read, so free the rest.
         return index
 
-    def _index_pairs(self) -> DecayedCountIndex:
+    def _index_pairs(self, weights: Weights | None) -> DecayedCountIndex:
         """Index by (s, o). Only events with s <= o are stored: the others are their inverses."""
         entities = self.entity_count
-        subjects, objects = self._interleave(SUBJECT, OBJECT), self._interleave(OBJECT, SUBJECT)
+        subjects = _interleave(self._pair_rows, SUBJECT, OBJECT)
+        objects = _interleave(self._pair_rows, OBJECT, SUBJECT)
         event_ids = (subjects <= objects).nonzero()[:, 0].int()
         keys = subjects.mul_(entities).add_(objects)[event_ids]
         del subjects, objects
-        index = DecayedCountIndex(keys, self._times[event_ids // 2], self.half_lives)
+        rows = event_ids // 2
+        if weights is not None:
+            weights = Weights(take(weights.counts, rows), take(weights.decayed, rows))
+        index = DecayedCountIndex(keys, self._pair_rows[rows, TIME], self.half_lives, weights)
         index.events = event_ids[index.events]
         index.add_inverse_keys(index.keys % entities * entities + index.keys // entities)
         return index
 
     def _index_subjects(self) -> DecayedCountIndex:
         times = self._times.repeat_interleave(2)
-        return DecayedCountIndex(self._interleave(SUBJECT, OBJECT), times, self.half_lives)
+        return DecayedCountIndex(_interleave(self._rows, SUBJECT, OBJECT), times, self.half_lives)
 
-    def _interleave(self, column: int, inverse_column: int) -> Tensor:
-        """Return a value for each event id: one column for the rows, another for their inverses."""
-        return self._rows[:, [column, inverse_column]].flatten().long()
+    def _index_activity(self, activity: WeightedEvents) -> DecayedCountIndex:
+        entities, _, _, times = self._to_device(activity.rows).T
+        return DecayedCountIndex(entities.long(), times, self.half_lives, self._weights(activity))
+
+    def _weights(self, events: WeightedEvents) -> Weights:
+        return Weights(self._to_device(events.counts), self._to_device(events.decayed))
+
+    def _to_device(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.half_lives.device)
 
     def _question_keys(self, subjects: Tensor, relations: Tensor) -> Tensor:
         return subjects * self.relation_count + relations
+
+
+def _events_from(rows: Tensor, subjects: Tensor, event_ids: Tensor) -> Events:
+    """Return the events, each in the direction that starts at the given subject."""
+    heads, relations, tails, times = take(rows, event_ids >> 1).long().unbind(-1)
+    # An event between an entity and itself is listed twice, once in each direction.
+    is_inverse = torch.where(heads == tails, event_ids & 1, heads != subjects)
+    objects = torch.where(heads == subjects, tails, heads)
+    return Events(subjects.expand_as(objects), 2 * relations + is_inverse, objects, times)
+
+
+def _interleave(rows: Tensor, column: int, inverse_column: int) -> Tensor:
+    """Return a value for each event id: one column for the rows, another for their inverses."""
+    return rows[:, [column, inverse_column]].flatten().long()

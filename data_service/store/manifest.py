@@ -68,13 +68,16 @@ class StoreManifest(Record):
     entity_files: list[str]
     relation_files: list[str]
 
+    shards: list[Part] | None = None
+    """Events that were written at once, if they are too many for one shard."""
+    times_file: str | None = None
+
     # Only a store that raw files were ingested into has these.
     choices: dict[str, str] | None = None
     """The `FactOptions` that it was created with."""
     clock: str | None = None
     parts: list[Part] | None = None
     checksum: int | None = None
-    times_file: str | None = None
     covered_until: int | None = None
     """The second that its source files reach to."""
     source_files: tuple[str, ...] = ()

@@ -13,8 +13,8 @@ import pyarrow as pa
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from cluster.storage.versions import Versions
-from data_service.core.facts import TIME, Facts, Kind, time_keys
-from data_service.core.graph import FactSource, Graph
+from data_service.core.facts import TIME, Facts, Kind, in_order
+from data_service.core.graph import CHUNK_FACTS, FactSource, Graph
 from data_service.core.growth import SNAPSHOT
 from data_service.core.layouts import HasLayout, Layout, Timeline
 from data_service.store.manifest import (
@@ -33,10 +33,12 @@ from data_service.store.parquet import (
     to_facts,
     vocabulary_table,
 )
+from data_service.store.sharding import cut_into_shards
 
+SUMMARIES = "summaries"
 FOLDERS = (
     *("manifests", "facts", "entities", "relations", "times"),
-    *("sources", "malformed", "feeds", "issues", "aliases"),
+    *("sources", "malformed", "feeds", "issues", "aliases", SUMMARIES),
 )
 
 
@@ -75,8 +77,13 @@ class Store(HasLayout):
                 require_room(folder)
             elif not (may_extend and isinstance(data, Graph) and _extends(data, store)):
                 raise InputError(f"{folder} holds other data already. Choose another place.")
-            manifest = write_files(versions, data).replace(**notes)
-            versions.commit(store.version + 1 if store else 1, manifest.as_json())
+            if isinstance(data, Store) and not data.is_ingested:
+                data.copy_files_to(folder)
+                manifest = data.manifest
+            else:
+                manifest = write_files(versions, data)
+            version = store.version + 1 if store else 1
+            versions.commit(version, manifest.replace(**notes).as_json())
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,6 +121,11 @@ class Store(HasLayout):
         return self.manifest.fact_files
 
     @property
+    def summaries(self) -> Folder:
+        """A cache of what came before each shard. See history/shards.py."""
+        return self.folder / SUMMARIES
+
+    @property
     def clock(self) -> str | None:
         """The length of a time step, unless the times are plain numbers."""
         of_view = self.layout.clock if isinstance(self.layout, Timeline) else None
@@ -126,10 +138,8 @@ class Store(HasLayout):
 
     @property
     def parts(self) -> list[Part]:
-        """The events by ranges of time. A store that was written at once is a single part."""
-        if self.manifest.parts is None:
-            return [Part(facts=tuple(self.fact_files))]
-        return self.manifest.parts
+        """The events by ranges of time. A small store that was written at once is one part."""
+        return self.manifest.parts or self.manifest.shards or [Part(facts=tuple(self.fact_files))]
 
     @cached_property
     def entities(self) -> list[str]:
@@ -143,8 +153,16 @@ class Store(HasLayout):
         """The events in their fixed order, part by part: at least those from `first` to `last`."""
         for part in self.parts:
             if part.last >= first and part.first <= last:
-                facts = to_facts(self._read(part.facts))
-                yield facts[time_keys(facts).argsort()]
+                yield self.events_of(part)
+
+    def between(self, first: int, last: int) -> Iterator[Facts]:
+        """Exactly the events from time `first` to time `last`, part by part."""
+        for events in self.chunks(first, last):
+            yield events[(events[:, TIME] >= first) & (events[:, TIME] <= last)]
+
+    def events_of(self, part: Part) -> Facts:
+        facts = to_facts(self._read(part.facts))
+        return in_order(facts) if self.is_ingested else facts
 
     def times(self) -> tuple[Facts, Facts]:
         """The distinct times of the events, and how many events each has."""
@@ -154,7 +172,7 @@ class Store(HasLayout):
         return np.unique(self.facts()[:, TIME], return_counts=True)
 
     def facts(self) -> Facts:
-        """All facts, read by this process. Training reads them through Ray Data instead."""
+        """All facts at once. The forecaster reads `chunks` or shards instead."""
         if self.is_ingested:
             return np.concatenate(list(self.chunks()))
         return to_facts(self._read(self.fact_files))
@@ -177,7 +195,8 @@ class Store(HasLayout):
     def copy_files_to(self, folder: Folder) -> None:
         """Give `folder` this version's facts and names, under the same file names."""
         manifest = self.manifest
-        for file in (*manifest.fact_files, *manifest.entity_files, *manifest.relation_files):
+        files = [*manifest.fact_files, *manifest.entity_files, *manifest.relation_files]
+        for file in files + ([manifest.times_file] if manifest.times_file else []):
             self.folder.copy_to(folder, file)
 
     def _read(self, files: Sequence[str]) -> pa.Table:
@@ -205,11 +224,21 @@ def write_files(versions: Versions, data: FactSource) -> StoreManifest:
     def add(kind: str, table: pa.Table) -> str:
         return versions.add_file(kind, ".parquet", parquet_bytes(table))
 
-    fact_files, fact_count = [], 0
-    for facts in data.chunks():
-        fact_files.append(add("facts", facts_table(data.kind, facts)))
+    def add_facts(facts: Facts) -> tuple[str, ...]:
+        """Files have one size, so that versions of a model share all of them but the last."""
+        pieces = np.split(facts, range(CHUNK_FACTS, len(facts), CHUNK_FACTS))
+        return tuple(add("facts", facts_table(data.kind, piece)) for piece in pieces)
+
+    parts, histograms, fact_count = [], [], 0
+    chunks = data.chunks()
+    for facts in cut_into_shards(chunks, data.timeline) if data.kind == "events" else chunks:
+        part = Part(facts=add_facts(facts))
         fact_count += len(facts)
-    return StoreManifest(
+        if data.kind == "events":
+            part = part.replace(first=int(facts[0, TIME]), last=int(facts[-1, TIME]))
+            histograms.append(np.unique(facts[:, TIME], return_counts=True))
+        parts.append(part)
+    manifest = StoreManifest(
         kind=data.kind,
         fingerprint=data.fingerprint,
         synthetic=data.synthetic,
@@ -221,10 +250,15 @@ def write_files(versions: Versions, data: FactSource) -> StoreManifest:
             entities=len(data.entities),
             relations=len(data.relations),
         ),
-        fact_files=fact_files,
+        fact_files=[file for part in parts for file in part.facts],
         entity_files=[add("entities", vocabulary_table(data.entities))],
         relation_files=[add("relations", vocabulary_table(data.relations))],
     )
+    if len(histograms) < 2:
+        return manifest
+    times, counts = map(np.concatenate, zip(*histograms, strict=True))
+    times_table = pa.table({"time": times.astype(np.int64), "facts": counts})
+    return manifest.replace(shards=parts, times_file=add("times", times_table))
 
 
 def _digest_of(entities: list[str], relations: list[str]) -> str:

@@ -126,8 +126,11 @@ def is_whole(source: Store | Graph, time: int) -> bool:
 
 def _between(source: Store | Graph, first: int, last: int) -> Iterator[Facts]:
     """Copies of the events from time `first` to time `last`, a few at a time."""
-    chunks = source.chunks(first, last) if isinstance(source, Store) else source.chunks()
-    return (facts[(facts[:, TIME] >= first) & (facts[:, TIME] <= last)] for facts in chunks)
+    if isinstance(source, Store):
+        return source.between(first, last)
+    return (
+        facts[(facts[:, TIME] >= first) & (facts[:, TIME] <= last)] for facts in source.chunks()
+    )
 
 
 def _times_in_range(source: Store | Graph, settings: ViewSettings) -> tuple[Times, Times]:

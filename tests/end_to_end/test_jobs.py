@@ -30,6 +30,7 @@ from tests.support import (
     final_weights,
     fit_here,
     losses_of,
+    sharded_store_of,
     small_events,
     store_of,
     wait_until,
@@ -81,6 +82,8 @@ def test_a_job_on_two_workers_through_s3_equals_one_process(head, s3, alone, tmp
     assert "Starting 2 workers" in log
     assert " left" in log
     assert "test, baseline" in log
+    annotations = Path(os.environ["RAY_TMPDIR"]).glob("ray/session_latest/logs/**/annotations_*")
+    assert any("valid_mrr" in file.read_text() for file in annotations)  # From ray.train.report.
 
     run = Run(Folder.at("s3://runs/small"))
     assert run.folder.names() == [
@@ -127,7 +130,7 @@ def test_snapshots_and_an_update_through_s3_equal_one_process(head, s3, alone, t
 def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tmp_path):
     changes = TINY | {"train.epochs": 20, "train.patience": 20, "train.batch_size": 3}
     store, run = (
-        store_of(small_events(), tmp_path / "store"),
+        sharded_store_of(small_events(), tmp_path / "store", shard_events=30),
         Run(Folder.at(tmp_path / "run")),
     )
     arguments = ("--data", store.folder, "--run", run.folder, *as_arguments(changes))
@@ -156,6 +159,8 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
     assert "metrics.json" not in run.folder.names()
 
     assert "Resuming epoch" in command("trainers.diffutkg", *arguments).stderr
+    assert len((run.model / "summaries").names()) == 20  # Ten files for each later shard.
+    assert not store.summaries.names()
     settings = DiffuTKGSettings.load("default", changes)
     unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
     assert losses_of(run) == pytest.approx(losses_of(unbroken), rel=1e-4)
@@ -228,7 +233,7 @@ def test_a_damaged_store_is_one_message(tmp_path):
     store = store_of(small_events(), tmp_path / "store")
     store.folder.write(store.fact_files[0], b"not Parquet")
     done = command("trainers.diffutkg", "--data", store.folder, "--run", tmp_path / "run", expect=2)
-    assert f"The cluster cannot read the store {store.folder}" in done.stderr
+    assert f"{store.folder} holds a damaged file" in done.stderr
     assert "Traceback" not in done.stderr
 
 

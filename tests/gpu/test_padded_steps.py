@@ -46,7 +46,7 @@ CASES = {
 def last_stage(name, folder, fixed):
     """Its model, and the inputs of some of its steps, from the earliest time step to the latest."""
     kind, settings, graph = CASES[name]
-    learner = kind(settings, store_of(graph, folder), graph.facts, Ranks())
+    learner = kind(settings, store_of(graph, folder), Ranks())
     learner.padding, samplers, weights = Padding(fixed), kind.samplers(settings, learner.store), {}
     torch.manual_seed(0)
     for stage in range(len(samplers)):

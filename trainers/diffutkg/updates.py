@@ -12,6 +12,7 @@ from cluster.storage.folder import Url
 from cluster.storage.lease import sole_writer
 from cluster.storage.versions import Versions
 from data_service.core.facts import TIME
+from data_service.history.shards import EventShards
 from data_service.store.manifest import FORMAT, FollowedStore, Update
 from data_service.store.parquet import facts_table, parquet_bytes
 from data_service.store.store import Store
@@ -113,7 +114,15 @@ def _plan(
     followed = FollowedStore(**dict(source.names_digest()), store=str(source.folder))
     graph = replace(events.graph, layout=timeline)
     store = Store.create(folder, graph, update=update, followed=followed)
+    _reuse_summaries(saved, settings, store)
     return Plan(UPDATE_SPEC, settings, store, run, update=UpdatePlan(name, update.stage))
+
+
+def _reuse_summaries(saved: SavedModel, settings: DiffuTKGSettings, store: Store) -> None:
+    """Those of the shards that have not changed still hold."""
+    from trainers.diffutkg.scoring.builder import needs_of  # It imports torch.
+
+    EventShards(store, needs_of(settings)).copy_summaries(saved.store.summaries, store.summaries)
 
 
 def _calibration(saved: SavedModel) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
-from data_service.store.store import Store
+from data_service.store.store import SUMMARIES, Store
 from trainers.runs.records import ModelManifest, RunMetrics, TrainingRecord
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ class SavedModel:
             for file in (self.manifest.weights_file, self.manifest.optimizer_file):
                 if file:
                     self.folder.copy_to(folder, file)
+            for file in self.store.summaries.names():
+                self.store.summaries.copy_to(folder / SUMMARIES, file)
         return _commit(folder, self.manifest)
 
     def at(self, version: int) -> "SavedModel":

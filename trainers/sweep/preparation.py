@@ -44,7 +44,10 @@ def prepare(
 ) -> dict[ViewSettings, Prepared]:
     prepared = {}
     for view, data in selected.items():
-        store = data if isinstance(data, Store) else Store.create(folder / data.fingerprint, data)
+        if isinstance(data, Store) and not data.manifest.shards:
+            store = data
+        else:  # The trials write their shards' summaries beside it.
+            store = Store.create(folder / data.fingerprint, data)
         prepared[view] = Prepared(
             store, source if isinstance(source, Store) else None, _queries(store)
         )
@@ -59,13 +62,12 @@ def prepare(
 
 
 def _queries(store: Store) -> str:
-    facts = store.facts()
+    """A digest of the validation facts, by their names."""
     if store.kind == "events":
         timeline = store.timeline
-        facts = facts[
-            (facts[:, TIME] >= timeline.valid_from) & (facts[:, TIME] < timeline.test_from)
-        ]
+        facts = np.concatenate(list(store.between(timeline.valid_from, timeline.test_from - 1)))
     else:
+        facts = store.facts()
         facts = facts[facts[:, ROLE] == VALID]
     if not len(facts):
         raise InputError("This data has no validation facts to choose on. Set data.held_out.")

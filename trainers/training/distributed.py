@@ -1,7 +1,9 @@
 """The loop on a Ray cluster: a Ray Train run fed by Ray Data, started again if a worker is lost."""
 
+import math
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -14,25 +16,52 @@ from cluster.common.memory import CPU_ENVIRONMENT
 from cluster.common.shell import say
 from cluster.runtime.head import usable_cores
 from cluster.runtime.sizing import Reservation, Workers, find_room, require_shared
+from cluster.runtime.tasks import task_runner
 from cluster.training.mailbox import Mailbox
 from cluster.training.ranks import Ranks
 from cluster.training.supervision import RESUME, Supervisor, WorkerLostError, supervised
-from data_service.batching.shards import PlannedShards, read_store, worker_batches, worker_facts
+from data_service.batching.ray_data import PlannedBatches, worker_batches
+from data_service.batching.streams import BatchStream
+from trainers.runs.checkpoints import load_checkpoint
+from trainers.runs.records import EpochRecord
 from trainers.training.gauges import exporting_gauges
 from trainers.training.loop import Loop
 from trainers.training.plan import Plan
+
+REPORT_SECONDS = 5
+
+
+class _EpochReporter:
+    """Passes epochs to `ray.train.report`, which Ray's own Train panels show.
+
+    Ray Train collects one report every two seconds, and holds up a worker that sends more. So
+    epochs that follow each other faster than REPORT_SECONDS are left out.
+    """
+
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._reported_at = -math.inf
+
+    def __call__(self, epoch: EpochRecord) -> None:
+        is_due = self._ranks.to_device(float(time.monotonic() - self._reported_at > REPORT_SECONDS))
+        if self._ranks.all_reduce_sum(is_due).item():  # All ranks must report, or none.
+            ray.train.report(epoch.as_json())
+            self._reported_at = time.monotonic()
 
 
 def fit_on_cluster(plan: Plan, watch: Callable[[Any], None]) -> None:
     cluster, workers = plan.settings.cluster, None
     require_shared([plan.run.folder, plan.store.folder])
+    streams = plan.spec.learner_class().streams(plan.settings, plan.store)
+    for stream in streams[plan.first_stage :]:
+        stream.prepare(_run_tasks)
     with exporting_gauges(plan.run.folder.name, plan.settings.learner, watch) as watch_and_export:
         for failures in count():
             # The workers are sized again each time, because a node may be gone for good.
             workers = find_room(cluster, workers)
             say(f"Starting {workers}, ZeRO stage {cluster.zero_stage}.")
             try:
-                _attempt(plan, workers, watch_and_export)
+                _attempt(plan, streams, workers, watch_and_export)
                 return
             except WorkerLostError as error:
                 if failures == cluster.retries:
@@ -41,25 +70,38 @@ def fit_on_cluster(plan: Plan, watch: Callable[[Any], None]) -> None:
                 say("A worker was lost. The run goes on from its last checkpoint.")
 
 
-def _attempt(plan: Plan, workers: Workers, watch: Callable[[Any], None]) -> None:
-    learner_class = plan.spec.learner_class()
-    samplers = learner_class.samplers(plan.settings, plan.store)
-    shards = PlannedShards(plan.store, samplers, plan.first_stage)
-    datasets = shards.datasets(read_store(plan.store))
+def _run_tasks(work: Any, tasks: list[Any], name: str) -> Iterator[Any]:
+    """Run them on Ray Data, after a visible wait for a free core if there is none."""
+    with task_runner(is_large=True, is_worthwhile=True) as (run_tasks, _):
+        yield from run_tasks(work, tasks, name)
+
+
+def _batches_left(plan: Plan, streams: Sequence[BatchStream]) -> PlannedBatches:
+    """So that a run that resumes does not read the shards that it is done with."""
+    checkpoint, _ = load_checkpoint(plan.checkpoints)
+    stage, steps_done = max(checkpoint.stage, plan.first_stage), checkpoint.step
+    later = {number: (streams[number], 0) for number in range(stage + 1, len(streams))}
+    return PlannedBatches({stage: (streams[stage], steps_done)} | later)
+
+
+def _attempt(
+    plan: Plan, streams: Sequence[BatchStream], workers: Workers, watch: Callable[[Any], None]
+) -> None:
+    learner_class, batches = plan.spec.learner_class(), _batches_left(plan, streams)
     supervisor = Supervisor(plan.run.folder.name, plan.settings.cluster.stall_seconds, watch)
     messages = supervisor.messages
 
     def train() -> None:
         with supervised(ray.train.get_context().get_world_rank(), messages):
             ranks, tell = _set_up_worker(plan, workers, messages)
-            learner = learner_class(plan.settings, plan.store, worker_facts(plan.store), ranks)
-            Loop(plan, learner, worker_batches, tell).fit()
+            learner = learner_class(plan.settings, plan.store, ranks)
+            Loop(plan, learner, worker_batches, tell, _EpochReporter(ranks)).fit()
 
     with tempfile.TemporaryDirectory() as scratch:
         trainer = ray.train.torch.TorchTrainer(
             train,
-            datasets=datasets,
-            dataset_config=shards,
+            datasets=batches.datasets(),
+            dataset_config=batches,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers.count,
                 use_gpu=bool(workers.gpu),

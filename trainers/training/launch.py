@@ -29,7 +29,8 @@ def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
         else:
             if (shorter := SavedModel.find(run.model)) and shorter.metrics.schedule:
                 say("The longer schedule continues the last stage; earlier ones stay as they are.")
-            if not isinstance(data, Store):
+            # Shards get summaries beside them, which must not be written into the user's store.
+            if not isinstance(data, Store) or (data is plan.origin and data.manifest.shards):
                 plan = replace(plan, data=Store.create(run.own_store, data))
             run.pin(settings, source, plan.store, plan.origin)
             saved = fit(plan, watch)

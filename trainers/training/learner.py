@@ -1,13 +1,17 @@
 """What the shared training loop needs from a learner. docs/extending.md has an example."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import nn
 
+from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
+from data_service.batching.streams import BatchStream, StageSize, WholeStream
 from data_service.core.facts import Facts
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
@@ -33,10 +37,15 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     last_stage_only: ClassVar[tuple[str, ...]] = ()
     """Fields of a stage's result that are dropped once there is a later stage."""
 
-    def __init__(self, settings: AnySettings, store: Store, facts: Facts, ranks: Ranks) -> None:
-        self.settings, self.store, self.facts, self.ranks = settings, store, facts, ranks
+    def __init__(self, settings: AnySettings, store: Store, ranks: Ranks) -> None:
+        self.settings, self.store, self.ranks = settings, store, ranks
         self.padding = Padding.on(ranks.device)
         self.skip_test = False
+
+    @cached_property
+    def facts(self) -> Facts:
+        """All facts of the store, for a learner that does not read it in shards."""
+        return self.store.facts()
 
     @property
     def training(self) -> TrainSettings:
@@ -50,7 +59,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     @classmethod
     def evaluate_saved(cls, saved: SavedModel, settings: AnySettings) -> SavedModel:
         """The model with its last stage evaluated again, in this process. Nothing is written."""
-        learner = cls(settings, saved.store, saved.store.facts(), Ranks())
+        learner = cls(settings, saved.store, Ranks())
         *earlier, last = saved.manifest.results
         model = learner.build(len(earlier), {}).eval()
         model.load_state_dict(saved.weights())
@@ -62,6 +71,18 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     @abstractmethod
     def samplers(cls, settings: AnySettings, store: Store) -> list[BatchSampler]:
         """One for each stage."""
+
+    @classmethod
+    def streams(cls, settings: AnySettings, store: Store) -> Sequence[BatchStream]:
+        """Where each stage's batches come from. By default its sampler gets all facts at once."""
+        return [WholeStream(store, sampler) for sampler in cls.samplers(settings, store)]
+
+    def stage_sizes(self, first_stage: int) -> list[StageSize]:
+        samplers = self.samplers(self.settings, self.store)[first_stage:]
+        return [StageSize.of(sampler, self.facts) for sampler in samplers]
+
+    def publish_caches(self, model_folder: Folder) -> None:
+        """Give the model's folder whatever makes it quicker to use, before it is published."""
 
     @abstractmethod
     def build(self, stage: int, carried: Tensors) -> AnyModel:

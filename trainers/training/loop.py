@@ -28,7 +28,7 @@ from trainers.runs.saved_model import SavedModel
 from trainers.training.learner import Learner
 from trainers.training.plan import Plan
 from trainers.training.progress import Message, Milestone, Progress
-from trainers.training.stage import Stage, StageSize
+from trainers.training.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,32 @@ class Loop:
     plan: Plan
     learner: Learner[Any, Any]
     batches: Callable[[int], Iterator[Batch]]
-    """This rank's batches of a stage, from its first step."""
+    """This rank's batches of a stage, from the last checkpoint or from before it."""
     tell: Callable[[Message], None] = lambda _: None
+    on_epoch: Callable[[EpochRecord], None] = lambda _: None
+    """Every rank calls it after each epoch."""
 
     @classmethod
     def without_ray(cls, plan: Plan, learner: Learner[Any, Any]) -> Self:
         """A loop that cuts its own batches, on whatever process group this process is in."""
-        samplers, ranks = learner.samplers(plan.settings, plan.store), learner.ranks
-
-        def batches(stage: int) -> Iterator[Batch]:
-            return samplers[stage].batches_for_rank(learner.facts, ranks.rank, ranks.count)
-
-        return cls(plan, learner, batches)
+        streams, ranks = learner.streams(plan.settings, plan.store), learner.ranks
+        if ranks.is_main:
+            for stream in streams[plan.first_stage :]:
+                stream.prepare()
+        return cls(plan, learner, lambda stage: streams[stage].batches(ranks.rank, ranks.count))
 
     def fit(self) -> None:
         """Train every stage that is left, then publish the model and its metrics."""
         learner, state = self.learner, self._starting_state()
         learner.skip_test = self.plan.skip_test
-        samplers = learner.samplers(learner.settings, learner.store)
-        sizes = [StageSize.of(sampler, learner.facts) for sampler in samplers[state.stage :]]
-        progress = Progress(self.tell, sum(size.steps for size in sizes) - state.step)
+        sizes = learner.stage_sizes(state.stage)
+        last_stage = state.stage + len(sizes) - 1
+        progress = Progress(
+            self.tell, sum(size.steps for size in sizes) - state.step, self.on_epoch
+        )
         release_freed_memory()
         for size in sizes:
-            is_last = state.stage == len(samplers) - 1
+            is_last = state.stage == last_stage
             stage = Stage(learner, state, size, progress, self._save)
             state = self._run_stage(stage, is_last)
             if learner.stage_name and stage.state.best_mrr is not None:
@@ -168,6 +171,7 @@ class Loop:
             seconds=wall_times,
         )
         folder = self.plan.run.model
+        self.learner.publish_caches(folder)
         SavedModel.publish(folder, store, record, state.carried, state.carried_optimizer)
 
     def _wall_times(self, state: Checkpoint) -> dict[str, float]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
+from trainers.runs.records import EpochRecord
+
 LINE_SECONDS, STATUS_SECONDS = 15, 2
 
 
@@ -37,7 +39,13 @@ Message = str | Status | Milestone
 class Progress:
     """Estimates the time left from the steps that this process has done, over all stages."""
 
-    def __init__(self, tell: Callable[[Message], None], steps_left: int) -> None:
+    def __init__(
+        self,
+        tell: Callable[[Message], None],
+        steps_left: int,
+        on_epoch: Callable[[EpochRecord], None] = lambda _: None,
+    ) -> None:
+        self.on_epoch = on_epoch
         self.tell, self._left, self._done = tell, steps_left, 0
         self._started = self._last_line = self._last_status = time.monotonic()
 

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -16,8 +16,8 @@ from cluster.training.compiling import compile_model, compile_obstacle, wants_co
 from cluster.training.engine import Engine
 from cluster.training.ranks import Tensors
 from cluster.training.threads import prefetch
-from data_service.batching.batches import Batch, BatchSampler
-from data_service.core.facts import Facts
+from data_service.batching.batches import Batch
+from data_service.batching.streams import StageSize
 from trainers.ops.optimizers import make_optimizer
 from trainers.ops.randomness import key_of
 from trainers.runs.checkpoints import Checkpoint
@@ -26,24 +26,6 @@ from trainers.training.learner import Learner
 from trainers.training.progress import Milestone, Progress, Status
 
 STEPS_BETWEEN_SYNCS = 10  # Reading the losses makes the host wait for a GPU, so it is seldom done.
-
-
-@dataclass(frozen=True)
-class StageSize:
-    """How much work a stage is."""
-
-    rows: int
-    steps_per_epoch: int
-    epochs: int
-
-    @classmethod
-    def of(cls, sampler: BatchSampler, facts: Facts) -> "StageSize":
-        rows = sampler.select(facts)
-        return cls(sampler.size(rows), sampler.steps_per_epoch(rows), sampler.epochs)
-
-    @property
-    def steps(self) -> int:
-        return self.steps_per_epoch * self.epochs
 
 
 class Stage:
@@ -102,7 +84,8 @@ class Stage:
         state, train, cluster = self.state, self._settings, self._learner.settings.cluster
         moments = state.optimizer or _grown(state.carried_optimizer, model)
         optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
-        upcoming = next(islice(batches, state.step, None))
+        upcoming = next(batch for batch in batches if batch.step >= state.step)
+        assert upcoming.step == state.step, "The batches start after the checkpoint."
         self._micro_batches = len(upcoming.split(train.accumulation))
         if wants_compiling(cluster):
             if cause := compile_obstacle(cluster, self._ranks.device):
@@ -112,7 +95,7 @@ class Stage:
         engine = Engine(model, optimizer, cluster, self._ranks, self._micro_batches, train.clip)
         if moments:
             engine.restore_optimizer(moments, state.step, self._inputs([upcoming]))
-        return engine, chain([upcoming], batches)
+        return engine, chain(iter([upcoming]), batches)  # A list would keep its shard alive.
 
     def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
         state, steps = self.state, self._size.steps_per_epoch
@@ -203,6 +186,7 @@ class Stage:
             f"{speed:,.0f} queries/s"
         )
         self._progress.status(status, at_once=True)
+        self._progress.on_epoch(epoch)
         if mrr is not None and not self._learner.stage_name:
             self._progress.tell(Milestone(epoch.epoch, mrr, self._is_done()))
 

@@ -19,6 +19,7 @@ from tests.support import (
     fit_here,
     fit_on_ranks,
     losses_of,
+    sharded_store_of,
     small_events,
     store_of,
 )
@@ -83,6 +84,10 @@ def two_workers(alone, store, tmp_path_factory):
         job = DiffuTKGLearner, tiny(NO_DROPOUT, EVERY_SYNC, changes), store, folder / f"by-{steps}"
         fit_here(*job, stop_at=(0, steps + 1))
         jobs.append(job)
+    sharded = sharded_store_of(small_events(), folder / "shards", shard_events=15)
+    job = DiffuTKGLearner, tiny(NO_DROPOUT, EVERY_SYNC), sharded, folder / "sharded"
+    fit_here(*job, stop_at=(0, 13))
+    jobs.append(job)
     sparse = tiny(NO_DROPOUT, EVERY_SYNC, config="large")
     jobs.append((DiffuTKGLearner, sparse, store, folder / "sparse"))
     crowd = store_of(small_events(entities=300), folder / "crowd")
@@ -120,6 +125,12 @@ def test_two_workers_go_on_from_joined_batches_as_one_does(two_workers, store, t
     assert_same_run(two_workers(f"by-{steps}"), alone)
 
 
+def test_two_workers_go_on_within_a_shard_as_one_does(two_workers, tmp_path):
+    store = sharded_store_of(small_events(), tmp_path / "store", shard_events=15)
+    alone = fit_here(DiffuTKGLearner, tiny(NO_DROPOUT, EVERY_SYNC), store, tmp_path / "run")
+    assert_same_run(two_workers("sharded"), alone)
+
+
 def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers, store, tmp_path):
     dense = tiny(NO_DROPOUT, EVERY_SYNC, {"train.clip": 1e9}, config="large")
     assert not dense.sparse
@@ -130,7 +141,7 @@ def test_workers_that_score_different_candidates_agree_however_they_exchange(two
     rows, tables, sharded = (two_workers(f"sampling-{name}") for name in SAMPLING)
     saved = SavedModel.find(rows.model)
     settings = DiffuTKGSettings.of(saved.manifest.settings)
-    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
+    learner = DiffuTKGLearner(settings, saved.store, Ranks())
     (sampler,) = learner.samplers(settings, saved.store)
     first, second = (
         learner.inputs(

@@ -4,10 +4,13 @@ from tempfile import TemporaryDirectory
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
+from data_service.history.shards import EventShards
 from data_service.store.manifest import FollowedStore
-from data_service.store.store import Store
+from data_service.store.store import SUMMARIES, Store
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.metrics import ForecastResult
+from trainers.diffutkg.scoring.builder import needs_of
+from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.output.embedding_files import NamedRows, write_embeddings
 from trainers.runs.records import StageResult
 from trainers.runs.run_folder import RunFolder
@@ -29,14 +32,17 @@ def write_bundle(forecaster: Forecaster, followed: FollowedStore, folder: Folder
     record = saved.manifest.replace(results=[*earlier, calibrated], published=saved.published)
     with TemporaryDirectory() as scratch:
         store = Store.create(Folder(scratch), graph, followed=followed.replace(store=None))
+        shards = EventShards(store, needs_of(DiffuTKGSettings.of(saved.manifest.settings)))
+        shards.copy_summaries(saved.store.summaries, store.summaries)
+        shards.build()
+        shards.copy_summaries(store.summaries, model_folder / SUMMARIES)
         SavedModel.publish(model_folder, store, record, forecaster.weights)
 
-    predictor = forecaster.predictor
-    relation_table = predictor.model.relations
+    relation_table = forecaster.model.relations
     relation_rows = None if relation_table is None else relation_table.detach().numpy()
     files = write_embeddings(
         folder,
-        entities=NamedRows(graph.entities, predictor.table.numpy()),
+        entities=NamedRows(graph.entities, forecaster.model.entity_table().detach().numpy()),
         relations=NamedRows(graph.relations, relation_rows),
     )
     return [*files, str(model_folder)]

@@ -2,9 +2,7 @@
 
 from functools import cached_property
 
-import numpy as np
-
-from data_service.core.facts import TIME, Facts
+from data_service.core.facts import Facts
 from data_service.core.layouts import Timeline
 from trainers.diffutkg.forecasting.questions import step_label
 
@@ -15,9 +13,9 @@ LONGEST_HORIZON = 7  # Steps after the last event.
 class EventSteps:
     """The time steps of a graph that have any event."""
 
-    def __init__(self, facts: Facts, timeline: Timeline) -> None:
+    def __init__(self, times: Facts, timeline: Timeline) -> None:
         self._timeline = timeline
-        self._steps = timeline.step_of(np.unique(facts[:, TIME]))
+        self._steps = timeline.step_of(times)
         self.first = int(self._steps[0])
         self.last = int(self._steps[-1])
 

@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,8 @@ from torch import Tensor
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.training.ranks import Ranks
+from data_service.core.facts import in_order
+from data_service.history.shards import EventShards
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.caveats import EventSteps
 from trainers.diffutkg.forecasting.evidence import evidence_column, supporting_events
@@ -25,7 +28,8 @@ from trainers.diffutkg.forecasting.questions import (
     step_label,
 )
 from trainers.diffutkg.metrics import ForecastResult
-from trainers.diffutkg.scoring.builder import ModelBuilder
+from trainers.diffutkg.model.network import DiffuTKG
+from trainers.diffutkg.scoring.builder import ModelBuilder, needs_of
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -34,6 +38,20 @@ from trainers.runs.saved_model import SavedModel
 
 # The prior's propagated weights then stay under 32 MB. glibc maps larger tensors anew each time.
 SCORES_AT_ONCE = 2**20
+FEW_SUBJECTS = 16
+
+
+class _Indexed(NamedTuple):
+    """A predictor, with what its index is good for."""
+
+    shard: int
+    subjects: np.ndarray | None
+    """None for all."""
+    predictor: Predictor
+
+    def covers(self, shard: int, subjects: np.ndarray) -> bool:
+        has_subjects = self.subjects is None or bool(np.isin(subjects, self.subjects).all())
+        return shard == self.shard and has_subjects
 
 
 class Forecaster:
@@ -48,8 +66,10 @@ class Forecaster:
         self._settings = DiffuTKGSettings.of(saved.manifest.settings)
         self._store_warning = events.warning
         self.weights = saved.weights()
-        self._steps = EventSteps(self.graph.facts, self.timeline)
+        self._steps = EventSteps(self.graph.distinct_times(), self.timeline)
         self.next_step = self._steps.last + 1
+        self._shards = EventShards(saved.store, needs_of(self._settings))
+        self._indexed: _Indexed | None = None
 
     def forecast(
         self,
@@ -133,22 +153,42 @@ class Forecaster:
         return table.take(np.argsort(table["query"], kind="stable"))
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the predictor: a task builds its index quicker than it would receive it."""
-        state = vars(self) | {"calibration": self.calibration}
-        state.pop("predictor", None)
-        return state
+        """Leave out the index and the model: a task builds them quicker than it receives them."""
+        state = vars(self) | {"calibration": self.calibration, "_indexed": None}
+        return {name: value for name, value in state.items() if name not in ("builder", "model")}
 
     @cached_property
     def calibration(self) -> Calibration:
         return calibration_of(self.saved)
 
     @cached_property
-    def predictor(self) -> Predictor:
+    def builder(self) -> ModelBuilder:
         graph = self.graph
-        builder = ModelBuilder(
-            self._settings, graph.entities, len(graph.relations), graph.facts, self.timeline
-        )
-        return builder.predictor(builder.model(self.weights).eval(), always_candidates=0)
+        return ModelBuilder(self._settings, graph.entities, len(graph.relations), self.timeline)
+
+    @cached_property
+    def model(self) -> DiffuTKG:
+        return self.builder.model(self.weights).eval()
+
+    def _predictor(self, now: int, subjects: np.ndarray) -> Predictor:
+        """Return a predictor for these subjects at the step `now`, and keep it for the next call.
+
+        A first question about a few subjects reads only their part of the past, which is all that
+        a command needs. A model that is asked again about others then reads the whole summary.
+        """
+        number, indexed = self._shards.number_at(self.timeline.time_of(now)), self._indexed
+        if indexed and indexed.covers(number, subjects):
+            return indexed.predictor
+        chosen: np.ndarray | None = np.unique(subjects)
+        if indexed or not number or len(np.unique(subjects)) > FEW_SUBJECTS:
+            chosen = None
+        self._indexed = indexed = None  # Or two indexes would be in memory at once.
+        shard = self._shards.read(number, chosen)
+        if len(self.graph.new):
+            shard = replace(shard, events=in_order(np.concatenate([shard.events, self.graph.new])))
+        predictor = Predictor(self.model, self.builder.context(shard), always_candidates=0)
+        self._indexed = _Indexed(number, chosen, predictor)
+        return predictor
 
     @cached_property
     def _entity_names(self) -> pa.Array:
@@ -170,7 +210,8 @@ class Forecaster:
         now = int(queries.steps[rows[0]])
         subjects = torch.from_numpy(queries.entities[rows])
         relations = torch.from_numpy(queries.relations[rows])
-        prediction = self.predictor(subjects, relations, now)
+        predictor = self._predictor(now, queries.entities)
+        prediction = predictor(subjects, relations, now)
         probabilities = self.calibration.probabilities(prediction.scores)
         chance_new = self.calibration.chance_of_new(prediction.seen_logits)
 
@@ -189,7 +230,7 @@ class Forecaster:
         }
         if evidence:
             events = supporting_events(
-                self.predictor.history, subjects[query], relations[query], answers, now, evidence
+                predictor.history, subjects[query], relations[query], answers, now, evidence
             )
             columns["evidence"] = evidence_column(
                 events, answers, now, self.timeline, self._entity_names, self._relation_names
@@ -207,7 +248,8 @@ class Forecaster:
 
     def _dates_and_warnings(self, entity_id: int, now: int) -> dict[str, Any]:
         warnings = self._warnings(now)
-        if not self.predictor.history.activity(torch.tensor([entity_id]), now).count:
+        history = self._predictor(now, np.array([entity_id])).history
+        if not history.activity(torch.tensor([entity_id]), now).count:
             warnings.append(f"{self.entities.names[entity_id]} has no earlier event.")
         return {
             "time": self._label(now),
@@ -236,9 +278,8 @@ def calibration_of(saved: SavedModel) -> Calibration:
         return Calibration(**stored)
     say("This model has no calibration yet. Fitting one; `export` or `update` would keep it.")
     settings = DiffuTKGSettings.of(saved.manifest.settings)
-    learner = DiffuTKGLearner(settings, saved.store, saved.store.facts(), Ranks())
-    _, calibration = learner.calibrate(learner.builder.model(saved.weights()).eval())
-    return calibration
+    learner = DiffuTKGLearner(settings, saved.store, Ranks())
+    return learner.evaluator.calibrate(learner.builder.model(saved.weights()).eval())
 
 
 def _check_options(top: int, coverage: float | None, evidence: int) -> None:

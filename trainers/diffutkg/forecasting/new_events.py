@@ -1,16 +1,18 @@
 """The events that a run's store has gained since training, in the ids of the run's model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Url
 from data_service.core.clock import time_of
-from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, time_keys
-from data_service.core.graph import Graph
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, in_order, row_keys
 from data_service.core.layouts import Timeline
-from data_service.store.manifest import EARLIEST, FollowedStore
+from data_service.store.extended import ExtendedEvents
+from data_service.store.manifest import EARLIEST, LATEST, FollowedStore
 from data_service.store.store import Store, open_store
 from data_service.store.views import ViewSettings, is_whole
 from trainers.config.recipes import section
@@ -20,12 +22,15 @@ from trainers.runs.saved_model import SavedModel
 
 @dataclass(frozen=True)
 class NewEvents:
-    graph: Graph
+    graph: ExtendedEvents
     """The model's events and the new ones. The model's names keep their ids."""
-    new: Facts
     held_back: int = 0
     """How many events were left out, because the last time step is not complete."""
     warning: str = ""
+
+    @property
+    def new(self) -> Facts:
+        return self.graph.new
 
 
 def last_followed(run: RunFolder, saved: SavedModel) -> FollowedStore:
@@ -70,41 +75,84 @@ def events_to_forecast_from(run: RunFolder, saved: SavedModel, data: Url | None)
             warning = f"The model's own history is used. {error}"
         else:
             return find_new_events(run, saved, store)
-    own = saved.store.graph()
-    return NewEvents(own, own.facts[:0], warning=warning)
+    return NewEvents(_unextended(saved.store), warning=warning)
 
 
 def find_new_events(
     run: RunFolder, saved: SavedModel, store: Store, whole_steps_only: bool = False
 ) -> NewEvents:
     """Compare the store's facts with the model's. So a late event needs no special case."""
-    own = saved.store.graph()
+    own, last_own = saved.store, int(saved.store.times()[0][-1])
     view = ViewSettings.checked(section(saved.manifest.settings, "data"))
-    if view.until is None and _is_as_trained(run, saved, store):
-        return _nothing_new(own, store, held_back=0)
+    graph, held_back = _unextended(own), 0
+    if view.until is not None or not _is_as_trained(run, saved, store):
+        first = EARLIEST if view.since is None else time_of(view.since, store.clock)
+        last = LATEST
+        times, counts = store.times()
+        if whole_steps_only and times[-1] >= first and not is_whole(store, times[-1]):
+            last, held_back = int(times[-1]) - 1, int(counts[-1])
+        chunks = store.between(first, last)
+        if view.min_count > 1:
+            trained = own.entities[: own.timeline.trained_entities]
+            is_trained = _ids_in(trained, store.entities) >= 0
+            chunks = _without_rare_newcomers(chunks, is_trained, view.min_count)
+        elif own.manifest.shards and _is_later_version(run, store):
+            chunks = _changed_steps(own, store, first, last)
+        new = _absent_from(own, store, chunks)
+        if len(new):
+            entities = _renumber(new, [SUBJECT, OBJECT], store.entities, own.entities)
+            relations = _renumber(new, [RELATION], store.relations, own.relations)
+            timeline = _extended(own, last_own, int(new[:, TIME].min()))
+            graph = ExtendedEvents(own, in_order(new), entities, relations, timeline)
+    if store.clock:
+        last_time = int(graph.new[:, TIME].max(initial=last_own))
+        timeline = graph.layout.replace(last_step_is_whole=is_whole(store, last_time))
+        graph = replace(graph, layout=timeline)
+    return NewEvents(graph, held_back)
 
-    first = EARLIEST if view.since is None else time_of(view.since, store.clock)
-    facts = np.concatenate([own.facts[:0], *store.chunks(first)])
-    facts, held_back = facts[facts[:, TIME] >= first], 0
-    if whole_steps_only and len(facts) and not is_whole(store, facts[-1, TIME]):
-        is_earlier = facts[:, TIME] < facts[-1, TIME]
-        facts, held_back = facts[is_earlier], int((~is_earlier).sum())
-    if view.min_count > 1:
-        trained = own.entities[: own.timeline.trained_entities]
-        facts = _without_rare_newcomers(facts, store.entities, trained, view.min_count)
 
-    entities = _renumber(facts, [SUBJECT, OBJECT], store.entities, own.entities)
-    relations = _renumber(facts, [RELATION], store.relations, own.relations)
-    own_keys, keys = np.split(row_keys(np.concatenate([own.facts, facts])), [len(own.facts)])
-    new = facts[~np.isin(keys, own_keys)]
-    if not len(new):
-        return _nothing_new(own, store, held_back)
+def _absent_from(own: Store, store: Store, chunks: Iterator[Facts]) -> Facts:
+    """Those of the store's events that `own` lacks, in the store's ids."""
+    entity_ids = _ids_in(own.entities, store.entities)
+    relation_ids = _ids_in(own.relations, store.relations)
+    events_of = lru_cache(maxsize=1)(own.events_of)  # Many chunks may lie within one of its parts.
+    absent = [np.zeros((0, 4), np.int64)]
+    for events in chunks:
+        if len(events):
+            translated = events.copy()  # An unknown name becomes -1, so its events match none.
+            translated[:, [SUBJECT, OBJECT]] = entity_ids[events[:, [SUBJECT, OBJECT]]]
+            translated[:, RELATION] = relation_ids[events[:, RELATION]]
+            first, last, known = events[0, TIME], events[-1, TIME], []
+            for part in own.parts:
+                if part.first <= last and part.last >= first:
+                    of_part = events_of(part)
+                    known.append(of_part[(of_part[:, TIME] >= first) & (of_part[:, TIME] <= last)])
+            keys = row_keys(np.concatenate([translated, *known]))
+            absent.append(events[~np.isin(keys[: len(events)], keys[len(events) :])])
+    return np.concatenate(absent)
 
-    merged = np.concatenate([own.facts, new])
-    merged = merged[time_keys(merged).argsort()]
-    timeline = _with_last_step(_extended(own, int(merged[0, TIME])), store, merged)
-    graph = Graph("events", merged, entities, relations, timeline, synthetic=own.synthetic)
-    return NewEvents(graph, new[time_keys(new).argsort()], held_back)
+
+def _changed_steps(own: Store, store: Store, first: int, last: int) -> Iterator[Facts]:
+    """The store's events of the time steps that have gained some.
+
+    Events are only ever added to a store, so a step with as many as the model has is unchanged.
+    """
+    own_counts = dict(zip(*(column.tolist() for column in own.times()), strict=True))
+    counts = zip(*(column.tolist() for column in store.times()), strict=True)
+    changed = np.array([time for time, count in counts if own_counts.get(time) != count], np.int64)
+    changed = changed[(changed >= first) & (changed <= last)]
+    for part in store.parts:
+        if ((changed >= part.first) & (changed <= part.last)).any():
+            events = store.events_of(part)
+            yield events[np.isin(events[:, TIME], changed)]
+
+
+def _is_later_version(run: RunFolder, store: Store) -> bool:
+    """Whether the store has grown out of the very version that the run began on."""
+    pinned = run.pinned()
+    if pinned is None:
+        return False
+    return store.at_most(pinned.data.version).fingerprint == pinned.data.store_fingerprint
 
 
 def _is_as_trained(run: RunFolder, saved: SavedModel, store: Store) -> bool:
@@ -115,42 +163,37 @@ def _is_as_trained(run: RunFolder, saved: SavedModel, store: Store) -> bool:
 
 
 def _without_rare_newcomers(
-    facts: Facts, names: list[str], trained: list[str], min_count: int
-) -> Facts:
-    """Keep a newcomer's events from its `min_count`th on.
+    chunks: Iterator[Facts], is_trained: np.ndarray, min_count: int
+) -> Iterator[Facts]:
+    """Keep a newcomer's events from the time step of its `min_count`th on.
 
     Its earlier ones stay out, so that no later event decides what was known earlier.
     """
-    ends = facts[:, [SUBJECT, OBJECT]].ravel()  # Entries 2i and 2i + 1 are from fact i.
-    counts = np.bincount(ends, minlength=len(names))
-    by_entity, starts = ends.argsort(kind="stable"), counts.cumsum() - counts
-    has_enough = counts >= min_count
-    admitting_facts = by_entity[starts[has_enough] + min_count - 1] // 2
-    admitted_at = np.full(len(names), np.inf)
-    admitted_at[has_enough] = facts[admitting_facts, TIME]
-    admitted_at[_ids_in(trained, names) >= 0] = -np.inf
-    return facts[facts[:, TIME] >= admitted_at[facts[:, [SUBJECT, OBJECT]]].max(1)]
+    admitted_at = np.where(is_trained, -np.inf, np.inf)
+    lacking = np.where(is_trained, 0, min_count)
+    for events in chunks:
+        ends = events[:, [SUBJECT, OBJECT]].ravel()  # Entries 2i and 2i + 1 are from event i.
+        counts = np.bincount(ends, minlength=len(lacking))
+        by_entity, starts = ends.argsort(kind="stable"), counts.cumsum() - counts
+        is_admitted = (lacking > 0) & (counts >= lacking)
+        admitting_events = by_entity[(starts + lacking - 1)[is_admitted]] // 2
+        admitted_at[is_admitted] = events[admitting_events, TIME]
+        lacking = np.maximum(lacking - counts, 0)
+        yield events[events[:, TIME] >= admitted_at[events[:, [SUBJECT, OBJECT]]].max(1)]
 
 
-def _extended(own: Graph, first_time: int) -> Timeline:
+def _extended(own: Store, last_own: int, first_new: int) -> Timeline:
     """The model's timeline, once it has events that it was not trained on."""
     timeline = own.timeline
     if timeline.trained_entities is None:
-        last_time = int(own.facts[-1, TIME])
-        timeline = timeline.replace(trained_entities=len(own.entities), held_out_until=last_time)
+        timeline = timeline.replace(trained_entities=len(own.entities), held_out_until=last_own)
     # A late event may lie before the origin, which then moves back by whole steps.
-    return timeline.replace(origin=timeline.time_of(min(timeline.step_of(first_time), 0)))
+    return timeline.replace(origin=timeline.time_of(min(timeline.step_of(first_new), 0)))
 
 
-def _nothing_new(own: Graph, store: Store, held_back: int) -> NewEvents:
-    timeline = _with_last_step(own.timeline, store, own.facts)
-    return NewEvents(replace(own, layout=timeline), own.facts[:0], held_back)
-
-
-def _with_last_step(timeline: Timeline, store: Store, facts: Facts) -> Timeline:
-    if not store.clock:
-        return timeline
-    return timeline.replace(last_step_is_whole=is_whole(store, facts[-1, TIME]))
+def _unextended(own: Store) -> ExtendedEvents:
+    no_events = np.zeros((0, 4), np.int64)
+    return ExtendedEvents(own, no_events, own.entities, own.relations, own.timeline, own.dropped)
 
 
 def _ids_in(known: list[str], names: list[str]) -> np.ndarray:

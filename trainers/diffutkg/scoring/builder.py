@@ -1,29 +1,43 @@
-"""The events and names that a model is built around."""
+"""Models, indexes and predictors for one graph's entities and relations."""
 
-from collections.abc import Sequence
+import math
 
 import torch
 
 from cluster.training.ranks import Tensors
-from data_service.core.facts import Facts
 from data_service.core.layouts import Timeline
 from data_service.history.index import History
+from data_service.history.shards import Shard
+from data_service.history.summary import Needs
 from trainers.diffutkg.features.context import QueryContextBuilder
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.model.network import DiffuTKG
-from trainers.diffutkg.scoring.predictor import Predictor
+from trainers.diffutkg.scoring import baseline
 from trainers.diffutkg.settings import DiffuTKGSettings
 
 
+def needs_of(settings: DiffuTKGSettings) -> Needs:
+    """What the model and the baseline read of the past. The baseline's half-lives come last."""
+    half_lives: tuple[float, ...] = settings.prior.half_lives
+    if half_lives != baseline.HALF_LIVES:
+        half_lives += baseline.HALF_LIVES
+    directed_events = max(settings.prior.recent_events, baseline.RECENT_EVENTS)
+    return Needs(
+        half_lives=half_lives,
+        events_per_entity=settings.model.history_length,
+        events_per_pair=settings.prior.meetings,
+        latest_events=math.ceil(directed_events / 2),
+    )
+
+
 class ModelBuilder:
-    """Indexes a graph's events and names once, and makes models and predictors over them."""
+    """Reads a graph's names once, and makes models and indexes over them."""
 
     def __init__(
         self,
         settings: DiffuTKGSettings,
         names: list[str],
         relations: int,
-        facts: Facts,
         timeline: Timeline,
         device: torch.device | str = "cpu",
     ) -> None:
@@ -34,13 +48,6 @@ class ModelBuilder:
         self._relation_count = relations
         names_to_read = names if settings.model.name_words else []
         self._words = NameWords.of(names_to_read, device, timeline.trained_entities)
-        self.history = self.index(facts, settings.prior.half_lives)
-        self.context = QueryContextBuilder(self.history, self._words, settings)
-
-    def index(self, facts: Facts, half_lives: Sequence[float]) -> History:
-        """Index any facts over this graph's entities and relations."""
-        events = self._timeline.in_steps(facts)
-        return History(events, self._entity_count, self._relation_count, half_lives, self._device)
 
     def model(self, weights: Tensors) -> DiffuTKG:
         """Make a new model or, given `weights`, that model with its tables grown to this graph."""
@@ -49,11 +56,24 @@ class ModelBuilder:
             model.inherit(weights)
         return model
 
-    def predictor(
-        self, model: DiffuTKG, always_candidates: int | None = None, history: History | None = None
-    ) -> Predictor:
-        """Make a predictor that reads `history`, or by default all of the graph's events."""
-        context = (
-            QueryContextBuilder(history, self._words, self._settings) if history else self.context
+    def context(self, shard: Shard) -> QueryContextBuilder:
+        """Index a shard for the model's lookups."""
+        history = self._index(shard, slice(len(self._settings.prior.half_lives)))
+        return QueryContextBuilder(history, self._words, self._settings)
+
+    @property
+    def baseline_shares_index(self) -> bool:
+        return self._settings.prior.half_lives == baseline.HALF_LIVES
+
+    def baseline_index(self, shard: Shard) -> History:
+        return self._index(shard, slice(-len(baseline.HALF_LIVES), None))
+
+    def _index(self, shard: Shard, half_lives: slice) -> History:
+        return History(
+            self._timeline.in_steps(shard.events),
+            self._entity_count,
+            self._relation_count,
+            needs_of(self._settings).half_lives[half_lives],
+            self._device,
+            shard.opening and shard.opening.in_steps(self._timeline, half_lives),
         )
-        return Predictor(model, context, always_candidates)

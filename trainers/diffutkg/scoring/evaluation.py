@@ -13,7 +13,6 @@ from torch import Tensor
 
 from cluster.training.ranks import Ranks
 from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, row_keys, with_inverses
-from data_service.history.index import History
 from data_service.tensors.padding import EXACT
 from trainers.diffutkg.metrics import SplitMetrics
 from trainers.ranking.filtered import KnownAnswers, chunk_size, rank_all, rank_answers
@@ -31,10 +30,9 @@ class Queries:
     """The queries (s, r, ?, t) and (o, r⁻¹, ?, t) for each event of a split, in order of time."""
 
     def __init__(
-        self, events: Facts, history: History, ranks: Ranks, all_events: Facts | None = None
+        self, events: Facts, entities: int, ranks: Ranks, all_events: Facts | None = None
     ) -> None:
         """If `events` are only part of their time steps, give `all_events` for the filter."""
-        self._history = history
         self._ranks = ranks
         device = ranks.device
         queries = with_inverses(events[events[:, TIME].argsort(kind="stable")])
@@ -49,11 +47,11 @@ class Queries:
         _, questions = np.unique(question_keys, return_inverse=True)
         self._questions = torch.from_numpy(questions).to(device)
         true_answers = torch.from_numpy(true_facts[:, OBJECT]).to(device)
-        self._known = KnownAnswers(self._questions, true_answers, history.entity_count)
+        self._known = KnownAnswers(self._questions, true_answers, entities)
 
         first_queries = _first_occurrences(questions[: len(queries)])
         self._first_queries = torch.from_numpy(first_queries).to(device)
-        chunks = _chunks(queries[:, TIME], first_queries, chunk_size(history.entity_count))
+        chunks = _chunks(queries[:, TIME], first_queries, chunk_size(entities))
         self._chunks = [torch.from_numpy(rows).to(device) for rows in chunks]
 
     def __len__(self) -> int:
@@ -101,28 +99,23 @@ class Queries:
 
         return self.measure(predict, self.rank_of, len(RANK_COLUMNS))
 
-    def metrics(self, scorer: Scorer) -> SplitMetrics:
-        return self.summary(self.rank(scorer))
 
-    def summary(self, ranks: Tensor) -> SplitMetrics:
-        """Summarize the filtered ranks, and beside them the raw ones and each group of queries."""
-        raw, filtered = ranks.T
-        is_seen = self._occurred(before=self.times)
-        is_in_earlier_split = self._occurred(before=self.times[0])
-        asks_subject = self.relations % 2 == 1
-        return SplitMetrics(
-            **dict(summarize(filtered)),
-            raw=summarize(raw),
-            seen=summarize(filtered[is_seen]),
-            unseen=summarize(filtered[~is_seen]),
-            absent_from_training=summarize(filtered[~is_in_earlier_split]),
-            objects=summarize(filtered[~asks_subject]),
-            subjects=summarize(filtered[asks_subject]),
-        )
+def split_metrics(ranks: Tensor, is_seen: np.ndarray, is_earlier: Tensor) -> SplitMetrics:
+    """Summarize the filtered ranks, and beside them the raw ones and each group of queries.
 
-    def _occurred(self, before: Tensor) -> Tensor:
-        occurrences = self._history.occurrences(self.subjects, self.relations, self.answers, before)
-        return occurrences.count > 0
+    The masks say whether a query's triple occurred before its time step, and before its split.
+    """
+    raw, filtered = ranks.cpu().T
+    seen = torch.from_numpy(is_seen)
+    return SplitMetrics(
+        **dict(summarize(filtered)),
+        raw=summarize(raw),
+        seen=summarize(filtered[seen]),
+        unseen=summarize(filtered[~seen]),
+        absent_from_training=summarize(filtered[~is_earlier.cpu()]),
+        objects=summarize(filtered[0::2]),  # Each event's two queries follow each other.
+        subjects=summarize(filtered[1::2]),
+    )
 
 
 def _first_occurrences(values: np.ndarray) -> np.ndarray:

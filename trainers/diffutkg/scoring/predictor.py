@@ -31,6 +31,12 @@ class QueryResults:
     assessed: np.ndarray
     """What `assess` returned, or zeros if no calibration was given."""
 
+    @staticmethod
+    def joined(parts: list["QueryResults"]) -> "QueryResults":
+        names = [name for name in vars(parts[0]) if name != "ranks"]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return QueryResults(ranks=torch.cat([part.ranks for part in parts]), **arrays)
+
     def select(self, rows: np.ndarray | slice) -> "QueryResults":
         return QueryResults(**{name: values[rows] for name, values in vars(self).items()})
 

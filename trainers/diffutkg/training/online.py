@@ -1,7 +1,9 @@
 """An update as one more stage: score the old model on the new events, and then learn from them."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +14,8 @@ from cluster.training.ranks import Tensors
 from data_service.batching.batches import Batch, BatchSampler
 from data_service.core.clock import time_label
 from data_service.core.facts import OBJECT, SUBJECT, TIME, Facts, with_inverses
-from data_service.store.manifest import Update
+from data_service.core.layouts import Timeline
+from data_service.store.manifest import EARLIEST, LATEST, Update
 from data_service.store.parquet import read_parquet, to_facts
 from data_service.store.store import Store
 from trainers.config.settings import TrainSettings
@@ -20,6 +23,7 @@ from trainers.diffutkg.metrics import ForecastResult, OnlineMetrics
 from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.evaluation import FILTERED, Queries
+from trainers.diffutkg.scoring.predictor import Predictor, QueryResults
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.ops.transfer import transfer
@@ -41,9 +45,8 @@ class OnlineLearner(DiffuTKGLearner):
     @classmethod
     def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
         stage = _update_of(store).stage
-        new_events = store.timeline.in_steps(_read_new_events(store))
         sampler = BatchSampler(
-            select=lambda _: new_events,
+            select=partial(_new_among, _read_new_events(store), store.timeline),
             seed=(settings.seed, stage),
             epochs=settings.update.epochs,
             batch_size=settings.update.batch_size,
@@ -53,18 +56,25 @@ class OnlineLearner(DiffuTKGLearner):
         )
         return [sampler] * (stage + 1)  # The earlier stages are done, and never read theirs.
 
+    @classmethod
+    def training_times(cls, store: Store) -> tuple[Facts, Facts]:
+        return np.unique(_read_new_events(store)[:, TIME], return_counts=True)
+
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
         self._old_entity_count = len(carried["entities"])
         self._new_events = _read_new_events(self.store)
-        # How many events each entity's row has been trained on. `facts` includes the new ones.
-        all_degrees = self._degrees(self._without_held_out(self.facts))
-        new_degrees = self._degrees(self._without_held_out(self._new_events))
-        self._learned_counts = all_degrees - new_degrees
+        # How many events each entity's row has been trained on. The store includes the new ones.
+        timeline = self.timeline
+        assert timeline.held_out_until is not None
+        self._first_degrees = self._degrees(self.store.between(EARLIEST, timeline.valid_from - 1))
+        later_degrees = self._degrees(self.store.between(timeline.held_out_until + 1, LATEST))
+        new_degrees = self._degrees([self._without_held_out(self._new_events)])
+        self._learned_counts = self._first_degrees + later_degrees - new_degrees
         return super().build(stage, carried)
 
     def start_stage(self, stage: int, model: DiffuTKG) -> ForecastResult:
         events = self.timeline.in_steps(self._new_events)
-        result = self._score_before_learning(model, events)
+        result = self._score_before_learning(model)
         if self.settings.update.transfer:
             self._start_from_neighbours(model.entities.data, events)
         self._previous_rows = model.entities.detach().clone()
@@ -90,7 +100,8 @@ class OnlineLearner(DiffuTKGLearner):
         latest = self._new_events[-CHECKED_EVENTS:]
         subjects, relations, _, _ = torch.from_numpy(latest).to(self.ranks.device).T.contiguous()
         next_step = int(self.timeline.step_of(latest[-1, TIME])) + 1
-        scores = self.builder.predictor(model).scores(subjects, 2 * relations, next_step)
+        predictor = Predictor(model, self.histories.at(int(latest[-1, TIME])))
+        scores = predictor.scores(subjects, 2 * relations, next_step)
         if not scores.isfinite().all():
             raise DivergedError(
                 f"The update has diverged, and is not published. {self.divergence_advice}"
@@ -102,10 +113,12 @@ class OnlineLearner(DiffuTKGLearner):
         times = facts[:, TIME]
         return facts[(times < self.timeline.valid_from) | (times > self.timeline.held_out_until)]
 
-    def _degrees(self, facts: Facts) -> Tensor:
+    def _degrees(self, chunks: Iterable[Facts]) -> Tensor:
         """Count the events that each entity takes part in."""
-        ends = torch.from_numpy(facts[:, [SUBJECT, OBJECT]].ravel())
-        return ends.bincount(minlength=self.history.entity_count).float().to(self.ranks.device)
+        degrees = np.zeros(len(self.store.entities), np.int64)
+        for events in chunks:
+            degrees += np.bincount(events[:, [SUBJECT, OBJECT]].ravel(), minlength=len(degrees))
+        return torch.from_numpy(degrees).float().to(self.ranks.device)
 
     def _start_from_neighbours(self, table: Tensor, events: Facts) -> None:
         """Set each untrained row to `update.transfer` times its trained partners' mean row."""
@@ -118,36 +131,35 @@ class OnlineLearner(DiffuTKGLearner):
             table, self._learned_counts, estimates, lambda mean: share * mean, old=False, new=True
         )
 
-    def _score_before_learning(self, model: DiffuTKG, events: Facts) -> ForecastResult:
+    def _score_before_learning(self, model: DiffuTKG) -> ForecastResult:
         """Test the old model on the new events, and refresh the calibration from that.
 
         New actors have only their names here, because their neighbours come with these events.
         """
         update, timeline = _update_of(self.store), self.timeline
-        same_steps = self.facts[np.isin(self.facts[:, TIME], self._new_events[:, TIME])]
-        queries = Queries(events, self.history, self.ranks, timeline.in_steps(same_steps))
         calibration = Calibration(**update.calibration)
-        predictor = self.builder.predictor(model, always_candidates=self._old_entity_count)
-        results = predictor.evaluate(queries, observe_last=len(queries), calibration=calibration)
+        shard_of_event = self.histories.shards.numbers_at(self._new_events[:, TIME])
+        by_shard = np.split(self._new_events, np.flatnonzero(np.diff(shard_of_event)) + 1)
+        results = QueryResults.joined([self._score(model, new, calibration) for new in by_shard])
+        queries = torch.from_numpy(with_inverses(self._new_events)).to(self.ranks.device)
         ranks = results.ranks[:, FILTERED]
 
         # The model has learned from after a late event's time, so that is no forecast.
-        is_forecast = timeline.time_of(queries.times) > update.learned_before
+        is_forecast = queries[:, TIME] > update.learned_before
         calibration_error = None
         if is_forecast.any():
             forecasts = results.select(is_forecast.cpu().numpy())
             calibration_error = forecasts.uncertainty(calibration).ece
             calibration = forecasts.refresh(calibration)
 
-        first_training = self.facts[self.facts[:, TIME] < timeline.valid_from]
-        is_newcomer = self._degrees(first_training) == 0
-        has_newcomer = is_newcomer[queries.subjects] | is_newcomer[queries.answers]
+        is_newcomer = self._first_degrees == 0
+        has_newcomer = is_newcomer[queries[:, SUBJECT]] | is_newcomer[queries[:, OBJECT]]
         online = OnlineMetrics(
             **dict(summarize(ranks[is_forecast])),
             first=time_label(self._new_events[0, TIME], timeline.clock),
             last=time_label(self._new_events[-1, TIME], timeline.clock),
             events=len(self._new_events),
-            new_entities=self.history.entity_count - self._old_entity_count,
+            new_entities=len(self.store.entities) - self._old_entity_count,
             ece=calibration_error,
             with_newcomers=summarize(ranks[is_forecast & has_newcomer]),
             late=summarize(ranks[~is_forecast]),
@@ -155,6 +167,21 @@ class OnlineLearner(DiffuTKGLearner):
             updated_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         )
         return ForecastResult(online=online, calibration=calibration.as_json())
+
+    def _score(self, model: DiffuTKG, new: Facts, calibration: Calibration) -> QueryResults:
+        """Score new events of one shard. Its other events of the same steps are filtered."""
+        first, last, timeline = int(new[0, TIME]), int(new[-1, TIME]), self.timeline
+        nearby = np.concatenate(list(self.store.between(first, last)))
+        same_steps = timeline.in_steps(nearby[np.isin(nearby[:, TIME], new[:, TIME])])
+        queries = Queries(timeline.in_steps(new), len(self.store.entities), self.ranks, same_steps)
+        predictor = Predictor(model, self.histories.at(first), self._old_entity_count)
+        return predictor.evaluate(queries, observe_last=len(queries), calibration=calibration)
+
+
+def _new_among(new: Facts, timeline: Timeline, events: Facts) -> Facts:
+    """The new events in the stretch of time that `events` cover, with their time in steps."""
+    is_inside = (new[:, TIME] >= events[0, TIME]) & (new[:, TIME] <= events[-1, TIME])
+    return timeline.in_steps(new[is_inside])
 
 
 def _update_of(store: Store) -> Update:

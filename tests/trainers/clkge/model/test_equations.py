@@ -23,7 +23,7 @@ from trainers.ops.randomness import key_of
 
 def learner_for(parts, settings, folder):
     graph = graph_of(parts)
-    return CLKGELearner(settings, store_of(graph, folder), graph.facts, Ranks())
+    return CLKGELearner(settings, store_of(graph, folder), Ranks())
 
 
 @pytest.mark.parametrize("old", [True, False])

@@ -20,9 +20,7 @@ from trainers.ranking.metrics import summarize
 
 
 def test_the_three_protocols_agree_with_a_plain_loop(finished):
-    model = CLKGELearner(
-        small(), store_of(GRAPH, f"{finished.folder}/data"), GRAPH.facts, Ranks()
-    ).build(3, {})
+    model = CLKGELearner(small(), store_of(GRAPH, f"{finished.folder}/data"), Ranks()).build(3, {})
     model.load_state_dict(final_weights(finished))
     lifetimes = FactLifetimes(GRAPH.facts)
     directed, stated = (

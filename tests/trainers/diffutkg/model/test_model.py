@@ -112,7 +112,7 @@ def test_the_losses_follow_from_the_denoisers_output(tmp_path, reconstruction):
     changes = {"loss.reconstruction": reconstruction, "loss.uncertainty": 3}
     settings = DiffuTKGSettings.load("paper", TINY | NO_DROPOUT | changes)
     store = store_of(GRAPH, tmp_path)
-    learner = DiffuTKGLearner(settings, store, GRAPH.facts, Ranks())
+    learner = DiffuTKGLearner(settings, store, Ranks())
     batches = learner.samplers(settings, store)[0].batches_for_rank(GRAPH.facts, 0, 1)
     batch = next(batch for batch in batches if batch.rows[0, 3] == 5)
     batch = batch.padded(learner.padding.rows(len(batch.rows)))

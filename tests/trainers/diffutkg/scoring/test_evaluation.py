@@ -9,6 +9,7 @@ from cluster.training.ranks import Ranks
 from data_service.datasets.benchmark import read_benchmark
 from data_service.history.index import History
 from tests.support import TINY, small_events, store_of
+from trainers.diffutkg.model.network import Prediction
 from trainers.diffutkg.scoring.baseline import HALF_LIVES, baseline_scores
 from trainers.diffutkg.scoring.evaluation import Queries
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -20,7 +21,7 @@ def both_ways(facts):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
+def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch, tmp_path):
     monkeypatch.setattr("trainers.diffutkg.scoring.evaluation.chunk_size", lambda entities: 3)
     graph = small_events(seed, entities=5, relations=2, a_day=8)
     table = torch.randint(0, 4, (5, 4, 10, 5), generator=torch.manual_seed(seed)).float()
@@ -49,8 +50,21 @@ def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
         scored_steps.append(now)
         return table[subjects, relations, now]
 
-    queries = Queries(test, History(graph.facts, 5, 2, HALF_LIVES), Ranks())
-    metrics = queries.metrics(scorer).as_json()
+    queries = Queries(test, 5, Ranks())
+    learner = DiffuTKGLearner(
+        DiffuTKGSettings.load("default", TINY), store_of(graph, tmp_path), Ranks()
+    )
+    model = learner.build(0, {}).eval()
+    monkeypatch.setattr(
+        model,
+        "predict",
+        lambda context, _, now: Prediction(
+            scorer(context.subjects, context.relations, now), *[context.summary[:, 0]] * 2
+        ),
+    )
+    metrics = learner.evaluate(0, model).test.as_json()
+    scored_steps.clear()
+    queries.rank(scorer)
     questions = {(s, r, t) for s, r, _, t in both_ways(test)}
     assert len(questions) < len(queries)  # Some are repeated.
     assert min(scored_steps.count(8), scored_steps.count(9)) >= 3  # Several chunks to a step.
@@ -63,7 +77,7 @@ def test_the_protocol_agrees_with_a_plain_loop(seed, monkeypatch):
 
 def test_a_question_with_more_repeats_than_one_slice_gets_every_rank():
     facts = np.array([[0, 0, answer, 0] for answer in range(20)])
-    queries = Queries(facts, History(facts, 20, 1, HALF_LIVES), Ranks())
+    queries = Queries(facts, 20, Ranks())
     ranks = queries.rank(lambda subjects, *_: -torch.arange(20.0).repeat(len(subjects), 1))
     assert ranks[0::2].tolist() == [[answer + 1, 1] for answer in range(20)]
 
@@ -74,7 +88,7 @@ def test_multi_step_scores_a_later_step_without_the_test_events_before_it(tmp_pa
     def reciprocal_sums(*test_days):
         facts = graph.facts[(graph.facts[:, 3] < 8) | np.isin(graph.facts[:, 3], test_days)]
         store = store_of(replace(graph, facts=facts), tmp_path / str(test_days))
-        learner = DiffuTKGLearner(settings, store, facts, Ranks())
+        learner = DiffuTKGLearner(settings, store, Ranks())
         torch.manual_seed(0)
         results = learner.evaluate(0, learner.build(0, {}).eval()).as_json()
         parts = [
@@ -95,12 +109,11 @@ def test_the_baseline_prefers_recent_answers_then_partners_then_popular_objects(
     assert scores[0, 5] == 0
 
 
-def test_icews14_has_the_papers_share_of_unseen_answers(real_data):
+def test_icews14_has_the_papers_share_of_unseen_answers(real_data, tmp_path):
     graph = read_benchmark(Folder.at(real_data / "tkg/ICEWS14"))
-    timeline = graph.timeline
-    history = History(timeline.in_steps(graph.facts), 7128, 230, HALF_LIVES)
-    queries = Queries(timeline.split(graph.facts, "test"), history, Ranks())
-    metrics = queries.metrics(lambda *query: baseline_scores(history, *query))
+    settings = DiffuTKGSettings.load("default", TINY | {"prior.learned": False})
+    learner = DiffuTKGLearner(settings, store_of(graph, tmp_path), Ranks())
+    metrics = learner.evaluate(0, learner.build(0, {}).eval()).baseline.test
     assert metrics.queries == 2 * 7371
     assert round(100 * metrics.unseen.queries / metrics.queries, 2) == 47.63
     assert metrics.mrr > 0.372  # The published recurrence baseline.
