@@ -49,6 +49,9 @@ def private_home(tmp_path_factory):
         patch.setenv("RAY_TMPDIR", ray_folder)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("DS_ACCELERATOR", "cpu")
+        patch.setenv(
+            "RAY_ANNOTATIONS_ENABLED", "1"
+        )  # So that a test can see what Ray Train is told.
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
         yield home
     shutil.rmtree(ray_folder, ignore_errors=True)

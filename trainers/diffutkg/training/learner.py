@@ -41,6 +41,8 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         self.evaluator = SplitEvaluator(self.histories, ranks)
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
         self._graphs_index = 0
+        if len(self.histories.shards) == 1:
+            self.histories.at(self.timeline.origin)  # Then no step has to wait for an index.
         self._seen_share = ranks.to_device(self._share_of_repeats())
 
     @property
