@@ -10,6 +10,7 @@ set-ups race on the last snapshot instead.
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -28,10 +29,11 @@ from benchmarks.support.bare import BareLoop, alone, stored
 from cluster.training.ranks import Ranks
 from data_service.core.facts import with_inverses
 from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, VALID
+from data_service.store.graph_state import GraphState
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
-from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol, Scores
 from trainers.clkge.training.learner import CLKGELearner
+from trainers.ranking.filtered import KnownAnswers, rank_answers
 from trainers.ranking.metrics import summarize
 
 GOAL, VALID_FACTS, CHECKS_AN_EPOCH = 0.22, 2000, 10
@@ -66,15 +68,25 @@ class _EnoughError(Exception):
 
 
 class Referee:
+    """Ranks a sample of the last snapshot's validation facts, for both sides alike."""
+
     def __init__(self, store: Store) -> None:
         self.last = store.snapshots.count - 1
-        self._evaluator = FilteredEvaluator(store.facts(), store.snapshots, self.last, Ranks())
-        valid = self._evaluator.held_out(self.last, VALID)
-        self._facts = np.random.default_rng(0).permutation(valid)[:VALID_FACTS]
+        self._entities, self._directed = len(store.entities), 2 * len(store.relations)
+        valid = GraphState(store, self.last).held_out(self.last, VALID)
+        sample = np.random.default_rng(0).permutation(valid)[:VALID_FACTS]
+        self._queries = torch.from_numpy(with_inverses(sample[:, :3]))
+        heads, relations, tails = torch.from_numpy(with_inverses(store.facts()[:, :3])).T
+        self._known = KnownAnswers(heads * self._directed + relations, tails, self._entities)
 
-    def mrr(self, scores: Scores) -> float:
-        ranks = self._evaluator.rank(scores, self._facts, [RankingProtocol(self.last)])
-        return summarize(ranks[:, 0]).mrr or 0.0
+    @torch.no_grad()
+    def mrr(self, scores: Callable[[torch.Tensor, torch.Tensor, int], torch.Tensor]) -> float:
+        ranks = []
+        for queries in self._queries.split(256):
+            heads, relations, tails = queries.T
+            known = self._known.of(heads * self._directed + relations)
+            ranks.append(rank_answers(scores(heads, relations, self._entities), tails, [known]))
+        return summarize(torch.cat(ranks)[:, 1]).mrr or 0.0
 
 
 def continual(store: Store, changes: dict[str, Any]) -> Reached:

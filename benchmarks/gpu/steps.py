@@ -20,8 +20,8 @@ from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.ops.optimizers import make_optimizer
 from trainers.training.learner import Learner
+from trainers.training.stage import start_engine
 
 LEARNERS: dict[str, tuple[Any, Any, Kind]] = {
     "diffutkg": (DiffuTKGLearner, DiffuTKGSettings, "events"),
@@ -62,9 +62,7 @@ class Steps:
     @contextmanager
     def engine(self) -> Iterator[Engine]:
         """After its first step, which makes the optimizer's state."""
-        settings, train = self.learner.settings, self.learner.training
-        optimizer = make_optimizer(self.model, train, settings.sparse)
-        engine = Engine(self.model, optimizer, settings.cluster, self.learner.ranks, 1, train.clip)
+        engine = start_engine(self.learner, self.model)
         self.take(engine, self.batches[0])
         yield engine
         engine.close()

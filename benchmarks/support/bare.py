@@ -29,7 +29,9 @@ ROUNDS = 3  # Sides take turns, so that a slow minute does not decide a ratio.
 class BareLoop:
     def __init__(self, learner: Learner[Any, Any], model: nn.Module, stage: int = 0) -> None:
         self.learner, self.model, self._stage = learner, model, stage
-        self.optimizer = make_optimizer(model, learner.training, learner.settings.sparse)
+        self.optimizer = make_optimizer(
+            model.parameters(), learner.training, learner.settings.sparse
+        )
 
     @classmethod
     def of(cls, kind: type[Learner[Any, Any]], settings: Any, store: Store) -> "BareLoop":

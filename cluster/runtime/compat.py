@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import ray.data
     import ray.train.torch
     from deepspeed import DeepSpeedEngine
-    from torch import Tensor
     from torch.optim import Optimizer
 
 # Starting and finding a Ray node
@@ -112,22 +111,6 @@ def disable_shared_memory_collective() -> None:
     import deepspeed
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-
-
-def disable_gradient_exchange(engine: "DeepSpeedEngine") -> None:
-    """Leave it to the caller to average the gradients over the ranks, under ZeRO stage 0.
-
-    The public `engine.no_sync()` is meant for accumulation, and forbids `engine.step()` inside it.
-    """
-    engine.enable_backward_allreduce = False
-
-
-def average_dense_gradients(engine: "DeepSpeedEngine", gradients: list["Tensor"]) -> None:
-    """Average `gradients` over the ranks, in place, with DeepSpeed's bucketed all-reduce.
-
-    The public `engine.allreduce_gradients()` takes all gradients, the sparse ones too.
-    """
-    engine.buffered_allreduce_fallback(gradients)
 
 
 def torch_optimizer(engine: "DeepSpeedEngine") -> "Optimizer":

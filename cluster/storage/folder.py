@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import fsspec
@@ -129,13 +131,30 @@ class Folder:
         except ValueError as error:
             raise StorageError(f"{self / name} is damaged: {error}.") from None
 
-    def write(self, name: str, content: bytes) -> None:
-        """Create or replace a file."""
+    @contextmanager
+    def on_disk(self, name: str) -> Iterator[Path]:
+        """Provide a file that may not fit in memory: itself if it is local, or else a copy."""
+        if not (self / name).is_file():
+            raise MissingFileError(f"{self / name}: no such file.")
+        if self.is_local:
+            yield Path(self.url, name)
+            return
+        with TemporaryDirectory() as scratch:
+            copy = Path(scratch, "copy")
+            self._attempt(
+                "read", name, lambda filesystem, path: filesystem.get_file(path, str(copy))
+            )
+            yield copy
+
+    def write(self, name: str, content: bytes | Path) -> None:
+        """Create or replace a file, with these bytes or with those of a local file."""
 
         def replace(filesystem: Any, path: str) -> None:
             if self.is_local:
                 with _draft_of(Path(path), content) as draft:
                     draft.replace(path)
+            elif isinstance(content, Path):
+                filesystem.put_file(str(content), path)
             else:
                 filesystem.pipe_file(path, content)
 
@@ -255,14 +274,16 @@ def _is_permanent(error: Exception) -> bool:
 
 
 @contextmanager
-def _draft_of(target: Path, content: bytes) -> Iterator[Path]:
+def _draft_of(target: Path, content: bytes | Path) -> Iterator[Path]:
     """Write `content` to a temporary file beside `target`, for the block to rename or link."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".draft-{uuid.uuid4().hex}")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
+        if isinstance(content, Path):
+            shutil.copyfile(content, draft)
+        else:
+            draft.write_bytes(content)
+        with draft.open("ab") as file:
             os.fsync(file.fileno())
         yield draft
     finally:

@@ -1,8 +1,10 @@
 """Atomic publishing: immutable files first, then the next numbered manifest, exclusively."""
 
 import hashlib
+import io
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cluster.common.errors import InputError
@@ -46,9 +48,11 @@ class Versions:
         require_format(self.folder, manifest.get("format"), self.format)
         return manifest
 
-    def add_file(self, subfolder: str, suffix: str, content: bytes) -> str:
+    def add_file(self, subfolder: str, suffix: str, content: bytes | Path) -> str:
         """Store a file and return its name: a hash of its content, so that no file ever changes."""
-        name = f"{subfolder}/{hashlib.sha256(content).hexdigest()[:32]}{suffix}"
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        name = f"{subfolder}/{digest[:32]}{suffix}"
         self.folder.write(name, content)
         return name
 

@@ -1,11 +1,11 @@
 """A DeepSpeed engine around a plain module, with state that is the same under every ZeRO stage.
 
-Weights and optimizer state go in and come out as whole tensors by parameter name. So a checkpoint
-holds no pickle, and resumes exactly on any number of workers.
+Weights and optimizer state go in and come out as plain tensors by parameter name: whole, or this
+rank's rows of a partitioned table. So a checkpoint holds no pickle, and resumes on any workers.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -31,25 +31,36 @@ class Engine:
     """The trainer of a model whose `forward` returns its named losses.
 
     Every rank must call every method. `accumulation` is the number of micro-batches in a step, and
-    `clip` the largest norm of the gradient, or 0 for no limit.
+    `clip` the largest norm of the gradient, or 0 for no limit. The gradient is that of the losses
+    times `loss_scale`. `tables` names the parameters of which each rank holds its own rows.
     """
 
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer,
+        make_optimizer: Callable[[list[Tensor]], torch.optim.Optimizer],
         settings: ClusterSettings,
         ranks: Ranks,
         accumulation: int = 1,
         clip: float = 0.0,
+        loss_scale: float = 1.0,
+        tables: Sequence[str] = (),
     ) -> None:
         import deepspeed
 
         compat.disable_shared_memory_collective()
         self._model = model
         self._ranks = ranks
+        # DeepSpeed averages over ranks and micro-batches, but the rows carry their own weights.
+        self._loss_scale = loss_scale * ranks.count * accumulation
+        # DeepSpeed would take the ranks' parts of a table for copies of each other.
+        self._tables = {name: _make_buffer(model, name) for name in tables}
+        self._table_optimizer = make_optimizer([*self._tables.values()]) if tables else None
+        self._parameters = dict(model.named_parameters())
+        if not self._parameters:  # DeepSpeed needs something to optimize.
+            settings = settings.model_copy(update={"zero_stage": 0})
+        optimizer = make_optimizer([*self._parameters.values()] or [nn.Parameter(torch.zeros(1))])
         self._zero_stage = settings.zero_stage
-        self._accumulation = accumulation
         self._moments = _moments_of(optimizer)
         config = _deepspeed_config(model, settings, ranks.device, accumulation, clip)
         if ranks.device.index is not None:
@@ -57,13 +68,8 @@ class Engine:
             # Ray's local rank can differ from that index.
             os.environ["LOCAL_RANK"] = str(ranks.device.index)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
-        if not settings.zero_stage:
-            # DeepSpeed's own exchange of sparse gradients, and its clipping, make the host wait.
-            compat.disable_gradient_exchange(self._engine)
-            if ranks.count > 1:
-                optimizer.register_step_pre_hook(lambda *_: self._average_gradients())
-            if clip:
-                optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
+        if clip and not settings.zero_stage:  # DeepSpeed's own clipping makes the host wait.
+            optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 
     def step(self, micro_batches: Iterable[Any], learning_rate: float) -> Tensors:
         """Take one optimizer step on the sum of the losses over all ranks' micro-batches.
@@ -74,27 +80,34 @@ class Engine:
         totals: Tensors = {}
         for inputs in micro_batches:
             losses = self._engine(inputs)
-            # DeepSpeed averages over ranks and micro-batches; the rows carry their own weights.
-            self._engine.backward(sum(losses.values()) * self._ranks.count * self._accumulation)
+            self._engine.backward(sum(losses.values()) * self._loss_scale)
             self._engine.step()
             totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
+        self._update_tables(learning_rate)
         return totals
 
-    def weights(self) -> Tensors:
-        """Return a copy of the model's whole state dict, on the CPU."""
+    def live_weights(self) -> Tensors:
+        """Return the model's state dict without copying it. Under ZeRO 3 it is gathered."""
         from deepspeed.utils import safe_get_full_fp32_param
 
         state = dict(self._model.state_dict())
         if self._zero_stage == 3:
-            for name, parameter in self._model.named_parameters():
-                state[name] = safe_get_full_fp32_param(parameter)
-        return {name: _copy_out(tensor) for name, tensor in state.items()}
+            for name, parameter in self._parameters.items():
+                state[name] = safe_get_full_fp32_param(parameter).to(self._ranks.device)
+        return state
+
+    def weights(self) -> Tensors:
+        """Return a copy of the model's state dict, on the CPU."""
+        return {name: _copy_out(tensor) for name, tensor in self.live_weights().items()}
 
     def optimizer_state(self) -> Tensors:
-        """Return a copy of the optimizer's moments on the CPU, each as `<parameter>/<moment>`."""
+        """Return the optimizers' moments on the CPU, each as `<parameter>/<moment>`.
+
+        They are not copied if they are there already, so the next step may change them.
+        """
         return {
-            f"{name}/{moment}": _copy_out(self._get_moment(parameter, moment))
-            for name, parameter in self._model.named_parameters()
+            f"{name}/{moment}": self._get_moment(name, moment).detach().cpu()
+            for name in (*self._parameters, *self._tables)
             for moment in self._moments
         }
 
@@ -105,10 +118,9 @@ class Engine:
         learning rate of zero.
         """
         self.step(micro_batches, learning_rate=0.0)
-        for name, parameter in self._model.named_parameters():
+        for name in (*self._parameters, *self._tables):
             for moment in self._moments:
-                value = state[f"{name}/{moment}"].to(self._ranks.device)
-                self._set_moment(parameter, moment, value)
+                self._set_moment(name, moment, state[f"{name}/{moment}"].to(self._ranks.device))
         for parameter_state in self._torch_optimizer.state.values():
             if "step" in parameter_state:
                 parameter_state["step"].fill_(steps)
@@ -117,18 +129,33 @@ class Engine:
         """Free the engine's partitions and hooks. The model cannot be used afterwards."""
         self._engine.destroy()
 
-    def _get_moment(self, parameter: nn.Parameter, moment: str) -> Tensor:
+    def _update_tables(self, learning_rate: float) -> None:
+        if not (optimizer := self._table_optimizer):
+            return
+        optimizer.param_groups[0]["lr"] = learning_rate
+        for table in self._tables.values():
+            if table.grad is not None and self._ranks.count > 1:
+                # The owner has the sum over the ranks, where DeepSpeed has their mean.
+                values = table.grad._values() if table.grad.is_sparse else table.grad
+                values.div_(self._ranks.count)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def _get_moment(self, name: str, moment: str) -> Tensor:
         from deepspeed.utils import safe_get_full_optimizer_state
 
+        if self._table_optimizer and name in self._tables:
+            return self._table_optimizer.state[self._tables[name]][moment]
         if self._zero_stage == 0:
-            return self._torch_optimizer.state[parameter][moment]
-        return safe_get_full_optimizer_state(parameter, moment)
+            return self._torch_optimizer.state[self._parameters[name]][moment]
+        return safe_get_full_optimizer_state(self._parameters[name], moment)
 
-    def _set_moment(self, parameter: nn.Parameter, moment: str, value: Tensor) -> None:
+    def _set_moment(self, name: str, moment: str, value: Tensor) -> None:
         from deepspeed.utils import safe_set_full_optimizer_state, safe_set_local_optimizer_state
 
-        if self._zero_stage == 0:
-            self._torch_optimizer.state[parameter][moment].copy_(value)
+        parameter = self._parameters.get(name)
+        if parameter is None or self._zero_stage == 0:
+            self._get_moment(name, moment).copy_(value)
         elif self._zero_stage < 3:
             safe_set_full_optimizer_state(parameter, value, moment)
         else:
@@ -136,35 +163,6 @@ class Engine:
             padding = -value.numel() % self._ranks.count  # Up to a multiple of the ranks.
             partitions = functional.pad(value.flatten(), (0, padding)).view(self._ranks.count, -1)
             safe_set_local_optimizer_state(parameter, partitions[self._ranks.rank], moment)
-
-    def _average_gradients(self) -> None:
-        """Average over the ranks: dense gradients by an all-reduce, sparse ones by gathering."""
-        dense: list[Tensor] = []
-        sparse: dict[nn.Parameter, Tensor] = {}
-        for parameter in self._model.parameters():
-            if parameter.grad is None:
-                continue
-            if parameter.grad.is_sparse:
-                sparse[parameter] = parameter.grad
-            else:
-                dense.append(parameter.grad)
-        compat.average_dense_gradients(self._engine, dense)
-        if not sparse:
-            return
-        # Ranks may have touched different numbers of rows. This is the step's one wait.
-        row_counts = self._ranks.to_device([gradient._nnz() for gradient in sparse.values()])
-        max_row_counts = self._ranks.all_reduce_max(row_counts).tolist()
-        for (parameter, gradient), row_count in zip(sparse.items(), max_row_counts, strict=True):
-            parameter.grad = self._average_sparse(gradient, row_count)
-
-    def _average_sparse(self, gradient: Tensor, row_count: int) -> Tensor:
-        """Gather `row_count` rows from each rank. One that has fewer adds zeros for row 0."""
-        padding = row_count - gradient._nnz()
-        ids = self._ranks.all_gather(functional.pad(gradient._indices()[0], (0, padding)))
-        rows = self._ranks.all_gather(functional.pad(gradient._values(), (0, 0, 0, padding)))
-        return torch.sparse_coo_tensor(
-            ids[None], rows.div_(self._ranks.count), gradient.shape, check_invariants=False
-        )
 
     def _clip(self, max_norm: float) -> None:
         nn.utils.clip_grad_norm_(self._model.parameters(), max_norm)
@@ -182,6 +180,15 @@ def uses_bf16(settings: ClusterSettings, device: torch.device) -> bool:
     if settings.precision == "auto":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return settings.precision == "bf16"
+
+
+def _make_buffer(model: nn.Module, name: str) -> Tensor:
+    """Turn a parameter into a buffer that still gets a gradient, and return that."""
+    path, _, attribute = name.rpartition(".")
+    module, table = model.get_submodule(path), model.get_parameter(name).detach()
+    delattr(module, attribute)
+    module.register_buffer(attribute, table.requires_grad_())
+    return table
 
 
 def _moments_of(optimizer: torch.optim.Optimizer) -> tuple[str, ...]:

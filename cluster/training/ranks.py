@@ -43,7 +43,8 @@ class Ranks:
 
     def all_reduce_max(self, values: Tensor) -> Tensor:
         """Take the maximum of `values` over all ranks, in place. Every rank must call this."""
-        dist.all_reduce(values, dist.ReduceOp.MAX)
+        if self.count > 1:
+            dist.all_reduce(values, dist.ReduceOp.MAX)
         return values
 
     def all_gather(self, rows: Tensor) -> Tensor:
@@ -51,6 +52,12 @@ class Ranks:
         gathered = rows.new_empty(self.count * len(rows), *rows.shape[1:])
         dist.all_gather(list(gathered.tensor_split(self.count)), rows.contiguous())
         return gathered
+
+    def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Send each rank in turn so many of the rows, and return those that arrive, by rank."""
+        arrived = rows.new_empty(sum(received), *rows.shape[1:])
+        dist.all_to_all_single(arrived, rows.contiguous(), received, sent)
+        return arrived
 
     def barrier(self) -> None:
         """Wait until every rank has called this."""

@@ -4,6 +4,7 @@ train:
   epochs: 5                 # for each snapshot
   patience: 3
   batch_size: 256           # facts; each is asked in both directions
+  batch_scale: auto         # batches in a step: one for each worker that the run starts on
   clip: 0
   optimizer: adagrad
   learning_rate: 0.1

@@ -3,6 +3,7 @@ train:
   epochs: 20
   patience: 5
   batch_size: 1024
+  batch_scale: 1
   optimizer: adam
   learning_rate: 0.01
   schedule: constant

@@ -4,7 +4,8 @@ train:
   epochs: 4
   patience: 3
   batch_size: 512           # at most: a batch holds one time step's queries
-  joined_batches: 1         # for each optimizer step. With one for each worker, they scale better
+  batch_scale: auto         # batches in a step: one for each worker that the run starts on
+  joined_batches: 1         # also joins batches, but leaves the schedule as it is
   clip: 1.0
   optimizer: adamw
   learning_rate: 0.006

@@ -3,6 +3,7 @@ train:
   epochs: 100
   patience: 10
   batch_size: 512
+  batch_scale: 1
   clip: 0
   optimizer: adam
   learning_rate: 0.001

@@ -34,9 +34,13 @@ class Batch:
     weights: NDArray[np.float32]
     """Each row's weight in the loss. They sum to 1 over the global batch, and padding has 0."""
     whole: Facts
-    """The global batch, for losses in which rows are each other's negatives."""
+    """All of each batch that the rows are from, for losses in which rows are negatives."""
     sizes: Positions
     """How many of the rows come from each of the batches that were joined."""
+    whole_sizes: Positions
+    """How many rows of `whole` each of those batches has."""
+    numbers: Positions
+    """Which of the step's joined batches each of them is."""
     shard: Shard | None = None
     """The time shard that it is from, on the first batch after the stream has read one."""
 
@@ -55,13 +59,17 @@ class Batch:
         rows = np.split(self.rows, boundaries)
         positions = np.split(self.positions, boundaries)
         weights = np.split(self.weights, boundaries)
+        wholes = np.split(self.whole, self.whole_sizes.cumsum()[:-1])
         return [
             replace(
                 self,
                 rows=rows[i],
                 positions=positions[i],
                 weights=weights[i],
+                whole=wholes[i // parts],
                 sizes=sizes[i : i + 1],
+                whole_sizes=self.whole_sizes[[i // parts]],
+                numbers=self.numbers[[i // parts]],
             )
             for i in range(len(sizes))
         ]
@@ -136,16 +144,19 @@ class BatchSampler:
     ) -> Iterator[Batch]:
         """Yield one rank's part of each step of one pass over `rows`."""
         for step, batches in enumerate(self._join_by_size(self.plan(rows, epoch)), first_step):
-            global_positions = np.concatenate(batches)
-            shares, is_real = zip(*self._shares_of_rank(batches, rank, ranks), strict=True)
+            numbers, wholes, shares, is_real = zip(
+                *self._shares_of_rank(batches, step, rank, ranks), strict=True
+            )
             positions = np.concatenate(shares).astype(np.int64)
             yield Batch(
                 step=step,
                 rows=self._rows_at(rows, positions),
                 positions=positions,
-                weights=(np.concatenate(is_real) / len(global_positions)).astype(np.float32),
-                whole=self._rows_at(rows, global_positions),
+                weights=(np.concatenate(is_real) / sum(map(len, batches))).astype(np.float32),
+                whole=self._rows_at(rows, np.concatenate(wholes)),
                 sizes=np.array([len(share) for share in shares]),
+                whole_sizes=np.array([len(whole) for whole in wholes]),
+                numbers=np.array(numbers),
             )
 
     def _batch_count(self, row_count: int) -> int:
@@ -174,9 +185,10 @@ class BatchSampler:
                 yield [window[index] for index in indices]
 
     def _shares_of_rank(
-        self, batches: list[Positions], rank: int, ranks: int
-    ) -> Iterator[tuple[Positions, NDArray[np.bool_]]]:
-        """Yield this rank's share of each batch that it works on, and which rows are not padding.
+        self, batches: list[Positions], step: int, rank: int, ranks: int
+    ) -> Iterator[tuple[int, Positions, Positions, NDArray[np.bool_]]]:
+        """Yield each batch that this rank works on: its number, all of it, the rank's share, and
+        which rows of that share are not padding.
 
         The ranks form equal groups, as many as can each take the same number of the step's batches.
         The groups take the batches in turn, and the ranks of a group split each batch evenly:
@@ -189,14 +201,15 @@ class BatchSampler:
         group_size = ranks // group_count
         group, rank_in_group = divmod(rank, group_size)
         micro_batch_count = group_size * self.accumulation
-        for index in range(group, self.joined, group_count):
+        first = (group + step) % group_count  # The first batch is the largest, so it goes round.
+        for index in range(first, self.joined, group_count):
             # In a step that is short of batches, padding stands in for the missing ones.
             exists = index < len(batches)
             batch = batches[index] if exists else batches[0][:1]
             padded_size = math.ceil(len(batch) / micro_batch_count) * micro_batch_count
             slots = np.arange(padded_size).reshape(group_size, -1)[rank_in_group]
             # Slots past the batch's end are padding, which repeats real rows.
-            yield batch[slots % len(batch)], exists & (slots < len(batch))
+            yield index, batch, batch[slots % len(batch)], exists & (slots < len(batch))
 
     def _rows_at(self, rows: Facts, positions: Positions) -> Facts:
         facts = rows[positions // self.directions].astype(np.int64)

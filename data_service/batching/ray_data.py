@@ -39,7 +39,7 @@ class PlannedBatches(ray.train.DataConfig):
         datasets = {}
         for name, (stream, steps_done) in self._stages.items():
             # A finished stage is still evaluated, but reads nothing. Ray needs a row all the same.
-            visits = stream.visits(steps_done) or stream.visits()[-1:]
+            visits = stream.visits(steps_done) or stream.visits()[-1:] or [Visit()]
             datasets[name] = ray.data.from_arrow([row_of(visit) for visit in visits])
         return datasets
 

@@ -1,10 +1,11 @@
 """A stage's batches, read from the store in pieces that one task can hold."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
 
@@ -24,11 +25,8 @@ class StageSize:
     """Of one epoch."""
     steps_per_epoch: int
     epochs: int
-
-    @classmethod
-    def of(cls, sampler: BatchSampler, facts: Facts) -> "StageSize":
-        rows = sampler.select(facts)
-        return cls(sampler.size(rows), sampler.steps_per_epoch(rows), sampler.epochs)
+    scale: int = 1
+    """How many times the recipe's batch each step takes. See `TrainSettings.batch_scale`."""
 
     @property
     def steps(self) -> int:
@@ -69,6 +67,10 @@ class BatchStream(ABC):
     def read(self, visit: Visit, rank: int, ranks: int) -> Iterator[Item]:
         """Read what one rank needs for a visit."""
 
+    @property
+    @abstractmethod
+    def size(self) -> StageSize: ...
+
     def prepare(self, run_tasks: RunTasks | None = None) -> None:  # noqa: B027 (it is optional)
         """Do the work that all ranks share, before any of them starts."""
 
@@ -84,6 +86,12 @@ class WholeStream(BatchStream):
     store: Store
     sampler: BatchSampler
 
+    @cached_property
+    def size(self) -> StageSize:
+        rows = self.sampler.select(self.store.facts())
+        steps = self.sampler.steps_per_epoch(rows)
+        return StageSize(self.sampler.size(rows), steps, self.sampler.epochs)
+
     def visits(self, steps_done: int = 0) -> list[Visit]:
         return [Visit(steps_done=steps_done)]
 
@@ -94,30 +102,25 @@ class WholeStream(BatchStream):
 
 
 @dataclass(frozen=True)
-class ShardStream(BatchStream):
-    """Takes an epoch's batches from one time shard after another, in a shuffled order.
+class ShardedStream(BatchStream):
+    """Takes an epoch's batches from one shard after another, in a shuffled order.
 
     The order follows from the seed and the data, so it is the same on any number of ranks. With a
     single shard, it is the sampler's own.
     """
 
-    shards: EventShards
-    sampler: BatchSampler
-    """Its `select` is applied to each shard's events. Each batch must hold one time step."""
-    times: Facts
-    """The distinct times of the rows that `select` gives, in the store's unit."""
-    counts: Facts
-    """How many rows each of those times has."""
+    unscaled: BatchSampler
+    scale_for: Callable[[int], int]
+    """Gives `StageSize.scale` from the steps that an epoch would have without it."""
 
     @cached_property
     def size(self) -> StageSize:
-        rows = int(self.counts.sum()) * self.sampler.directions
-        return StageSize(rows, sum(self._steps_by_shard.values()), self.sampler.epochs)
+        rows = sum(map(sum, self._pools.values())) * self.sampler.directions
+        return StageSize(rows, sum(self._steps_by_shard.values()), self.sampler.epochs, self._scale)
 
-    def prepare(self, run_tasks: RunTasks | None = None) -> None:
-        if missing := self.shards.missing_nodes():
-            say(f"The events are {len(self.shards)} shards. Building {len(missing)} summaries.")
-            self.shards.build(run_tasks)
+    @cached_property
+    def sampler(self) -> BatchSampler:
+        return replace(self.unscaled, joined=self.unscaled.joined * self._scale)
 
     def visits(self, steps_done: int = 0) -> list[Visit]:
         order = [(e, shard) for e in range(self.sampler.epochs) for shard in self._order(e)]
@@ -128,42 +131,112 @@ class ShardStream(BatchStream):
             if end > steps_done
         ]
 
-    def read(self, visit: Visit, rank: int, ranks: int) -> Iterator[Item]:
-        self.shards.store.folder.mark_reachable()
-        yield from self.shards.opening_parts(visit.shard)
-        events = self.shards.events(visit.shard)
-        yield ShardEvents(visit.shard, events)
+    @property
+    @abstractmethod
+    def _shard_count(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def _pools(self) -> dict[int, list[int]]:
+        """For each shard that has rows, in order: the sizes that `BatchSampler.steps_for` takes."""
+
+    def _batches(self, rows: Facts, visit: Visit, rank: int, ranks: int) -> Iterator[Batch]:
         sampler = self.sampler
-        if len(self.shards) > 1:
+        if self._shard_count > 1:
             sampler = replace(sampler, seed=(*sampler.seed, visit.shard))
         # Positions key the noise, so they count through all shards.
-        rows_before = int(self.counts[self._shard_of_time < visit.shard].sum()) * sampler.directions
-        rows = sampler.select(events)
+        earlier = (sum(sizes) for shard, sizes in self._pools.items() if shard < visit.shard)
+        rows_before = sum(earlier) * sampler.directions
         for batch in sampler.epoch_batches(rows, visit.epoch, visit.first_step, rank, ranks):
             if batch.step >= visit.steps_done:
                 yield replace(batch, positions=batch.positions + rows_before)
 
     def _order(self, epoch: int) -> list[int]:
-        in_time = list(self._steps_by_shard)
+        shards = list(self._pools)
         if self.sampler.recent_last and epoch == self.sampler.epochs - 1:
-            return in_time
-        return np.random.default_rng([*self.sampler.seed, epoch]).permutation(in_time).tolist()
+            return shards
+        return np.random.default_rng([*self.sampler.seed, epoch]).permutation(shards).tolist()
 
     @cached_property
-    def _shard_of_time(self) -> Facts:
-        return self.shards.numbers_at(self.times)
+    def _scale(self) -> int:
+        return self.scale_for(sum(map(self.unscaled.steps_for, self._pools.values())))
 
     @cached_property
     def _steps_by_shard(self) -> dict[int, int]:
-        """Of one epoch, for the shards that have any rows, earliest first."""
-        steps, by_shard = self.shards.store.timeline.step_of(self.times), {}
-        for shard in np.unique(self._shard_of_time).tolist():
-            is_inside = self._shard_of_time == shard
+        return {shard: self.sampler.steps_for(sizes) for shard, sizes in self._pools.items()}
+
+
+class ShardedRows(Protocol):
+    """The rows that a stage trains on."""
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def sizes(self) -> list[int]:
+        """How many rows each shard has."""
+
+    def read(self, shard: int) -> Facts: ...
+
+
+@dataclass(frozen=True)
+class RowStream(ShardedStream):
+    """Batches of rows that need no history."""
+
+    rows: ShardedRows
+
+    def read(self, visit: Visit, rank: int, ranks: int) -> Iterator[Item]:
+        self.rows.store.folder.mark_reachable()
+        return self._batches(self.rows.read(visit.shard), visit, rank, ranks)
+
+    @property
+    def _shard_count(self) -> int:
+        return len(self.rows.sizes)
+
+    @cached_property
+    def _pools(self) -> dict[int, list[int]]:
+        return {shard: [size] for shard, size in enumerate(self.rows.sizes) if size}
+
+
+@dataclass(frozen=True)
+class EventStream(ShardedStream):
+    """Batches that each hold one time step, after the time shard that is their history.
+
+    The sampler's `select` is applied to each shard's events.
+    """
+
+    shards: EventShards
+    times: Facts
+    """The distinct times of the rows that `select` gives, in the store's unit."""
+    counts: Facts
+    """How many rows each of those times has."""
+
+    def prepare(self, run_tasks: RunTasks | None = None) -> None:
+        if missing := self.shards.missing_nodes():
+            say(f"The events are {len(self.shards)} shards. Building {len(missing)} summaries.")
+            self.shards.build(run_tasks)
+
+    def read(self, visit: Visit, rank: int, ranks: int) -> Iterator[Item]:
+        self.shards.store.folder.mark_reachable()
+        yield from self.shards.opening_parts(visit.shard)
+        events = self.shards.events(visit.shard)
+        yield ShardEvents(visit.shard, events)
+        yield from self._batches(self.sampler.select(events), visit, rank, ranks)
+
+    @property
+    def _shard_count(self) -> int:
+        return len(self.shards)
+
+    @cached_property
+    def _pools(self) -> dict[int, list[int]]:
+        shard_of_time = self.shards.numbers_at(self.times)
+        steps, pools = self.shards.store.timeline.step_of(self.times), {}
+        for shard in np.unique(shard_of_time).tolist():
+            is_inside = shard_of_time == shard
             _, step_numbers = np.unique(steps[is_inside], return_inverse=True)
-            rows_by_step = np.bincount(step_numbers, self.counts[is_inside]).astype(np.int64)
-            by_shard[shard] = self.sampler.steps_for(rows_by_step.tolist())
-        return by_shard
+            rows_by_step = np.bincount(step_numbers, self.counts[is_inside])
+            pools[shard] = rows_by_step.astype(np.int64).tolist()
+        return pools
 
 
 def with_shards(items: Iterable[Item]) -> Iterator[Batch]:

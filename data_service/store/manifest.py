@@ -71,6 +71,8 @@ class StoreManifest(Record):
     shards: list[Part] | None = None
     """Events that were written at once, if they are too many for one shard."""
     times_file: str | None = None
+    shard_facts: int | None = None
+    """The size of a shard of snapshots, if their facts are too many for one."""
 
     # Only a store that raw files were ingested into has these.
     choices: dict[str, str] | None = None

@@ -17,6 +17,7 @@ from data_service.core.facts import TIME, Facts, Kind, in_order
 from data_service.core.graph import CHUNK_FACTS, FactSource, Graph
 from data_service.core.growth import SNAPSHOT
 from data_service.core.layouts import HasLayout, Layout, Timeline
+from data_service.store import sharding
 from data_service.store.manifest import (
     EARLIEST,
     FORMAT,
@@ -33,7 +34,6 @@ from data_service.store.parquet import (
     to_facts,
     vocabulary_table,
 )
-from data_service.store.sharding import cut_into_shards
 
 SUMMARIES = "summaries"
 FOLDERS = (
@@ -150,7 +150,10 @@ class Store(HasLayout):
         return self._read(self.manifest.relation_files)["name"].to_pylist()
 
     def chunks(self, first: int = EARLIEST, last: int = LATEST) -> Iterator[Facts]:
-        """The events in their fixed order, part by part: at least those from `first` to `last`."""
+        """The facts in their fixed order. Of events, at least those from `first` to `last`."""
+        if self.kind == "snapshots":
+            yield from (to_facts(self._read([file])) for file in self.fact_files)
+            return
         for part in self.parts:
             if part.last >= first and part.first <= last:
                 yield self.events_of(part)
@@ -172,7 +175,7 @@ class Store(HasLayout):
         return np.unique(self.facts()[:, TIME], return_counts=True)
 
     def facts(self) -> Facts:
-        """All facts at once. The forecaster reads `chunks` or shards instead."""
+        """All facts at once. The learners read `chunks` or shards instead."""
         if self.is_ingested:
             return np.concatenate(list(self.chunks()))
         return to_facts(self._read(self.fact_files))
@@ -231,7 +234,9 @@ def write_files(versions: Versions, data: FactSource) -> StoreManifest:
 
     parts, histograms, fact_count = [], [], 0
     chunks = data.chunks()
-    for facts in cut_into_shards(chunks, data.timeline) if data.kind == "events" else chunks:
+    if data.kind == "events":
+        chunks = sharding.cut_into_shards(chunks, data.timeline)
+    for facts in chunks:
         part = Part(facts=add_facts(facts))
         fact_count += len(facts)
         if data.kind == "events":
@@ -254,6 +259,8 @@ def write_files(versions: Versions, data: FactSource) -> StoreManifest:
         entity_files=[add("entities", vocabulary_table(data.entities))],
         relation_files=[add("relations", vocabulary_table(data.relations))],
     )
+    if data.kind == "snapshots" and fact_count > sharding.SHARD_EVENTS:
+        return manifest.replace(shard_facts=sharding.SHARD_EVENTS)
     if len(histograms) < 2:
         return manifest
     times, counts = map(np.concatenate, zip(*histograms, strict=True))

@@ -8,8 +8,8 @@ import torch
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from data_service.core.facts import OBJECT, RELATION, SUBJECT
-from data_service.core.growth import FactLifetimes, in_use
 from data_service.readers.vocabulary import Vocabulary
+from data_service.store.graph_state import GraphState
 from trainers.clkge.model.network import CLKGE
 from trainers.clkge.settings import CLKGESettings
 from trainers.output.embedding_files import NamedRows, write_embeddings
@@ -26,11 +26,9 @@ class Embeddings:
         self._entities = Vocabulary(store.entities, "entity")
         self._relations = Vocabulary(store.relations, "relation")
         entity_count, relation_count = len(self._entities.names), len(self._relations.names)
-        facts = store.facts()
-        self._facts = facts[FactLifetimes(facts).holds(store.snapshots.count - 1)]
-        self._entity_in_use, self._relation_in_use = in_use(
-            self._facts, entity_count, relation_count
-        )
+        self._graph = GraphState(store, store.snapshots.count - 1)
+        self._entity_in_use = self._graph.entity_in_use
+        self._relation_in_use = self._graph.relation_in_use
         settings = CLKGESettings.of(saved.manifest.settings)
         self._model = CLKGE(settings, entity_count, relation_count)
         self._model.load_state_dict(saved.weights())
@@ -93,7 +91,7 @@ class Embeddings:
     def _known_answers(self, entity_id: int, relation_id: int, asks_head: bool) -> np.ndarray:
         """Mark the entities that complete the question to a fact of the graph."""
         given_column, answer_column = (OBJECT, SUBJECT) if asks_head else (SUBJECT, OBJECT)
-        facts = self._facts
+        facts = self._graph.stated(self._graph.shards.number_of(entity_id))
         matches = (facts[:, given_column] == entity_id) & (facts[:, RELATION] == relation_id)
         is_known = np.zeros_like(self._entity_in_use)
         is_known[facts[matches, answer_column]] = True

@@ -7,9 +7,9 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from cluster.storage.lease import sole_writer
-from data_service.core.graph import Graph
-from data_service.core.growth import Snapshot, SnapshotBuilder
+from data_service.core.growth import Snapshot
 from data_service.datasets.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
+from data_service.store.grown import GrownGraph
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.spec import SPEC
@@ -28,8 +28,8 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
     with sole_writer(run.folder):
         saved = SavedModel.open(run.model, CLKGESettings.learner)
         settings = _settings(run, saved, changes)
-        graph, changed = _grown(saved.store.graph(), snapshot)
-        if changed:
+        graph = _grown(saved.store, snapshot)
+        if changed := len(graph.new):
             update = UpdatePlan(digest_of(settings, graph), stage=graph.snapshots.count - 1)
             say(f"Snapshot {update.stage} changes {changed:,} of the graph's facts.")
             store = Store.create(run.update_checkpoints(update.name) / "data", graph)
@@ -53,16 +53,13 @@ def _read(source: Folder) -> Snapshot:
     return read_snapshot(source)
 
 
-def _grown(before: Graph, snapshot: Snapshot) -> tuple[Graph, int]:
-    """The graph with one more snapshot, and how many facts that changes."""
-    builder = SnapshotBuilder(before)
-    changed = builder.add(snapshot)
-    graph = builder.graph(before.synthetic)
+def _grown(before: Store, snapshot: Snapshot) -> GrownGraph:
+    graph = GrownGraph.of(before, snapshot)
     warn_of_lookalikes(graph.entities, graph.relations)
     for reason, count in graph.dropped.items():
         if passed_over := count - before.dropped.get(reason, 0):
             say(f"Passed over {passed_over:,} of the rows: {reason}.")
-    return graph, changed
+    return graph
 
 
 def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> CLKGESettings:

@@ -37,6 +37,7 @@ PLACEMENT = (
     "cluster.compile",
 )
 """These decide where and how steps are computed, not what they compute. A run may change them."""
+BATCH_SCALE = "train.batch_scale"
 WARM_UP_SHARE = 0.1  # Of `one_cycle`.
 FALLING_SHARE = 0.6  # Of `hold_then_fall`.
 
@@ -46,7 +47,11 @@ class TrainSettings(Settings):
     patience: PositiveInt
     """Stop after this many epochs in a row that do not improve on the best validation MRR."""
     batch_size: PositiveInt
-    """Over all workers and micro-batches."""
+    """Workers and micro-batches divide each batch, or take whole ones if a step has several."""
+    batch_scale: PositiveInt | Literal["auto"] = 1
+    """A step joins up to this many batches. `auto` becomes the number of the first workers."""
+    fewest_steps: PositiveInt = 32
+    """`batch_scale` leaves an epoch at least this many steps."""
     accumulation: PositiveInt = 1
     clip: NonNegativeFloat
     """The largest gradient norm; 0 for no clipping."""
@@ -56,6 +61,29 @@ class TrainSettings(Settings):
     schedule: Literal["constant", "one_cycle", "hold_then_fall"]
     checkpoint_seconds: NonNegativeFloat = 300
     """Between checkpoints within an epoch. Every epoch ends with one."""
+
+    def scale_on(self, workers: int) -> int:
+        """What `batch_scale=auto` becomes in a run that starts on so many workers."""
+        return workers
+
+    def scale_for(self, steps_per_epoch: int) -> int:
+        """The scale of a stage whose epochs would otherwise have so many steps.
+
+        It divides `batch_scale`, so that equally many workers share each batch.
+        """
+        most = 1 if self.batch_scale == "auto" else self.batch_scale
+        limit = min(most, steps_per_epoch // self.fewest_steps)
+        return max((scale for scale in range(1, limit + 1) if most % scale == 0), default=1)
+
+    def scaled(self, scale: int) -> Self:
+        """The settings with which fewer, larger steps learn as much. See docs/cluster.md."""
+        if self.optimizer == "adagrad":  # It gets the batches' summed gradient instead.
+            return self.model_copy(update={"clip": self.clip * scale})
+        root = math.sqrt(scale)
+        rates = {"learning_rate": self.learning_rate * root}
+        if self.optimizer == "adamw":  # An epoch then shrinks the weights as much as before.
+            rates["weight_decay"] = self.weight_decay * root
+        return self.model_copy(update=rates)
 
     def rate_at(self, progress: float) -> float:
         """The learning rate when the share `progress` of all steps is done."""
@@ -138,8 +166,12 @@ class RunSettings(Settings):
 
     @classmethod
     def without_added_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Drop the keys that are at their `before_added` value, so that they change no name."""
+        """Drop the keys that are at their `before_added` value, so that they change no name.
+
+        So does `batch_scale=auto`, which stands for whatever the run has pinned.
+        """
         defaults = cls.before_added
+        values = {k: v for k, v in values.items() if (k, v) != (BATCH_SCALE, "auto")}
         return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
 
     @property
@@ -153,10 +185,16 @@ class RunSettings(Settings):
 
     @property
     def sparse(self) -> bool:
-        """Whether a step updates only the rows that it uses, through sparse gradients."""
+        """Whether a step updates only the rows that it uses, through sparse gradients.
+
+        The tables are then divided between the ranks by row, and ZeRO has only the other weights.
+        """
         train = self.train
-        needs_whole_tables = self.cluster.zero_stage or train.clip or train.weight_decay
+        needs_whole_tables = self.cluster.offload or train.clip or train.weight_decay
         return train.optimizer == "adagrad" and not needs_whole_tables
+
+    def with_batch_scale(self, scale: int | str) -> Self:
+        return self.of(self.flat() | {BATCH_SCALE: scale})
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))

@@ -21,6 +21,9 @@ class ForecastTrainSettings(TrainSettings):
     recent_last: bool = False
     joined_batches: PositiveInt = 1
 
+    def scale_on(self, workers: int) -> int:
+        return workers if self.joined_batches == 1 else 1  # Whoever joins batches has chosen.
+
 
 class ModelSettings(Settings):
     denoiser: Literal["target_only", "encoder"]
@@ -90,7 +93,8 @@ class UpdateSettings(Settings):
 
     def as_training(self, train: TrainSettings) -> TrainSettings:
         own = self.model_dump(include={"epochs", "batch_size", "learning_rate"})
-        return train.model_copy(update=own | {"schedule": "constant", "weight_decay": 0})
+        fixed = {"schedule": "constant", "weight_decay": 0, "batch_scale": 1}
+        return train.model_copy(update=own | fixed)
 
 
 class DiffuTKGSettings(RunSettings):

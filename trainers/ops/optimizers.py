@@ -1,9 +1,10 @@
 """The optimizers that `train.optimizer` names. None of them makes the host wait for its device."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import take
@@ -11,15 +12,15 @@ from trainers.config.settings import TrainSettings
 
 
 def make_optimizer(
-    model: nn.Module, settings: TrainSettings, sparse: bool
+    parameters: Iterable[Tensor], settings: TrainSettings, sparse: bool
 ) -> torch.optim.Optimizer:
-    """Make the optimizer. `sparse` says whether any of the model's gradients may be sparse."""
+    """Make the optimizer. `sparse` says whether any of the gradients may be sparse."""
     options: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
     if settings.optimizer == "adagrad":
         adagrad = RowAdagrad if sparse else torch.optim.Adagrad
-        return adagrad(model.parameters(), **options)
+        return adagrad(parameters, **options)
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    return adam(model.parameters(), fused=True, **options)
+    return adam(parameters, fused=True, **options)
 
 
 class RowAdagrad(torch.optim.Adagrad):

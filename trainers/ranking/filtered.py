@@ -66,8 +66,11 @@ def rank_all(
         found[chunk] = rank_chunk(chunk)
 
     run_in_threads(fill, ranks.share_of(chunks), CHUNKS_AT_ONCE if found.is_cpu else 1)
-    ranks.all_reduce_sum(found)
-    # Raised only now, so that all workers stop together.
+    return require_numbers(ranks.all_reduce_sum(found))
+
+
+def require_numbers(found: Tensor) -> Tensor:
+    """Refuse NaN ranks. Call this after the sum over the workers, so that all stop together."""
     if broken := int(found.isnan().any(1).sum()):
         raise DivergedError(
             f"The model gave NaN scores for {broken} of {len(found)} queries. "

@@ -3,13 +3,14 @@
 import json
 from dataclasses import dataclass, field, fields
 
-import safetensors
-import safetensors.torch
+from safetensors import SafetensorError
 
 from cluster.storage.folder import Folder
 from cluster.storage.versions import numbered, numbers_in, require_format
+from cluster.training.partition import WHOLE, RowPartition
 from cluster.training.ranks import Tensors
 from trainers.runs.records import EpochRecord, StageResult
+from trainers.runs.tensor_files import read_metadata, read_tensors, tensor_file
 
 FORMAT = 1
 SUFFIX = ".safetensors"
@@ -19,7 +20,10 @@ TENSOR_GROUPS = ("carried", "carried_optimizer", "weights", "best", "optimizer")
 
 @dataclass
 class Checkpoint:
-    """Where a run stands. The loop keeps its state in one, and saves it now and then."""
+    """Where a run stands. The loop keeps its state in one, and saves it now and then.
+
+    Of a table that is divided between the ranks, each holds only its own rows here too.
+    """
 
     stage: int = 0
     step: int = 0
@@ -44,7 +48,8 @@ class Checkpoint:
     optimizer: Tensors = field(default_factory=dict)
 
 
-def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
+def save_checkpoint(folder: Folder, checkpoint: Checkpoint, partition: RowPartition) -> None:
+    """Every rank must call this. Rank 0 writes."""
     values = {item.name: getattr(checkpoint, item.name) for item in fields(checkpoint)}
     tensors = {
         f"{group}:{name}": tensor
@@ -54,28 +59,31 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     values["history"] = [epoch.as_json() for epoch in checkpoint.history]
     values["results"] = [result.as_json() for result in checkpoint.results]
     header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
-    earlier = numbers_in(folder, SUFFIX)
-    newest = max(earlier, default=0) + 1
-    folder.write(numbered(newest, SUFFIX), safetensors.torch.save(tensors, header))
+    with tensor_file(tensors, partition, header) as file:
+        if file is None:
+            return
+        earlier = numbers_in(folder, SUFFIX)
+        newest = max(earlier, default=0) + 1
+        folder.write(numbered(newest, SUFFIX), file)
     for number in [*earlier, newest][:-KEPT]:
         folder.remove(numbered(number, SUFFIX))
 
 
-def load_checkpoint(folder: Folder) -> tuple[Checkpoint, list[str]]:
+def load_checkpoint(
+    folder: Folder, partition: RowPartition = WHOLE, with_tensors: bool = True
+) -> tuple[Checkpoint, list[str]]:
     """The newest whole checkpoint, or a fresh one, and the names of damaged newer files."""
     damaged = []
     for number in reversed(numbers_in(folder, SUFFIX)):
         name = numbered(number, SUFFIX)
-        content = folder.read(name)
-        try:
-            tensors = safetensors.torch.load(content)
-        except safetensors.SafetensorError:
-            damaged.append(name)
-            continue
-        # safetensors reads metadata only from local files. It is JSON behind an 8-byte length.
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        values = json.loads(header["__metadata__"]["checkpoint"])
-        require_format(folder / name, values.pop("format"), FORMAT)
+        with folder.on_disk(name) as file:
+            try:
+                values = json.loads(read_metadata(file)["checkpoint"])
+            except SafetensorError:
+                damaged.append(name)
+                continue
+            require_format(folder / name, values.pop("format"), FORMAT)
+            tensors = read_tensors(file, partition) if with_tensors else {}
         history = [EpochRecord.parse(epoch, folder / name) for epoch in values.pop("history")]
         results = [StageResult.parse(result, folder / name) for result in values.pop("results")]
         checkpoint = Checkpoint(history=history, results=results, **values)

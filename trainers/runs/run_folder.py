@@ -14,7 +14,7 @@ from data_service.core.clock import time_label
 from data_service.core.graph import FactSource, Graph
 from data_service.store.store import Store
 from trainers.config.recipes import PINNED, flatten, parse_yaml
-from trainers.config.settings import PLACEMENT, SCHEDULE, RunSettings
+from trainers.config.settings import BATCH_SCALE, PLACEMENT, SCHEDULE, RunSettings
 from trainers.output.tensorboard import write_events
 from trainers.runs.records import EpochRecord, PinnedData, PinnedRun
 from trainers.runs.saved_model import SavedModel
@@ -96,6 +96,17 @@ class RunFolder:
         )
         self._write_config(settings.model_dump(mode="json"), pinned)
 
+    def with_pinned_scale(self, settings: RunSettings) -> RunSettings:
+        """Replace `train.batch_scale=auto` with what the run has chosen, if it has begun."""
+        recorded = self.recorded_settings()
+        if settings.train.batch_scale != "auto" or not recorded:
+            return settings
+        return settings.with_batch_scale(settings.of(recorded).train.batch_scale)
+
+    def pin_settings(self, settings: RunSettings) -> None:
+        if pinned := self.pinned():
+            self._write_config(settings.model_dump(mode="json"), pinned)
+
     def follow(self, store: Store) -> None:
         """Record the new place of the run's store."""
         if pinned := self.pinned():
@@ -167,10 +178,12 @@ class RunFolder:
         """The recorded and the given value of each setting that differs and decides the result."""
         if pinned.learner != settings.learner:
             raise InputError(f"{self.folder} is a {pinned.learner} run. Choose another --run.")
-        recorded = settings.of(self.recorded_settings()).flat()
+        recorded, given = settings.of(self.recorded_settings()).flat(), settings.flat()
+        if "auto" in (recorded[BATCH_SCALE], given[BATCH_SCALE]):
+            del given[BATCH_SCALE]
         return {
             key: (recorded[key], value)
-            for key, value in settings.flat().items()
+            for key, value in given.items()
             if value != recorded[key] and key not in PLACEMENT and not key.startswith("update.")
         }
 

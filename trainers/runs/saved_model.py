@@ -14,6 +14,7 @@ from data_service.store.store import SUMMARIES, Store
 from trainers.runs.records import ModelManifest, RunMetrics, TrainingRecord
 
 if TYPE_CHECKING:
+    from cluster.training.partition import RowPartition
     from cluster.training.ranks import Tensors
 
 FORMAT = 1
@@ -51,23 +52,31 @@ class SavedModel:
         record: TrainingRecord,
         weights: "Tensors",
         optimizer: "Tensors | None" = None,
-    ) -> "SavedModel":
-        """Add a version. Until its manifest exists, readers keep getting the one before."""
-        from safetensors.torch import save
+        partition: "RowPartition | None" = None,
+    ) -> None:
+        """Add a version. Until its manifest exists, readers keep getting the one before.
+
+        Every rank of a `partition` must call this. Rank 0 writes.
+        """
+        from cluster.training.partition import WHOLE
+        from trainers.runs.tensor_files import tensor_file
 
         def add(kind: str, tensors: "Tensors | None") -> str | None:
             if not tensors:
                 return None
-            return Versions(folder, FORMAT).add_file(kind, ".safetensors", save(tensors))
+            with tensor_file(tensors, partition or WHOLE) as file:
+                versions = Versions(folder, FORMAT)
+                return versions.add_file(kind, ".safetensors", file) if file else None
 
-        store.copy_files_to(folder)
         files = {
             "weights_file": add("weights", weights),
             "optimizer_file": add("optimizer", optimizer),
             "data": store.manifest,
         }
-        manifest = {"published": time.time()} | record.as_json() | files
-        return _commit(folder, ModelManifest.model_validate(manifest))
+        if partition is None or partition.ranks.is_main:
+            store.copy_files_to(folder)
+            manifest = {"published": time.time()} | record.as_json() | files
+            _commit(folder, ModelManifest.model_validate(manifest))
 
     def republish(self, folder: Folder) -> "SavedModel":
         """Make this model the next version in `folder`."""
@@ -105,17 +114,21 @@ class SavedModel:
     def metrics(self) -> RunMetrics:
         return self.manifest.metrics.replace(model_version=self.version)
 
-    def weights(self) -> "Tensors":
-        return self._tensors(self.manifest.weights_file)
+    def weights(self, partition: "RowPartition | None" = None) -> "Tensors":
+        return self._tensors(self.manifest.weights_file, partition)
 
-    def optimizer(self) -> "Tensors":
+    def optimizer(self, partition: "RowPartition | None" = None) -> "Tensors":
         """The state that the next stage starts from; empty if it starts afresh."""
-        return self._tensors(self.manifest.optimizer_file)
+        return self._tensors(self.manifest.optimizer_file, partition)
 
-    def _tensors(self, file: str | None) -> "Tensors":
-        from safetensors.torch import load
+    def _tensors(self, file: str | None, partition: "RowPartition | None") -> "Tensors":
+        from cluster.training.partition import WHOLE
+        from trainers.runs.tensor_files import read_tensors
 
-        return load(self.folder.read(file)) if file else {}
+        if not file:
+            return {}
+        with self.folder.on_disk(file) as path:
+            return read_tensors(path, partition or WHOLE)
 
 
 def _commit(folder: Folder, manifest: ModelManifest) -> SavedModel:

@@ -67,8 +67,7 @@ def _queries(store: Store) -> str:
         timeline = store.timeline
         facts = np.concatenate(list(store.between(timeline.valid_from, timeline.test_from - 1)))
     else:
-        facts = store.facts()
-        facts = facts[facts[:, ROLE] == VALID]
+        facts = np.concatenate([chunk[chunk[:, ROLE] == VALID] for chunk in store.chunks()])
     if not len(facts):
         raise InputError("This data has no validation facts to choose on. Set data.held_out.")
     entities, relations = name_hashes(store.entities), name_hashes(store.relations)

@@ -27,6 +27,7 @@ from trainers.runs.records import EpochRecord
 from trainers.training.gauges import exporting_gauges
 from trainers.training.loop import Loop
 from trainers.training.plan import Plan
+from trainers.training.scaling import describe_scale, with_scale_for
 
 REPORT_SECONDS = 5
 
@@ -50,15 +51,24 @@ class _EpochReporter:
 
 
 def fit_on_cluster(plan: Plan, watch: Callable[[Any], None]) -> None:
-    cluster, workers = plan.settings.cluster, None
+    """Train, and start again from the last checkpoint whenever a worker is lost.
+
+    Ray Train's own restarts are off. docs/cluster.md says why.
+    """
+    cluster, learner_class = plan.settings.cluster, plan.spec.learner_class()
     require_shared([plan.run.folder, plan.store.folder])
-    streams = plan.spec.learner_class().streams(plan.settings, plan.store)
-    for stream in streams[plan.first_stage :]:
+    for stream in learner_class.streams(plan.settings, plan.store)[plan.first_stage :]:
         stream.prepare(_run_tasks)
+    workers = find_room(cluster)
+    plan = with_scale_for(plan, workers.count)
+    streams, train = (
+        learner_class.streams(plan.settings, plan.store),
+        learner_class.training_of(plan.settings),
+    )
+    if steps := describe_scale(train, streams[plan.first_stage :], workers.count):
+        say(steps)
     with exporting_gauges(plan.run.folder.name, plan.settings.learner, watch) as watch_and_export:
         for failures in count():
-            # The workers are sized again each time, because a node may be gone for good.
-            workers = find_room(cluster, workers)
             say(f"Starting {workers}, ZeRO stage {cluster.zero_stage}.")
             try:
                 _attempt(plan, streams, workers, watch_and_export)
@@ -68,6 +78,7 @@ def fit_on_cluster(plan: Plan, watch: Callable[[Any], None]) -> None:
                     tried = f"It was tried {failures + 1} times; cluster.retries allows more."
                     raise RunError(f"{error}\n{tried} {RESUME}") from error
                 say("A worker was lost. The run goes on from its last checkpoint.")
+                workers = find_room(cluster, lost=workers)  # A node may be gone for good.
 
 
 def _run_tasks(work: Any, tasks: list[Any], name: str) -> Iterator[Any]:
@@ -78,7 +89,7 @@ def _run_tasks(work: Any, tasks: list[Any], name: str) -> Iterator[Any]:
 
 def _batches_left(plan: Plan, streams: Sequence[BatchStream]) -> PlannedBatches:
     """So that a run that resumes does not read the shards that it is done with."""
-    checkpoint, _ = load_checkpoint(plan.checkpoints)
+    checkpoint, _ = load_checkpoint(plan.checkpoints, with_tensors=False)
     stage, steps_done = max(checkpoint.stage, plan.first_stage), checkpoint.step
     later = {number: (streams[number], 0) for number in range(stage + 1, len(streams))}
     return PlannedBatches({stage: (streams[stage], steps_done)} | later)

@@ -32,7 +32,8 @@ def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
             # Shards get summaries beside them, which must not be written into the user's store.
             if not isinstance(data, Store) or (data is plan.origin and data.manifest.shards):
                 plan = replace(plan, data=Store.create(run.own_store, data))
-            run.pin(settings, source, plan.store, plan.origin)
+            plan = replace(plan, settings=run.with_pinned_scale(settings))
+            run.pin(plan.settings, source, plan.store, plan.origin)
             saved = fit(plan, watch)
         return present(run, saved, plan.spec.sections(saved.metrics))
 

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 from torch import nn
 
 from cluster.storage.folder import Folder
+from cluster.training.partition import RowPartition
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.batching.streams import BatchStream, StageSize, WholeStream
+from data_service.batching.streams import BatchStream, WholeStream
 from data_service.core.facts import Facts
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
@@ -40,16 +41,27 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     def __init__(self, settings: AnySettings, store: Store, ranks: Ranks) -> None:
         self.settings, self.store, self.ranks = settings, store, ranks
         self.padding = Padding.on(ranks.device)
+        self.partition = RowPartition(ranks, self.tables if settings.sparse else ())
         self.skip_test = False
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The parameters that the model reads only by `partition.routes`, a few rows at a time."""
+        return ()
 
     @cached_property
     def facts(self) -> Facts:
         """All facts of the store, for a learner that does not read it in shards."""
         return self.store.facts()
 
+    @classmethod
+    def training_of(cls, settings: AnySettings) -> TrainSettings:
+        """The settings that this learner's stages train under."""
+        return settings.train
+
     @property
     def training(self) -> TrainSettings:
-        return self.settings.train
+        return self.training_of(self.settings)
 
     @property
     def lookup_threads(self) -> int:
@@ -76,10 +88,6 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     def streams(cls, settings: AnySettings, store: Store) -> Sequence[BatchStream]:
         """Where each stage's batches come from. By default its sampler gets all facts at once."""
         return [WholeStream(store, sampler) for sampler in cls.samplers(settings, store)]
-
-    def stage_sizes(self, first_stage: int) -> list[StageSize]:
-        samplers = self.samplers(self.settings, self.store)[first_stage:]
-        return [StageSize.of(sampler, self.facts) for sampler in samplers]
 
     def publish_caches(self, model_folder: Folder) -> None:
         """Give the model's folder whatever makes it quicker to use, before it is published."""

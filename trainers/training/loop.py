@@ -29,6 +29,7 @@ from trainers.training.learner import Learner
 from trainers.training.plan import Plan
 from trainers.training.progress import Message, Milestone, Progress
 from trainers.training.stage import Stage
+from trainers.training.weights import use_weights
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Loop:
         """Train every stage that is left, then publish the model and its metrics."""
         learner, state = self.learner, self._starting_state()
         learner.skip_test = self.plan.skip_test
-        sizes = learner.stage_sizes(state.stage)
+        streams = learner.streams(learner.settings, learner.store)
+        sizes = [stream.size for stream in streams[state.stage :]]
         last_stage = state.stage + len(sizes) - 1
         progress = Progress(
             self.tell, sum(size.steps for size in sizes) - state.step, self.on_epoch
@@ -70,7 +72,7 @@ class Loop:
 
     def _starting_state(self) -> Checkpoint:
         """The last checkpoint. An update that has none yet starts from the published model."""
-        state, damaged = load_checkpoint(self.plan.checkpoints)
+        state, damaged = load_checkpoint(self.plan.checkpoints, self.learner.partition)
         for name in damaged:
             self.tell(f"Checkpoint {name} is damaged, and is passed over.")
         if state.step or not self.plan.update:
@@ -81,8 +83,8 @@ class Loop:
             history=list(saved.manifest.history),
             results=saved.manifest.results,
             seconds=saved.manifest.seconds,
-            carried=saved.weights(),
-            carried_optimizer=saved.optimizer(),
+            carried=saved.weights(self.learner.partition),
+            carried_optimizer=saved.optimizer(self.learner.partition),
         )
 
     def _run_stage(self, stage: Stage, is_last: bool) -> Checkpoint:
@@ -102,6 +104,7 @@ class Loop:
                 raise
             # There is no model yet, so the best epoch before the divergence is worth having.
             best = state.best or state.weights
+            state.optimizer = self._starting_state().optimizer  # As it was before the divergence.
             self._publish(self._end_stage(stage, model, best, result), finished=False)
             learner.ranks.barrier()  # The first rank to fail ends them all, rank 0 included.
             raise DivergedError(f"{error} The best epoch before that is in {published}.") from None
@@ -111,7 +114,7 @@ class Loop:
         self, stage: Stage, model: nn.Module, best: Tensors, at_start: StageResult
     ) -> Checkpoint:
         learner, state = self.learner, stage.state
-        model.load_state_dict(best)
+        use_weights(model, best, learner.ranks.device)
         self.tell(f"Evaluating {stage.name or 'the best epoch'}.")
         started = time.monotonic()
         result = StageResult.of(at_start, learner.evaluate(state.stage, model))
@@ -134,15 +137,14 @@ class Loop:
         )
 
     def _save(self, state: Checkpoint) -> None:
-        if self.learner.ranks.is_main:
-            save_checkpoint(self.plan.checkpoints, replace(state, seconds=self._wall_times(state)))
-            if not self.plan.update:  # An update shows nothing until it is complete.
-                self.plan.run.write_history(state.history)
+        timed = replace(state, seconds=self._wall_times(state))
+        save_checkpoint(self.plan.checkpoints, timed, self.learner.partition)
+        # An update shows nothing until it is complete.
+        if self.learner.ranks.is_main and not self.plan.update:
+            self.plan.run.write_history(state.history)
 
     def _publish(self, state: Checkpoint, finished: bool = True) -> None:
         settings, store, ranks = self.plan.settings, self.plan.store, self.learner.ranks
-        if not ranks.is_main:
-            return
         wall_times = self._wall_times(state)
         summary = RunSummary(
             data=store.fingerprint,
@@ -159,7 +161,7 @@ class Loop:
                 device=ranks.device.type,
                 threads=torch.get_num_threads(),
                 precision="bf16" if uses_bf16(settings.cluster, ranks.device) else "fp32",
-                worker_peak_bytes=peak_bytes(),
+                worker_peak_bytes=int(ranks.all_reduce_max(ranks.to_device(peak_bytes()))),
             ),
         )
         record = TrainingRecord(
@@ -171,8 +173,10 @@ class Loop:
             seconds=wall_times,
         )
         folder = self.plan.run.model
-        self.learner.publish_caches(folder)
-        SavedModel.publish(folder, store, record, state.carried, state.carried_optimizer)
+        if ranks.is_main:
+            self.learner.publish_caches(folder)
+        tensors = state.carried, state.carried_optimizer
+        SavedModel.publish(folder, store, record, *tensors, self.learner.partition)
 
     def _wall_times(self, state: Checkpoint) -> dict[str, float]:
         launched = self.plan.launched

@@ -1,10 +1,10 @@
 """Training one stage: steps, epochs, validation, early stopping and when to checkpoint."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -24,6 +24,7 @@ from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.records import EpochRecord
 from trainers.training.learner import Learner
 from trainers.training.progress import Milestone, Progress, Status
+from trainers.training.weights import drop_weights, take_weights, use_weights
 
 STEPS_BETWEEN_SYNCS = 10  # Reading the losses makes the host wait for a GPU, so it is seldom done.
 
@@ -45,20 +46,17 @@ class Stage:
         self.state = state
         self.name = f"{learner.stage_name} {state.stage}" if learner.stage_name else ""
         self._learner, self._size, self._progress, self._save = learner, size, progress, save
-        self._settings, self._ranks = learner.training, learner.ranks
+        self._settings, self._ranks = learner.training.scaled(size.scale), learner.ranks
         self._saved_at, self.seconds_saving = time.monotonic(), 0.0
         self._micro_batches = 1  # Of a step, on this rank.
 
     def train(self, model: nn.Module, batches: Callable[[], Iterator[Batch]]) -> Tensors:
-        """Returns the weights that validate best.
-
-        The engine trains a copy of `model`, because ZeRO may partition it. `model` validates.
-        """
+        """Returns the weights that validate best. `model` is left without weights of its own."""
         state = self.state
         if state.weights:
             model.load_state_dict(state.weights)
         if not self._is_done():
-            engine, stream = self._start(copy.deepcopy(model).train(), batches())
+            engine, stream = self._start(take_weights(model).train(), batches())
             while not self._is_done():
                 self._train_epoch(engine, stream)
                 self._end_epoch(engine, model)
@@ -83,7 +81,6 @@ class Stage:
         """The engine and the batches, both as they are at the current step."""
         state, train, cluster = self.state, self._settings, self._learner.settings.cluster
         moments = state.optimizer or _grown(state.carried_optimizer, model)
-        optimizer = make_optimizer(model, train, sparse=self._learner.settings.sparse)
         upcoming = next(batch for batch in batches if batch.step >= state.step)
         assert upcoming.step == state.step, "The batches start after the checkpoint."
         self._micro_batches = len(upcoming.split(train.accumulation))
@@ -92,9 +89,10 @@ class Stage:
                 self._progress.line(f"The step is not compiled: {cause}")
             else:
                 compile_model(model, self._ranks.device, self._micro_batches)
-        engine = Engine(model, optimizer, cluster, self._ranks, self._micro_batches, train.clip)
+        engine = start_engine(self._learner, model, self._micro_batches, self._size.scale)
         if moments:
             engine.restore_optimizer(moments, state.step, self._inputs([upcoming]))
+        state.optimizer, state.carried_optimizer = {}, {}  # The engine has them now.
         return engine, chain(iter([upcoming]), batches)  # A list would keep its shard alive.
 
     def _train_epoch(self, engine: Engine, batches: Iterator[Batch]) -> None:
@@ -121,7 +119,7 @@ class Stage:
 
     def _take_steps(self, engine: Engine, inputs: Iterator[Any], most: int) -> bool:
         """Take a few steps and sum their losses over the ranks. True if a checkpoint is due."""
-        state, started = self.state, time.monotonic()
+        state, started, cpu_before = self.state, time.monotonic(), time.process_time()
         losses: Tensors = {}
         for _ in range(min(STEPS_BETWEEN_SYNCS, most)):
             _add(losses, self._step(engine, inputs))
@@ -135,7 +133,8 @@ class Stage:
             advice = self._learner.divergence_advice
             raise DivergedError(f"The loss became {sum(sums)} in {self.position()}. {advice}")
         _add(state.epoch_losses, dict(zip(losses, sums, strict=True)))
-        _add(state.epoch_seconds, {"train": time.monotonic() - started})
+        cpu_seconds = time.process_time() - cpu_before
+        _add(state.epoch_seconds, {"train": time.monotonic() - started, "train_cpu": cpu_seconds})
         return ranks_overdue > 0
 
     def _step(self, engine: Engine, inputs: Iterator[Any]) -> Tensors:
@@ -154,20 +153,23 @@ class Stage:
 
     def _end_epoch(self, engine: Engine, model: nn.Module) -> None:
         state, steps, started = self.state, self._size.steps_per_epoch, time.monotonic()
-        weights = engine.weights()
-        model.load_state_dict(weights)
+        use_weights(model, engine.live_weights(), self._ranks.device)
         mrr = self._learner.validate(state.stage, model)
+        drop_weights(model)
         if mrr is None or state.best_mrr is None or mrr > state.best_mrr:
             state.best = {}  # Empty means that `state.weights` are the best.
             state.best_mrr, state.stale_epochs = mrr, 0
         else:
             state.best = state.best or state.weights
             state.stale_epochs += 1
-        state.weights = weights
+        state.weights = {}  # Or three copies could be in memory at once.
+        state.weights = engine.weights()
 
         losses = {name: total / steps for name, total in state.epoch_losses.items()}
         status = replace(self._status(), valid_mrr=mrr)
         speed = status.queries_per_second
+        own_cpu = self._ranks.to_device(state.epoch_seconds.get("train_cpu", 0.0))
+        state.epoch_seconds["train_cpu"] = self._ranks.all_reduce_max(own_cpu).item()
         epoch = EpochRecord(
             stage=state.stage,
             epoch=state.step // steps,
@@ -206,10 +208,30 @@ class Stage:
     def _checkpoint(self, engine: Engine) -> None:
         started = time.monotonic()
         self.state.optimizer = engine.optimizer_state()
-        self.state.carried_optimizer = {}  # It has gone into `optimizer`.
         self._save(self.state)
+        if not self._is_done():
+            self.state.optimizer = {}
         self._saved_at = time.monotonic()
         self.seconds_saving += self._saved_at - started
+
+
+def start_engine(
+    learner: Learner[Any, Any], model: nn.Module, micro_batches: int = 1, scale: int = 1
+) -> Engine:
+    """An engine for steps of `scale` times the recipe's batch, in so many parts on each rank."""
+    settings, train = learner.settings, learner.training.scaled(scale)
+    return Engine(
+        model,
+        partial(make_optimizer, settings=train, sparse=settings.sparse),
+        settings.cluster,
+        learner.ranks,
+        accumulation=micro_batches,
+        clip=train.clip,
+        # Given the batches' summed gradient, Adagrad moves as it would in a step for each, and its
+        # sums mean the same in stages of different scales.
+        loss_scale=scale if train.optimizer == "adagrad" else 1,
+        tables=learner.partition.tables,
+    )
 
 
 def _timed(batches: Iterator[Batch], waits: list[float]) -> Iterator[Batch]:

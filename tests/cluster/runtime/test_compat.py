@@ -227,33 +227,6 @@ def new_engine(alone):
         engine.destroy()
 
 
-def test_an_engine_exchanges_gradients_until_that_is_disabled(new_engine):
-    engine = new_engine(zero_stage=0)
-    engine.buffered_allreduce_fallback = exchange = Mock()
-
-    def exchanges_in_a_step():
-        exchange.reset_mock()
-        engine.backward(engine(torch.ones(3)).sum())
-        engine.step()
-        return exchange.call_count
-
-    assert exchanges_in_a_step() == 1
-    compat.disable_gradient_exchange(engine)
-    assert exchanges_in_a_step() == 0
-
-
-def test_dense_gradients_are_averaged_in_place(new_engine, monkeypatch):
-    import deepspeed.comm
-
-    engine = new_engine(zero_stage=0)
-    # Two ranks, of which the other has three times this one's gradients.
-    monkeypatch.setattr(deepspeed.comm, "get_world_size", lambda group=None: 2)
-    monkeypatch.setattr(deepspeed.comm, "all_reduce", lambda values, **_: values.mul_(4))
-    gradients = [torch.tensor([2.0, 4.0]), torch.tensor([[6.0]])]
-    compat.average_dense_gradients(engine, gradients)
-    assert [gradient.tolist() for gradient in gradients] == [[4, 8], [[12]]]
-
-
 @pytest.mark.parametrize("zero_stage", range(4))
 def test_the_torch_optimizer_is_the_one_that_steps(new_engine, zero_stage):
     engine = new_engine(zero_stage)

@@ -31,7 +31,7 @@ def test_accumulated_clipped_steps_equal_plain_torch(alone, zero_stage, offload,
     plain, batches = Regression(), [size * torch.randn(6, 5) for size in (0.1, 1, 10, 3)]
     model = copy.deepcopy(plain)
     settings = ClusterSettings(zero_stage=zero_stage, offload=offload)
-    engine = Engine(model, optimizer_type(model.parameters()), settings, Ranks(), 2, clip=0.5)
+    engine = Engine(model, optimizer_type, settings, Ranks(), 2, clip=0.5)
     optimizer = optimizer_type(plain.parameters(), lr=0.05)
     for rows in batches:
         loss = plain(rows)["error"]
@@ -49,7 +49,7 @@ def test_zero_takes_an_odd_count_of_parameters(alone, zero_stage):
     model, rows = Regression(outputs=205, inputs=4), torch.randn(4, 4)  # Above MIN_BUCKET_SIZE.
     assert sum(parameter.numel() for parameter in model.parameters()) == 1025
     settings = ClusterSettings(zero_stage=zero_stage)
-    engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+    engine = Engine(model, torch.optim.Adam, settings, Ranks())
     first, second = (engine.step([rows], 0.01)["error"] for _ in range(2))
     assert second < first
     assert nn.functional.linear is torch._C._nn.linear
@@ -60,7 +60,7 @@ def test_zero_takes_an_odd_count_of_parameters(alone, zero_stage):
 def test_bf16_computes_in_bf16_and_keeps_fp32_weights(alone, zero_stage):
     model, rows = Regression(), torch.randn(4, 5)
     settings = ClusterSettings(precision="bf16", zero_stage=zero_stage)
-    engine = Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+    engine = Engine(model, torch.optim.Adam, settings, Ranks())
     losses = [engine.step([rows], 0.05)["error"] for _ in range(10)]
     assert model.output_dtype == torch.bfloat16
     assert losses[-1] < losses[0]
@@ -72,7 +72,7 @@ def test_bf16_computes_in_bf16_and_keeps_fp32_weights(alone, zero_stage):
 def test_a_restored_optimizer_takes_the_same_next_step(alone, zero_stage):
     def engine_of(model, zero_stage):
         settings = ClusterSettings(zero_stage=zero_stage)
-        return Engine(model, torch.optim.Adam(model.parameters()), settings, Ranks())
+        return Engine(model, torch.optim.Adam, settings, Ranks())
 
     torch.manual_seed(0)
     *earlier, last = torch.randn(4, 6, 5)

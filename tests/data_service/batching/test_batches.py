@@ -70,7 +70,12 @@ def test_joined_batches_are_shared_out_and_never_mixed(
         assert len({len(part.sizes) for part in parts}) == 1
         assert all(len(set(micro.rows[:, TIME])) == 1 for micro in micro_batches)
         real = [row for micro in micro_batches for row in micro.rows[micro.weights > 0, SUBJECT]]
-        assert sorted(real) == sorted(batch.whole[:, SUBJECT])
+        assert sorted(real) == sorted(batch.rows[batch.weights > 0, SUBJECT])
+        # A micro-batch knows all of the batch that it is from, on any number of ranks.
+        wholes = {part.numbers.item(): part.whole.tolist() for part in batch.split(accumulation)}
+        for micro in micro_batches:
+            assert micro.whole.tolist() == wholes[micro.numbers.item()]
+            assert all(row in micro.whole.tolist() for row in micro.rows.tolist())
         assert sum(micro.weights.sum() for micro in micro_batches) == pytest.approx(1)
         trained += real
     assert sorted(trained) == list(range(len(rows)))

@@ -8,7 +8,7 @@ import ray.train
 from cluster.storage.folder import StorageError
 from data_service.batching import ray_data
 from data_service.batching.batches import BatchSampler
-from data_service.batching.streams import ShardStream, StageSize, WholeStream, with_shards
+from data_service.batching.streams import EventStream, WholeStream, with_shards
 from data_service.core.facts import TIME, with_inverses
 from data_service.core.layouts import Timeline
 from data_service.history.shards import EventShards
@@ -22,13 +22,14 @@ TRAINING = GRAPH.facts[GRAPH.facts[:, TIME] < 20]
 
 @pytest.fixture
 def stream_of(tmp_path, monkeypatch):
-    def make(shard_events, **changes):
+    def make(shard_events, scale_for=lambda _: 1, **changes):
         monkeypatch.setattr(sharding, "SHARD_EVENTS", shard_events)
         store = store_of(GRAPH, tmp_path / str(shard_events))
         select = partial(store.timeline.split, name="train")
         sampler = BatchSampler(select, (0,), 3, 5, by_time=True, add_inverses=True, **changes)
         shards = EventShards(store, Needs((2.0,), 2, 2, 2))
-        return ShardStream(shards, sampler, *np.unique(TRAINING[:, TIME], return_counts=True))
+        times = np.unique(TRAINING[:, TIME], return_counts=True)
+        return EventStream(sampler, scale_for, shards, *times)
 
     return make
 
@@ -41,7 +42,14 @@ def test_a_single_shard_keeps_the_samplers_own_order(stream_of):
     stream = stream_of(10**6, recent_last=True, joined=2)
     whole = WholeStream(stream.shards.store, stream.sampler)
     np.testing.assert_equal(fields(stream.batches(1, 3)), fields(whole.batches(1, 3)))
-    assert stream.size == StageSize.of(stream.sampler, GRAPH.facts)
+    assert stream.size == whole.size
+
+
+def test_a_scaled_stream_joins_batches_and_chooses_from_its_unscaled_steps(stream_of):
+    asked = []
+    scaled = stream_of(40, scale_for=lambda steps: asked.append(steps) or 3)
+    np.testing.assert_equal(fields(scaled.batches()), fields(stream_of(40, joined=3).batches()))
+    assert (asked, scaled.size.scale) == ([stream_of(40).size.steps_per_epoch], 3)
 
 
 @pytest.mark.parametrize(("ranks", "joined"), [(1, 1), (3, 1), (2, 4)])
@@ -64,7 +72,7 @@ def test_times_within_one_step_share_their_batches(tmp_path, monkeypatch):
     store = store_of(replace(GRAPH, facts=facts, layout=timeline), tmp_path)
     sampler = BatchSampler(partial(timeline.split, name="train"), (0,), 2, 9, by_time=True)
     shards = EventShards(store, Needs((2.0,), 2, 2, 2))
-    stream = ShardStream(shards, sampler, facts[:6, TIME], np.ones(6, int))
+    stream = EventStream(sampler, lambda _: 1, shards, facts[:6, TIME], np.ones(6, int))
     assert [batch.step for batch in stream.batches()] == list(range(stream.size.steps))
     assert (stream.size.steps, shards.number_at(13), shards.number_at(14)) == (6, 0, 1)
 

@@ -33,7 +33,12 @@ from trainers.runs.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
 EVERY_SYNC = {"train.checkpoint_seconds": 0, "train.batch_size": 5}  # 24 steps an epoch.
-SAMPLING = {"rows": {}, "tables": {"train.clip": 1e9}, "sharded": {"cluster.zero_stage": 3}}
+SAMPLING = {
+    "rows": {},
+    "tables": {"train.clip": 1e9},
+    "sharded": {"train.clip": 1e9, "cluster.zero_stage": 3},
+}
+SAMPLING["rows-and-zero"] = {"cluster.zero_stage": 3}
 
 JOINED = {  # By the steps that an epoch then has.
     12: {"train.joined_batches": 2},  # One for each worker.
@@ -131,14 +136,14 @@ def test_two_workers_go_on_within_a_shard_as_one_does(two_workers, tmp_path):
     assert_same_run(two_workers("sharded"), alone)
 
 
-def test_two_workers_exchange_rows_as_one_would_update_whole_tables(two_workers, store, tmp_path):
+def test_two_workers_that_own_rows_do_as_one_with_whole_tables(two_workers, store, tmp_path):
     dense = tiny(NO_DROPOUT, EVERY_SYNC, {"train.clip": 1e9}, config="large")
     assert not dense.sparse
     assert_same_run(two_workers("sparse"), fit_here(DiffuTKGLearner, dense, store, tmp_path))
 
 
 def test_workers_that_score_different_candidates_agree_however_they_exchange(two_workers):
-    rows, tables, sharded = (two_workers(f"sampling-{name}") for name in SAMPLING)
+    rows, tables, sharded, rows_and_zero = (two_workers(f"sampling-{name}") for name in SAMPLING)
     saved = SavedModel.find(rows.model)
     settings = DiffuTKGSettings.of(saved.manifest.settings)
     learner = DiffuTKGLearner(settings, saved.store, Ranks())
@@ -152,6 +157,7 @@ def test_workers_that_score_different_candidates_agree_however_they_exchange(two
     assert first != second
     assert_same_run(rows, tables)
     assert_same_run(sharded, tables)
+    assert_same_run(rows_and_zero, tables)
 
 
 @pytest.mark.parametrize("stage", range(4))
@@ -199,6 +205,29 @@ def test_training_stops_early_and_keeps_the_best_epoch(store, tmp_path, stop_at)
     run = fit_here(Scripted, settings, store, tmp_path)
     assert [epoch["valid_mrr"] for epoch in run.history()] == [0.1, 0.3, 0.2, 0.3]
     assert torch.equal(final_weights(run)["entities"], weights[1])
+
+
+@pytest.mark.parametrize("zero_stage", [0, 3])
+def test_the_module_that_validates_has_no_weights_of_its_own(store, tmp_path, zero_stage):
+    held_while_training, addresses = set(), set()
+
+    class Watching(DiffuTKGLearner):
+        def build(self, stage, carried):
+            self.model = super().build(stage, carried)
+            addresses.add(self.model.entities.data_ptr())
+            return self.model
+
+        def inputs(self, stage, batch):
+            held_while_training.add(sum(weight.numel() for weight in self.model.parameters()))
+            return super().inputs(stage, batch)
+
+        def validate(self, stage, model):
+            addresses.add(model.entities.data_ptr())
+            return super().validate(stage, model)
+
+    fit_here(Watching, tiny({"cluster.zero_stage": zero_stage}), store, tmp_path)
+    assert held_while_training == {0}
+    assert zero_stage == 3 or len(addresses) == 1  # ZeRO 3 has to gather them.
 
 
 def test_a_longer_schedule_goes_on_and_publishes_another_version(store, tmp_path):

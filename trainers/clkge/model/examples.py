@@ -1,5 +1,6 @@
 """From a batch of facts to everything that a step needs, at a cost that follows the batch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,11 @@ from torch import Tensor
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks
 from data_service.batching.batches import Batch
-from data_service.core.facts import OBJECT, RELATION, SUBJECT, Facts, with_inverses
-from data_service.core.growth import REMOVED, ROLE, TRAIN
+from data_service.core.facts import OBJECT, RELATION, Facts, with_inverses
+from data_service.core.growth import REMOVED, ROLE
 from data_service.tensors.padding import Padding
 from data_service.tensors.ragged import take
+from trainers.clkge.model.snapshot_counts import SnapshotCounts
 from trainers.clkge.model.touched_rows import FactsByRow, TableStatistics, TouchedRows
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops import randomness
@@ -53,15 +55,16 @@ class Examples:
 class ExampleBuilder:
     """Turns the batches of one snapshot into `Examples`.
 
-    `rows` are the facts that the snapshot trains on. The counts say how many training facts of
-    earlier snapshots each entity and each directed relation has learned.
+    `shards` are the facts that the snapshot trains on, and a step has `scale` batches of them. The
+    counts say how many training facts of earlier snapshots each row has learned.
     """
 
     def __init__(
         self,
         settings: CLKGESettings,
         stage: int,
-        rows: Facts,
+        shards: Iterable[Facts],
+        scale: int,
         entity_counts: Tensor,
         relation_counts: Tensor,
         ranks: Ranks,
@@ -69,39 +72,35 @@ class ExampleBuilder:
     ) -> None:
         self._settings = settings
         self._stage = stage
+        self._scale = scale
         self._ranks = ranks
         self._padding = padding
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
 
-        facts = self._directed(rows)
-        query_count = max(len(facts), 1)
-        entity_uses = facts[:, OBJECT].bincount(minlength=len(entity_counts)).float()
-        relation_uses = facts[:, RELATION].bincount(minlength=len(relation_counts)).float()
+        snapshot = SnapshotCounts(settings, shards, entity_counts, relation_counts, ranks)
+        query_count = max(snapshot.queries, 1)
+        entity_uses, relation_uses = snapshot.entity_uses.float(), snapshot.relation_uses.float()
 
-        # A step touches a row unless all its draws miss the row. A fact has two entities, but
+        # A batch touches a row unless all its draws miss the row. A fact has two entities, but
         # only one chance at a relation, whose two directions always come together.
-        batch_size = min(settings.train.batch_size, len(rows))
+        batch_size = min(settings.train.batch_size, snapshot.queries // 2)
         not_a_negative = (1 - 1 / max(len(entity_counts), 1)) ** settings.loss.negatives
         entity_not_in_batch = (1 - entity_uses.double() / query_count) ** (2 * batch_size)
         relation_not_in_batch = (1 - 2 * relation_uses.double() / query_count) ** batch_size
 
-        reconstruction_rows = (
-            rows[rows[:, ROLE] == TRAIN] if settings.transfer.network else rows[:0]
-        )
-        reconstruction_facts = self._directed(reconstruction_rows)
         retention = settings.retention
         self._entities = TableStatistics(
             counts=entity_counts,
             touch_chances=(1 - not_a_negative * entity_not_in_batch).float(),
             retention=retention.entities / query_count,
-            facts=FactsByRow(reconstruction_facts, OBJECT),
+            facts=FactsByRow(snapshot.reconstruction_facts, OBJECT),
             uses_per_query=2,  # As the tail of one query, and the head of its inverse.
         )
         self._relations = TableStatistics(
             counts=relation_counts,
             touch_chances=(1 - relation_not_in_batch).float(),
             retention=retention.relations / query_count,
-            facts=FactsByRow(reconstruction_facts, RELATION),
+            facts=FactsByRow(snapshot.reconstruction_facts, RELATION),
             uses_per_query=1,
         )
 
@@ -110,10 +109,12 @@ class ExampleBuilder:
         # logit by that share keeps the softmax from concluding that it has become unlikely.
         snapshot_shares = (entity_uses + 0.5) / (entity_uses + entity_counts + 0.5)
         self._rebalance_offsets = snapshot_shares.log() * retention.rebalance
-        self._old_rival_offset = self._old_share(facts).clamp(min=retention.old_rivals).log()
+        # This snapshot's share of all facts so far among old entities and relations.
+        old_share = snapshot.among_old / (snapshot.among_old + entity_counts.sum()).clamp(min=1)
+        self._old_rival_offset = old_share.clamp(min=retention.old_rivals).log()
 
         if settings.loss.sampling == "bernoulli":
-            self._tail_chance = tail_corruption_chance(facts, len(relation_counts))
+            self._tail_chance = snapshot.tail_corruption_chance()
         else:
             self._tail_chance = torch.full_like(relation_counts, 0.5)
 
@@ -125,13 +126,14 @@ class ExampleBuilder:
         slots = np.arange(self._padding.rows(fact_count))
         global_queries = with_inverses(batch.whole[slots % fact_count, :3])
         global_shares = (slots < fact_count).astype(np.float32).repeat(2) / (2 * fact_count)
-        # Scaled by the full batch size, so that a fact of a small update weighs what any fact does.
-        fullness = fact_count / self._settings.train.batch_size
 
         queries = with_inverses(batch.rows[:, :3])
-        weights = batch.weights.repeat(2) * fullness / 2
+        # By a full step's size, so that a fact of a small update weighs what any fact does.
+        full_step = 2 * self._settings.train.batch_size * self._scale
+        weights = (batch.weights > 0).astype(np.float32).repeat(2) / full_step
         is_removed = (batch.rows[:, ROLE] == REMOVED).repeat(2)
-        step_key = randomness.key_of(self._settings.seed, self._stage, batch.step)
+        batch_number = batch.step * self._scale + batch.numbers.item()
+        step_key = randomness.key_of(self._settings.seed, self._stage, batch_number)
         to_device = self._ranks.to_device
         return self._graphs(
             self._examples,
@@ -196,25 +198,3 @@ class ExampleBuilder:
         uses_negative = torch.stack([replaces_tail, ~replaces_tail], 1).flatten(0, 1)
         uses_negative &= drawn != tails[:, None]
         return uses_negative
-
-    def _old_share(self, facts: Tensor) -> Tensor:
-        """Return this snapshot's share of all facts so far among old entities and relations."""
-        is_old_entity = self._entities.counts > 0
-        is_old_relation = self._relations.counts > 0
-        heads, relations, tails = facts.T
-        among_old = (is_old_entity[heads] & is_old_relation[relations] & is_old_entity[tails]).sum()
-        return among_old / (among_old + self._entities.counts.sum()).clamp(min=1)
-
-    def _directed(self, rows: Facts) -> Tensor:
-        return self._ranks.to_device(with_inverses(rows[:, :3]))
-
-
-def tail_corruption_chance(facts: Tensor, relation_count: int) -> Tensor:
-    """Return hpt / (tph + hpt) for each directed relation: Bernoulli sampling (Wang et al., 2014).
-
-    With tph = facts / heads and hpt = facts / tails, that is heads / (heads + tails).
-    """
-    pairs = (facts[:, SUBJECT] * relation_count + facts[:, RELATION]).unique()
-    heads = (pairs % relation_count).bincount(minlength=relation_count)
-    tails = heads.view(-1, 2).flip(1).flatten()  # The heads of the inverse.
-    return heads / (heads + tails).clamp(min=1)

@@ -1,80 +1,92 @@
-"""The CLKGE model: two embedding tables and their losses, as a plain module for one device."""
+"""The CLKGE model: two embedding tables and their losses, as a plain module."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from data_service.core.facts import OBJECT, RELATION, SUBJECT
-from data_service.tensors.ragged import take
+from cluster.training.partition import WHOLE, Route, RowPartition
+from data_service.core.facts import OBJECT, RELATION
+from data_service.tensors.ragged import find, take
 from trainers.clkge.model.examples import Examples
 from trainers.clkge.model.functions import N3, log1mexp
 from trainers.clkge.model.scorers import make_scorer
+from trainers.clkge.model.table import EmbeddingTable, FactRows, StepRows
 from trainers.clkge.model.touched_rows import TouchedRows
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops.randomness import key_of
-from trainers.ops.retention import EnergyRetention, l2_retention
-from trainers.ops.transfer import TransferNetwork, transfer
+from trainers.ops.retention import l2_retention
+from trainers.ops.transfer import transfer
 
 SELF_BIAS_SCALE = 10  # A bias must reach whole logits at a learning rate that suits embeddings.
 FACTS_AT_ONCE = 4096  # Bounds the memory that transfer takes.
+ANSWERS_AT_ONCE = 64  # Scoring them takes a square matrix, of which the diagonal is used.
 
 
-class EmbeddingTable(nn.Module):
-    """The rows of the entities or of the directed relations, with their g and their energy."""
+class QueryVectors(NamedTuple):
+    """(head, relation, ?) queries, ready to be scored against any entities."""
 
-    counts: Tensor
-    """How many training facts each row has learned, those of this snapshot included."""
-    previous: Tensor
-    """The rows as the last snapshot left them. There are fewer if the table has grown since."""
+    predicted_tails: Tensor  # [queries, width]
+    heads: Tensor  # [queries]
+    self_bias: Tensor  # [queries]
 
-    def __init__(self, settings: CLKGESettings, size: int) -> None:
-        super().__init__()
-        width, retention = settings.model.width, settings.retention
-        self.sparse = settings.sparse
-        self.rows = nn.Parameter(torch.empty(size, width).normal_(std=settings.model.initial_scale))
-        self.register_buffer("counts", torch.zeros(size))
-        self.register_buffer("previous", torch.zeros(0, width), persistent=False)
-        self.network = TransferNetwork(width) if settings.transfer.network else None
-        self.energy = None
-        if retention.energy:
-            self.energy = EnergyRetention(
-                width, retention.langevin_steps, retention.langevin_step_size
-            )
-
-    def forward(self, ids: Tensor) -> Tensor:
-        # A sparse gradient keeps its ids, and the next step's lookups may overwrite these.
-        return functional.embedding(ids.clone(), self.rows, sparse=self.sparse)
-
-    def previous_rows(self, touched: TouchedRows, rows: Tensor) -> Tensor:
-        """Return the touched rows as the last snapshot left them. New ones get arbitrary values."""
-        if not len(self.previous):
-            return rows.detach()
-        return self.previous.index_select(0, touched.ids.clamp(max=len(self.previous) - 1))
+    def at(self, positions: Tensor) -> "QueryVectors":
+        return QueryVectors(*(take(values, positions) for values in self))
 
 
 class CLKGE(nn.Module):
-    """The embeddings of a graph at one snapshot. Row 2r + 1 of the relations is r's inverse."""
+    """The embeddings of a graph at one snapshot. Row 2r + 1 of the relations is r's inverse.
 
-    def __init__(self, settings: CLKGESettings, entities: int, relations: int) -> None:
+    Where the tables are divided, every rank must call each method that reads rows by their ids.
+    """
+
+    TABLES = ("entities.rows", "relations.rows")
+
+    def __init__(
+        self,
+        settings: CLKGESettings,
+        entities: int,
+        relations: int,
+        partition: RowPartition = WHOLE,
+    ) -> None:
         super().__init__()
         self.settings = settings
+        self.partition = partition
         self.scorer = make_scorer(settings.model.scorer, settings.model.margin)
-        self.entities = EmbeddingTable(settings, entities)
-        self.relations = EmbeddingTable(settings, 2 * relations)
+        self.entities = EmbeddingTable(settings, entities, partition)
+        self.relations = EmbeddingTable(settings, 2 * relations, partition)
         # How much likelier, or less likely, the head is as its own answer than the scorer says.
         self.self_bias = None
         if settings.model.self_bias:
             self.self_bias = nn.Parameter(torch.zeros(2 * relations))
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
-        entities = self.entities(examples.entities.ids)
-        relations = self.relations(examples.relations.ids)
+        # `losses` may be compiled. Reading the tables may not, as it takes the other ranks.
+        touched = examples.entities, examples.relations
+        id_lists = [rows.ids for rows in touched]
+        if self.settings.transfer.network:
+            samples = torch.stack([rows.reconstruction_samples for rows in touched])
+            id_lists += samples.view(-1, 3).T
+        entity_route, relation_route, *sample_routes = self.partition.routes(*id_lists)
+
+        entity_samples = relation_samples = None
+        if sample_routes:
+            with torch.no_grad():
+                rows = [part.unflatten(0, samples.shape[:-1]) for part in self._rows(sample_routes)]
+            entity_samples, relation_samples = (
+                FactRows(*parts) for parts in zip(*rows, strict=True)
+            )
+        entities = self._step_rows(self.entities, entity_route, entity_samples)
+        relations = self._step_rows(self.relations, relation_route, relation_samples)
         return self.losses(examples, entities, relations)
 
-    def losses(self, examples: Examples, entities: Tensor, relations: Tensor) -> dict[str, Tensor]:
+    def losses(
+        self, examples: Examples, entity_rows: StepRows, relation_rows: StepRows
+    ) -> dict[str, Tensor]:
         """Compute the terms of Eq. 9 and the auxiliary ones, from the touched rows only."""
+        entities, relations = entity_rows.current, relation_rows.current
         queries = self.scorer.tail(
             entities.index_select(0, examples.heads), relations.index_select(0, examples.relation)
         )
@@ -85,18 +97,38 @@ class CLKGE(nn.Module):
         losses = {"facts": self.settings.loss.weight * (query_losses * examples.weights).sum()}
 
         for table, touched, rows in (
-            (self.entities, examples.entities, entities),
-            (self.relations, examples.relations, relations),
+            (self.entities, examples.entities, entity_rows),
+            (self.relations, examples.relations, relation_rows),
         ):
             for name, value in self._penalties(table, touched, rows):
                 losses[name] = losses.get(name, 0) + examples.batch_share * value
         return {name: loss.float() for name, loss in losses.items()}
 
+    def queries(
+        self, heads: Tensor, relations: Tensor, answers: Tensor
+    ) -> tuple[QueryVectors, Tensor]:
+        """Return the queries, and the score of each one's answer."""
+        rows = self._rows(self.partition.routes(heads, relations, answers))
+        predicted = self.scorer.tail(rows.heads, rows.relations)
+        self_bias = self._self_bias(relations)
+        # By the same formula as its rivals, so that equal rows tie.
+        chunks = zip(
+            predicted.split(ANSWERS_AT_ONCE), rows.tails.split(ANSWERS_AT_ONCE), strict=True
+        )
+        scores = torch.cat([self.scorer.against_all(*chunk).diagonal() for chunk in chunks])
+        return QueryVectors(predicted, heads, self_bias), scores + self_bias * (heads == answers)
+
+    def scores_against(self, queries: QueryVectors, ids: Tensor, rows: Tensor) -> Tensor:
+        """Return the [queries, entities] scores of some entities, whose `ids` ascend, as tails."""
+        scores = self.scorer.against_all(queries.predicted_tails, rows)
+        columns, is_here = find(ids, queries.heads)
+        return scores.scatter_add_(1, columns[:, None], (queries.self_bias * is_here)[:, None])
+
     def scores(self, heads: Tensor, relations: Tensor, candidates: int) -> Tensor:
-        """Score the first `candidates` entities as tails. The result is [queries, candidates]."""
-        queries = self.scorer.tail(self.entities(heads), self.relations(relations))
-        scores = self.scorer.against_all(queries, self.entities.rows[:candidates])
-        return scores.scatter_add_(1, heads[:, None], self._self_bias(relations)[:, None])
+        """Score the first `candidates` entities as tails, in a model that holds all its rows."""
+        queries, _ = self.queries(heads, relations, answers=heads)
+        ids = torch.arange(candidates, device=heads.device)
+        return self.scores_against(queries, ids, self.entities.rows[:candidates])
 
     @torch.no_grad()
     def inherit(self, weights: dict[str, Tensor]) -> None:
@@ -104,25 +136,49 @@ class CLKGE(nn.Module):
         for name, tensor in self.state_dict().items():
             tensor[: len(weights[name])] = weights[name]
         for name, table in (("entities", self.entities), ("relations", self.relations)):
-            table.previous = weights[f"{name}.rows"].to(table.rows.device)
+            if len(weights[f"{name}.counts"]):
+                table.previous = weights[f"{name}.rows"].to(table.rows.device)
 
     @torch.no_grad()
-    def transfer(self, facts: Tensor) -> None:
+    def transfer(self, chunks: Callable[[], Iterable[Tensor]]) -> None:
         """Apply Eq. 1-4 to each row, from the directed facts whose other two parts are trained."""
-        heads, relations, tails = facts.T
-        is_old_entity = self.entities.counts > 0
-        is_old_relation = self.relations.counts > 0
-        self._transfer_to(self.entities, facts[is_old_entity[heads] & is_old_relation[relations]])
-        self._transfer_to(self.relations, facts[is_old_entity[heads] & is_old_entity[tails]])
+        enabled, partition = self.settings.transfer, self.partition
+        for table in (self.entities, self.relations):
+            parts = (part for facts in chunks() for part in facts.split(FACTS_AT_ONCE))
+            estimates = (self._own_estimates(table, facts) for facts in parts)
+            counts, network = partition.own_rows(table.counts), table.network or nn.Identity()
+            transfer(table.rows, counts, estimates, network, enabled.old, enabled.new)
 
-    def _transfer_to(self, table: EmbeddingTable, facts: Tensor) -> None:
-        estimates = (
-            (self._target_ids(table, chunk), self._estimates(table, chunk, from_previous=True))
-            for chunk in facts.split(FACTS_AT_ONCE)
+    def _own_estimates(self, table: EmbeddingTable, facts: Tensor) -> tuple[Tensor, Tensor]:
+        """Return places in this rank's part of `table`, with estimates from the last snapshot."""
+        heads, relations, tails = facts.T
+        is_old_entity, is_old_relation = self.entities.counts > 0, self.relations.counts > 0
+        if table is self.entities:
+            column, is_usable = OBJECT, is_old_entity[heads] & is_old_relation[relations]
+        else:
+            column, is_usable = RELATION, is_old_entity[heads] & is_old_entity[tails]
+        facts = facts[is_usable & self.partition.owns(facts[:, column])]
+        head_route, relation_route, tail_route = self.partition.routes(*facts.T)
+        rows = FactRows(
+            heads=self.entities.read_previous(head_route),
+            relations=self.relations.read_previous(relation_route),
+            tails=self.entities.read_previous(tail_route),
         )
-        network = table.network or nn.Identity()
-        enabled = self.settings.transfer
-        transfer(table.rows, table.counts, estimates, network, enabled.old, enabled.new)
+        return facts[:, column] // self.partition.owners, self._estimates(table, rows)
+
+    def _rows(self, routes: list[Route]) -> FactRows:
+        heads, relations, tails = routes
+        entities = self.entities.rows
+        return FactRows(
+            heads.read(entities), relations.read(self.relations.rows), tails.read(entities)
+        )
+
+    def _step_rows(self, table: EmbeddingTable, route: Route, samples: FactRows | None) -> StepRows:
+        retention = self.settings.retention
+        is_retained = retention.entities or retention.relations or retention.energy
+        has_previous = is_retained and table.previous is not None
+        current = route.read(table.rows, self.settings.sparse)
+        return StepRows(current, table.read_previous(route) if has_previous else None, samples)
 
     def _softmax_loss(self, queries: Tensor, entities: Tensor, examples: Examples) -> Tensor:
         """Return a sampled softmax's loss: the touched entities stand for all, after offsets."""
@@ -162,49 +218,36 @@ class CLKGE(nn.Module):
         return torch.where(examples.is_removed, unlearning_loss, learning_loss)
 
     def _penalties(
-        self, table: EmbeddingTable, touched: TouchedRows, rows: Tensor
+        self, table: EmbeddingTable, touched: TouchedRows, step_rows: StepRows
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the name and value of each enabled loss term that concerns one table."""
         loss, retention = self.settings.loss, self.settings.retention
+        rows, previous, samples = step_rows
         if loss.n3:
             yield "n3", loss.n3 * N3.apply(rows, touched.uses)
-        if (retention.entities or retention.relations) and len(table.previous):
-            previous = table.previous_rows(touched, rows)
+        if (retention.entities or retention.relations) and previous is not None:
             yield "retention", l2_retention(rows, previous, touched.retention)
         if table.energy:
             is_real = touched.old_positions < rows.shape[0]
             old = touched.old_positions * is_real  # Padding reads row 0, and counts for nothing.
-            previous = table.previous_rows(touched, rows)
+            previous = rows.detach() if previous is None else previous
             noise_keys = key_of(touched.step_key, touched.ids)
             rows_loss, energy_model_loss = table.energy(
                 take(rows, old), take(previous, old), take(noise_keys, old), is_real
             )
             yield "energy", retention.energy * rows_loss
             yield "energy_model", energy_model_loss
-        if table.network:  # g learns to reconstruct rows from their neighbours, and changes no row.
-            samples = touched.reconstruction_samples
-            with torch.no_grad():
-                means = self._estimates(table, samples).mean(1)
-                targets = table(self._target_ids(table, samples[:, 0]))
+        # g learns to reconstruct rows from their neighbours, and changes no row.
+        if table.network and samples:
+            means = self._estimates(table, samples).mean(1)
+            targets = (samples.tails if table is self.entities else samples.relations)[:, 0]
             yield "network", (table.network(means) - targets).square().sum() / max(len(means), 1)
 
-    def _target_ids(self, table: EmbeddingTable, facts: Tensor) -> Tensor:
-        """Return the row of `table` that each directed fact gives an estimate of."""
-        return facts[..., OBJECT if table is self.entities else RELATION]
-
-    def _estimates(
-        self, table: EmbeddingTable, facts: Tensor, from_previous: bool = False
-    ) -> Tensor:
-        """Return each fact's estimate, f_t or f_r, from the current rows or the last snapshot's."""
-
-        def rows_of(source: EmbeddingTable, column: int) -> Tensor:
-            ids = facts[..., column]
-            return source.previous[ids] if from_previous else source(ids)
-
-        heads = rows_of(self.entities, SUBJECT)
+    def _estimates(self, table: EmbeddingTable, rows: FactRows) -> Tensor:
+        """Return each fact's estimate of its row of `table`: f_t or f_r."""
         if table is self.entities:
-            return self.scorer.tail(heads, rows_of(self.relations, RELATION))
-        return self.scorer.relation(heads, rows_of(self.entities, OBJECT))
+            return self.scorer.tail(rows.heads, rows.relations)
+        return self.scorer.relation(rows.heads, rows.tails)
 
     def _self_bias(self, relations: Tensor) -> Tensor:
         if self.self_bias is None:

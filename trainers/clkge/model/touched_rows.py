@@ -16,7 +16,7 @@ FACTS_PER_ROW = 8
 
 @dataclass(frozen=True)
 class TouchedRows:
-    """The rows of one table that the global batch uses. They are the same on every rank.
+    """The rows of one table that a batch uses. Ranks that share the batch have the same ones.
 
     Padding repeats the table's last row, with no uses and no retention.
     """

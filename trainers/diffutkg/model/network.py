@@ -1,4 +1,4 @@
-"""The DiffuTKG model: a plain module for one device.
+"""The DiffuTKG model: a plain module.
 
 docs/diffutkg.md says how each of the paper's equations is read.
 """
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cluster.training.partition import ROWS_AT_ONCE, WHOLE, RowPartition
 from cluster.training.ranks import Tensors
 from data_service.tensors.padding import EXACT
 from data_service.tensors.ragged import take
@@ -33,7 +34,7 @@ EXACT_INTERVALS, BUCKETS_PER_DOUBLING, INTERVAL_BUCKETS = 16, 4, 64
 
 
 class RetentionAnchor(NamedTuple):
-    """What an update keeps each entity's row near, and how firmly."""
+    """What an update keeps each entity's row near, and how firmly. It has this rank's rows."""
 
     previous: Tensor  # [entities, width]
     weights: Tensor  # [entities]
@@ -75,10 +76,17 @@ class DiffuTKG(nn.Module):
     name_word: Tensor  # [pairs]: `NameWords.word`
 
     def __init__(
-        self, settings: DiffuTKGSettings, entities: int, relations: int, words: NameWords
+        self,
+        settings: DiffuTKGSettings,
+        entities: int,
+        relations: int,
+        words: NameWords,
+        partition: RowPartition = WHOLE,
     ) -> None:
         super().__init__()
         self.settings = settings
+        self.partition = partition
+        self.entity_count = entities
         self.schedule = Schedule(settings.diffusion)
         model, width = settings.model, settings.model.width
 
@@ -87,9 +95,11 @@ class DiffuTKG(nn.Module):
 
         # Entities and words are stored divided by `embedding_rate`, which slows their learning.
         stored_scale = SCALE / math.sqrt(model.embedding_rate)
-        self.entities = table(entities, stored_scale)
+        self.entities = nn.Parameter(partition.normal_rows(entities, width, stored_scale))
         self.steps = table(settings.diffusion.steps, SCALE / 10) if model.diffusion else None
-        self.words = table(words.vocabulary, stored_scale) if model.name_words else None
+        self.words = None
+        if model.name_words:
+            self.words = nn.Parameter(partition.normal_rows(words.vocabulary, width, stored_scale))
         self.relations = table(2 * relations, SCALE) if model.relations else None  # E_r
         self.intervals = table(INTERVAL_BUCKETS, SCALE) if model.intervals else None  # E_Δt
         self.register_buffer("name_entity", words.entity.cpu())
@@ -169,27 +179,31 @@ class DiffuTKG(nn.Module):
     def entity_table(self, candidates: Candidates | None = None) -> Tensor:
         """Return E_e for the candidates, or for all entities, as [candidates, width].
 
-        An entity's embedding is its own row plus the mean of the rows of its name's words.
+        An entity's embedding is its own row plus the mean of the rows of its name's words. Where
+        the tables are divided, every rank must call this.
         """
-        table: Tensor = self.entities
+        if candidates is not None:
+            ids = candidates.ids.clamp(max=self.entity_count - 1)  # Padding reads the last row.
+            return self._embed(ids, candidates.words.word, candidates.word_starts)
+        table = self.entities.new_empty(self.entity_count, self.settings.model.width)
+        starts = bag_starts(self.name_entity, self.entity_count, EXACT)
+        for ids in torch.arange(self.entity_count, device=table.device).split(ROWS_AT_ONCE):
+            first, stop = int(ids[0]), int(ids[-1]) + 1
+            word_ids = self.name_word[int(starts[first]) : int(starts[stop])]
+            table[first:stop] = self._embed(ids, word_ids, starts[first:stop] - starts[first])
+        return table
+
+    def _embed(self, ids: Tensor, word_ids: Tensor, starts: Tensor) -> Tensor:
+        """Embed some entities. `starts` says where each one's words begin in `word_ids`."""
         sparse = self.settings.sparse
-        if candidates is None:
-            word_ids = self.name_word
-            starts = bag_starts(self.name_entity, len(table), EXACT)
-        else:
-            ids = candidates.ids.clamp(max=table.shape[0] - 1)  # Padding reads the last row.
-            table = functional.embedding(ids, table, sparse=sparse)
-            # A sparse gradient keeps its ids, and the next batch's lookups may overwrite these.
-            word_ids = candidates.words.word.clone()
-            starts = candidates.word_starts
+        entity_route, word_route = self.partition.routes(ids, word_ids)
+        table = entity_route.read(self.entities, sparse)
         entity_dropout = self.settings.model.entity_dropout
         if self.training and entity_dropout:
             # Drop whole rows, so that the model learns to do with a name alone, as for a newcomer.
             table = table * (torch.rand_like(table[:, :1]) >= entity_dropout)
         if self.words is not None:
-            names = functional.embedding_bag(
-                word_ids, self.words, starts, mode="mean", sparse=sparse
-            )
+            names = word_route.read_means(self.words, starts, sparse)
             table = table + names[: table.shape[0]]  # The further bags hold padding.
         return self.settings.model.embedding_rate * table
 

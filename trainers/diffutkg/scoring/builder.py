@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from cluster.training.partition import WHOLE, RowPartition
 from cluster.training.ranks import Tensors
 from data_service.core.layouts import Timeline
 from data_service.history.index import History
@@ -49,9 +50,11 @@ class ModelBuilder:
         names_to_read = names if settings.model.name_words else []
         self._words = NameWords.of(names_to_read, device, timeline.trained_entities)
 
-    def model(self, weights: Tensors) -> DiffuTKG:
+    def model(self, weights: Tensors, partition: RowPartition = WHOLE) -> DiffuTKG:
         """Make a new model or, given `weights`, that model with its tables grown to this graph."""
-        model = DiffuTKG(self._settings, self._entity_count, self._relation_count, self._words)
+        model = DiffuTKG(
+            self._settings, self._entity_count, self._relation_count, self._words, partition
+        )
         if weights:
             model.inherit(weights)
         return model

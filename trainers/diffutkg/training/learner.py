@@ -10,7 +10,7 @@ from cluster.storage.folder import Folder
 from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
-from data_service.batching.streams import ShardStream, StageSize
+from data_service.batching.streams import EventStream
 from data_service.core.facts import SUBJECT, TIME, Facts
 from data_service.history.shards import EventShards
 from data_service.store.store import SUMMARIES, Store
@@ -46,6 +46,10 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         self._seen_share = ranks.to_device(self._share_of_repeats())
 
     @property
+    def tables(self) -> tuple[str, ...]:
+        return ("entities", "words") if self.settings.model.name_words else ("entities",)
+
+    @property
     def lookup_threads(self) -> int:
         """On a CPU, the prior's lookups are two fifths of a step, and get half of the threads."""
         has_cpu_lookups = self.settings.prior.learned and self.ranks.device.type == "cpu"
@@ -68,9 +72,10 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         return [sampler]
 
     @classmethod
-    def streams(cls, settings: DiffuTKGSettings, store: Store) -> list[ShardStream]:
+    def streams(cls, settings: DiffuTKGSettings, store: Store) -> list[EventStream]:
         shards, (times, counts) = EventShards(store, needs_of(settings)), cls.training_times(store)
-        return [ShardStream(shards, one, times, counts) for one in cls.samplers(settings, store)]
+        scale_for, samplers = cls.training_of(settings).scale_for, cls.samplers(settings, store)
+        return [EventStream(sampler, scale_for, shards, times, counts) for sampler in samplers]
 
     @classmethod
     def training_times(cls, store: Store) -> tuple[Facts, Facts]:
@@ -79,14 +84,11 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         is_training = times < store.timeline.valid_from
         return times[is_training], counts[is_training]
 
-    def stage_sizes(self, first_stage: int) -> list[StageSize]:
-        return [stream.size for stream in self.streams(self.settings, self.store)[first_stage:]]
-
     def publish_caches(self, model_folder: Folder) -> None:
         self.histories.shards.copy_summaries(self.store.summaries, model_folder / SUMMARIES)
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
-        return self.builder.model(carried)
+        return self.builder.model(carried, self.partition)
 
     def inputs(self, stage: int, batch: Batch) -> Examples:
         assert len(batch.sizes) == 1, "Joined batches would see each other's time steps."

@@ -38,9 +38,9 @@ class OnlineLearner(DiffuTKGLearner):
     stage_name = "update"
     divergence_advice = "Lower update.learning_rate."
 
-    @property
-    def training(self) -> TrainSettings:
-        return self.settings.update.as_training(self.settings.train)
+    @classmethod
+    def training_of(cls, settings: DiffuTKGSettings) -> TrainSettings:
+        return settings.update.as_training(settings.train)
 
     @classmethod
     def samplers(cls, settings: DiffuTKGSettings, store: Store) -> list[BatchSampler]:
@@ -61,7 +61,7 @@ class OnlineLearner(DiffuTKGLearner):
         return np.unique(_read_new_events(store)[:, TIME], return_counts=True)
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
-        self._old_entity_count = len(carried["entities"])
+        self._old_entity_count = self.partition.whole_size(carried["entities"])
         self._new_events = _read_new_events(self.store)
         # How many events each entity's row has been trained on. The store includes the new ones.
         timeline = self.timeline
@@ -86,10 +86,13 @@ class OnlineLearner(DiffuTKGLearner):
         strength = self.settings.update.retention * self.settings.model.embedding_rate**2
         if not strength:
             return examples
-        # Each micro-batch of each rank has its share of the rows, and so of this term.
+        # Each micro-batch has its share of this term, among those whose ranks hold the rows.
         batch_share = float(batch.weights.sum())
+        if self.partition.owners > 1:
+            batch_share = 1 / self.training.accumulation
         query_count = 2 * len(self._new_events)
-        weights = strength * batch_share / query_count * self._learned_counts
+        counts = self.partition.own_rows(self._learned_counts)
+        weights = strength * batch_share / query_count * counts
         return replace(examples, anchor=RetentionAnchor(self._previous_rows, weights))
 
     def validate(self, stage: int, model: nn.Module) -> None:
@@ -124,12 +127,12 @@ class OnlineLearner(DiffuTKGLearner):
         """Set each untrained row to `update.transfer` times its trained partners' mean row."""
         directed = torch.from_numpy(with_inverses(events)).long().to(self.ranks.device)
         subjects, objects = directed[:, SUBJECT], directed[:, OBJECT]
-        is_trained = self._learned_counts[subjects] > 0
-        estimates = [(objects[is_trained], table[subjects[is_trained]])]
-        share = self.settings.update.transfer
-        transfer(
-            table, self._learned_counts, estimates, lambda mean: share * mean, old=False, new=True
-        )
+        partition, share = self.partition, self.settings.update.transfer
+        is_used = (self._learned_counts[subjects] > 0) & partition.owns(objects)
+        (route,) = partition.routes(subjects[is_used])
+        estimates = [(objects[is_used] // partition.owners, route.read(table))]
+        counts = partition.own_rows(self._learned_counts)
+        transfer(table, counts, estimates, lambda mean: share * mean, old=False, new=True)
 
     def _score_before_learning(self, model: DiffuTKG) -> ForecastResult:
         """Test the old model on the new events, and refresh the calibration from that.

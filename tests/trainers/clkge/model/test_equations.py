@@ -14,8 +14,8 @@ from data_service.core.growth import REMOVED, Snapshot
 from tests.support import store_of
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
 from tests.trainers.clkge.helpers import as_complex
-from trainers.clkge.model.examples import tail_corruption_chance
 from trainers.clkge.model.functions import N3
+from trainers.clkge.model.snapshot_counts import SnapshotCounts
 from trainers.clkge.model.touched_rows import FactsByRow
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.ops.randomness import key_of
@@ -108,7 +108,8 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
     examples = learner.inputs(3, batch)
     entities, relations = model.entities.rows, model.relations.rows
     drawn = examples.entities.ids[examples.negatives].tolist()
-    snapshot, asked = queries_of(learner._rows), queries_of(batch.rows)
+    rows = learner.samplers(settings, learner.store)[3].select(learner.facts)
+    snapshot, asked = queries_of(rows), queries_of(batch.rows)
     counts = functional.pad(before["entities.counts"], (0, 99)).tolist()
     relation_counts = functional.pad(before["relations.counts"], (0, 99)).tolist()
 
@@ -198,6 +199,7 @@ def test_each_loss_reaches_only_its_own_parameters_and_only_touched_rows(tmp_pat
 
 
 def test_bernoulli_sampling_corrupts_the_end_that_has_one_answer():
-    forward = [(0, 0, 1), (0, 0, 2), (0, 0, 3)]  # One head with three tails: tph = 3, hpt = 1.
-    facts = torch.tensor([*forward, *((t, 1, h) for h, _, t in forward)])
-    assert tail_corruption_chance(facts, 2).tolist() == [0.25, 0.75]
+    facts = np.array([(0, 0, tail, 0, 0) for tail in (1, 2, 3)])  # tph = 3 and hpt = 1.
+    settings, shards = small({"loss.sampling": "bernoulli"}), [facts[:2], facts[2:]]
+    counts = SnapshotCounts(settings, shards, torch.zeros(4), torch.zeros(2), Ranks())
+    assert counts.tail_corruption_chance().tolist() == [0.25, 0.75]

@@ -1,20 +1,26 @@
 """The three protocols, and the metrics of transfer between snapshots."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 
+from cluster.common.errors import DivergedError
 from cluster.training.ranks import Ranks
 from data_service.core.facts import with_inverses
 from data_service.core.growth import TEST, FactLifetimes, Snapshot
 from tests.support import (
     final_weights,
+    sharded_store_of,
     store_of,
 )
 from tests.trainers.clkge import graph_of, small
 from tests.trainers.clkge.helpers import GRAPH
 from trainers.clkge.metrics import SnapshotResult, continual_metrics
-from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol
+from trainers.clkge.model.network import CLKGE
+from trainers.clkge.training import evaluation
+from trainers.clkge.training.evaluation import FilteredEvaluator, RankingProtocol, RankingTask
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.ranking.metrics import summarize
 
@@ -66,13 +72,52 @@ def test_forward_and_backward_transfer_of_a_known_matrix():
     assert metrics.backward_transfer == pytest.approx(((0.2 - 0.5) + (0.5 - 0.6)) / 2)
 
 
-def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked():
+def model_with(tail_scores):
+    """Every query of relation 0, whose head is entity 0, gives the entities these scores."""
+    model = CLKGE(small({"model.width": 2}), len(tail_scores), 1).requires_grad_(False)
+    model.entities.rows[:] = torch.tensor([[score, 0] for score in tail_scores])
+    model.relations.rows[:] = torch.tensor([1 / tail_scores[0], 0])
+    return model
+
+
+def ranks_of_test(model, store, now, protocols):
+    evaluator = FilteredEvaluator(store, now, Ranks())
+    return evaluator.rank(model, RankingTask(evaluator.graph.held_out(0, TEST), protocols))[0]
+
+
+def test_a_held_out_fact_that_is_later_trained_on_is_filtered_but_not_asked(tmp_path):
     b, c = ("a", "p", "b"), ("a", "p", "c")
-    graph = graph_of([Snapshot(test=[b, c]), Snapshot(train=[c])])
-    evaluator = FilteredEvaluator(graph.facts, graph.layout, 1, Ranks())
-    held_out = evaluator.held_out(0, TEST)
-    assert held_out[:, :3].tolist() == [[0, 0, 1]]
-    ranks = evaluator.rank(
-        lambda h, r, n: torch.arange(3.0).repeat(len(h), 1), held_out, [RankingProtocol(0)]
-    )
+    store = store_of(graph_of([Snapshot(test=[b, c]), Snapshot(train=[c])]), tmp_path)
+    ranks = ranks_of_test(model_with([1.0, 2.0, 3.0]), store, 1, [RankingProtocol(0)])
     assert ranks.flatten().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("scorer", "slice_size"), [("transe", 301), ("complex", 301), ("complex", 99)]
+)
+def test_a_model_whose_rows_are_all_equal_gets_the_mean_rank(
+    tmp_path, monkeypatch, scorer, slice_size
+):
+    monkeypatch.setattr(evaluation, "SCORES_AT_ONCE", slice_size * evaluation.QUERIES_SCORED)
+    torch.manual_seed(0)
+    chain = [(f"e{n}", "p", f"e{n + 1}") for n in range(300)]
+    store = store_of(graph_of([Snapshot(train=chain[:200], test=chain[200:])]), tmp_path)
+    model = CLKGE(small({"model.width": 64, "model.scorer": scorer}), 301, 1).requires_grad_(False)
+    model.entities.rows[:] = torch.randn(64)
+    assert set(ranks_of_test(model, store, 0, [RankingProtocol(0)]).flatten().tolist()) == {151}
+
+    model.entities.rows[7] = torch.nan
+    with pytest.raises(DivergedError, match="NaN scores for 200 of 200"):
+        ranks_of_test(model, store, 0, [RankingProtocol(0)])
+
+
+def test_ranks_do_not_depend_on_shards_slices_or_chunks(finished, tmp_path, monkeypatch):
+    model = CLKGE(small(), len(GRAPH.entities), len(GRAPH.relations))
+    model.load_state_dict(final_weights(finished))
+    protocols = [RankingProtocol(*values) for values in product((0, 3), (True, False))]
+    at_once = ranks_of_test(model, store_of(GRAPH, tmp_path / "whole"), 3, protocols)
+    for name, size in {"QUERIES_FETCHED": 5, "QUERIES_SCORED": 2, "SCORES_AT_ONCE": 14}.items():
+        monkeypatch.setattr(evaluation, name, size)
+    sharded = sharded_store_of(GRAPH, tmp_path / "sharded", shard_events=70)
+    assert len(at_once.unique()) > 5
+    assert torch.equal(ranks_of_test(model, sharded, 3, protocols), at_once)

@@ -1,5 +1,7 @@
 """Whole runs, with real DeepSpeed engines and without Ray."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from tests.support import (
     fit_here,
     fit_on_ranks,
     losses_of,
+    sharded_store_of,
     store_of,
 )
 from tests.trainers.clkge import EVERYTHING, graph_of, small, snapshots
@@ -20,31 +23,81 @@ from tests.trainers.clkge.helpers import GRAPH, fit
 from trainers import clkge
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.training.learner import CLKGELearner
+from trainers.runs.saved_model import SavedModel
 
 pytestmark = pytest.mark.usefixtures("alone")
 
 
-@pytest.mark.slow
-def test_tables_grow_on_two_workers_under_every_zero_stage_as_on_one(tmp_path):
-    store = store_of(GRAPH, tmp_path / "store")
-    recipes = {f"zero-{n}": small(EVERYTHING, {"cluster.zero_stage": n}) for n in range(4)}
-    recipes["accumulating"] = small({"train.accumulation": 2})
-    recipes["paper"] = small({"cluster.zero_stage": 3}, config="paper")
-    fit_on_ranks(
-        2, [(CLKGELearner, s, store, tmp_path / name) for name, s in recipes.items()], tmp_path
-    )
-    references = {
-        "zero": small(EVERYTHING),
-        "accumulating": small(),
-        "paper": small(config="paper"),
-    }
-    references = {name: fit(s, tmp_path / f"one-{name}") for name, s in references.items()}
-    for name in recipes:
-        run, reference = Run(Folder.at(tmp_path / name)), references[name.split("-")[0]]
-        assert losses_of(run) == pytest.approx(losses_of(reference), rel=2e-3, abs=1e-4), name
-        found, expected = (final_weights(r)["entities.rows"] for r in (run, reference))
+SCALED = {"train.batch_scale": 3, "train.fewest_steps": 3, "train.checkpoint_seconds": 0}
+NO_DENSE_WEIGHTS = {"model.self_bias": False, "cluster.zero_stage": 2}
+ON_THREE_WORKERS = {
+    **{f"zero-{n}": small(EVERYTHING, {"cluster.zero_stage": n}) for n in range(4)},
+    "whole-tables": small(EVERYTHING, {"train.clip": 1e9, "cluster.zero_stage": 2}),
+    "only-tables": small(NO_DENSE_WEIGHTS),
+    "accumulating": small({"train.accumulation": 2}),
+    "paper": small({"cluster.zero_stage": 3}, config="paper"),
+    "scaled": small(EVERYTHING, SCALED),
+    "sharded": small(SCALED, {"memory.replay": 15}),
+}
+
+
+def assert_same_run(run, reference):
+    assert losses_of(run) == pytest.approx(losses_of(reference), rel=2e-3, abs=1e-4)
+    for key in ("entities.rows", "relations.rows", "entities.counts"):
+        found, expected = (final_weights(one)[key] for one in (run, reference))
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-3)
-        assert run.metrics()["test"]["queries"] == reference.metrics()["test"]["queries"]
+    sums = (
+        SavedModel.find(one.model).optimizer().get("entities.rows/sum") for one in (run, reference)
+    )
+    torch.testing.assert_close(*sums, rtol=0.02, atol=1e-6)
+    assert clkge.evaluate(run.folder.url)["test"] == pytest.approx(run.metrics()["test"])
+
+
+@pytest.fixture(scope="module")
+def three_workers(alone, tmp_path_factory):
+    """The folder of the runs that one group of processes has made, and each one's store."""
+    folder = tmp_path_factory.mktemp("3")
+    stores = dict.fromkeys(ON_THREE_WORKERS, store_of(GRAPH, folder / "store"))
+    stores["sharded"] = sharded_store_of(GRAPH, folder / "shards", shard_events=70)
+    jobs = [(CLKGELearner, s, stores[name], folder / name) for name, s in ON_THREE_WORKERS.items()]
+    job = CLKGELearner, ON_THREE_WORKERS["scaled"], stores["scaled"]
+    fit_here(*job, folder / "grown", stop_at=(3, 6))
+    fit_on_ranks(3, [*jobs, (*job, folder / "grown"), (*job, folder / "shrunk", (3, 6))], folder)
+    return folder, stores
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ON_THREE_WORKERS)
+def test_three_workers_grow_train_and_rank_their_rows_as_one_does(three_workers, name, tmp_path):
+    folder, stores = three_workers
+    alone = ON_THREE_WORKERS["zero-0" if name == "whole-tables" else name]
+    alone = alone.of(alone.flat() | {"cluster.zero_stage": 0})
+    reference = fit_here(CLKGELearner, alone, stores[name], tmp_path)
+    assert_same_run(Run(Folder.at(folder / name)), reference)
+
+
+@pytest.mark.slow
+def test_divided_tables_resume_on_another_number_of_workers(three_workers):
+    folder, stores = three_workers
+    fit_here(CLKGELearner, ON_THREE_WORKERS["scaled"], stores["scaled"], folder / "shrunk")
+    for name in ("grown", "shrunk"):
+        assert_same_run(*(Run(Folder.at(folder / run)) for run in (name, "scaled")))
+
+
+def test_a_scaled_step_gives_adagrad_the_sum_of_its_batches_gradients(tmp_path):
+    """So the sums that one snapshot leaves mean the same to the next, whatever their scales."""
+    still = {"train.learning_rate": 1e-9, "train.epochs": 1, "loss.n3": 0}
+    pairs = [(f"head{n}", "p", f"tail{n}") for n in range(96)]  # No row is in two batches.
+    totals = []
+    for scale in (1, 3):
+        settings = small(SCALED, still, {"train.batch_scale": scale, "loss.negatives": 1})
+        run = fit(settings, tmp_path / str(scale), graph_of([Snapshot(pairs)]))
+        totals.append(
+            (SavedModel.find(run.model).optimizer()["entities.rows/sum"].sum().item(), run)
+        )
+    (plain, plain_run), (scaled, scaled_run) = totals
+    assert scaled == pytest.approx(plain, rel=0.1)
+    assert losses_of(scaled_run) == pytest.approx(losses_of(plain_run), rel=0.05)
 
 
 @pytest.mark.parametrize("config", ["default", "paper"])
@@ -64,9 +117,19 @@ def test_a_run_killed_in_snapshot_3_resumes_there_and_ends_the_same(tmp_path, co
 def test_the_default_never_reads_an_earlier_snapshots_training_facts(tmp_path):
     settings, graph = small({"train.epochs": 1}), graph_of(snapshots()[:2])
 
+    kept = graph.facts[(graph.facts[:, 3] == 1) | (graph.facts[:, 4] != 0)]
+    without_the_first = store_of(replace(graph, facts=kept), tmp_path / "later")
+
     class Forgetful(CLKGELearner):
+        @classmethod
+        def streams(cls, settings, store):
+            return [
+                super().streams(settings, store)[0],
+                super().streams(settings, without_the_first)[1],
+            ]
+
         def build(self, stage, carried):
-            self.facts = self.facts[(self.facts[:, 3] >= stage) | (self.facts[:, 4] != 0)]
+            self.store = without_the_first if stage else self.store
             return super().build(stage, carried)
 
     forgetful = fit_here(
