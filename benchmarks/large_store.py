@@ -7,16 +7,12 @@ pairs. Memory is the peak of all of a command's processes, Ray's own too. URL ma
 """
 
 import json
-import subprocess
 import sys
-import time
 from dataclasses import replace
 from functools import partial
-from tempfile import TemporaryFile
-from typing import Any
 
 from benchmarks.support.generated import write_recurring_events
-from benchmarks.support.measuring import peak_gigabytes
+from benchmarks.support.measuring import measured
 from cluster.storage.folder import Folder
 from data_service.batching.batches import BatchSampler
 from data_service.core.facts import TIME, Facts
@@ -58,19 +54,6 @@ def train(store: str, run: str, days: int) -> None:
     changes = {"train.epochs": 1, "data.valid_from": days - 2, "data.test_from": days - 1}
     plan = plan_run(spec, "default", changes, store, run)
     print(json.dumps(execute(replace(plan, skip_test=True))))
-
-
-def measured(name: str, *arguments: str) -> Any:
-    """Run Python, print its time and peak memory, and return the JSON that it printed."""
-    with TemporaryFile() as output:
-        started = time.monotonic()
-        process = subprocess.Popen([sys.executable, *arguments], stdout=output)
-        peak = peak_gigabytes(process, lambda: False)
-        if process.returncode:
-            sys.exit(f"{name} has failed.")
-        print(f"  {name:<30}{time.monotonic() - started:7.1f} s{peak:6.1f} GB", flush=True)
-        output.seek(0)
-        return json.load(output)
 
 
 def main(folder: Folder, days: int) -> None:

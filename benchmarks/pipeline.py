@@ -1,84 +1,82 @@
-"""What Ray and DeepSpeed cost an epoch, and what a second worker gains. Medians of three rounds.
+"""What Ray and DeepSpeed cost, and what a second worker gains. Medians of three rounds.
 
-One worker is compared with the bare loop, and two workers with one.
+One worker is compared with the bare loop, and two workers with one. Each has one core.
 
-python -m benchmarks.pipeline [DATA [key.path=value ...]]
+    python -m benchmarks.pipeline [EVENTS SNAPSHOTS]
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.support.bare import ROUNDS, BareLoop, alone, stored
-from cluster.runtime.connection import ray_cluster
-from cluster.storage.folder import Folder
-from data_service.core.facts import TIME
+from benchmarks.support.bare import ROUNDS, BareLoop, alone, rows_in
+from benchmarks.support.clusters import ONE_CORE, cluster_of, timed_events, timed_snapshots
 from data_service.store.store import Store
-from trainers import diffutkg
-from trainers.diffutkg.settings import DiffuTKGSettings
-from trainers.diffutkg.training.learner import DiffuTKGLearner
-
-CASES = [(1, 1), (2, 1), (1, 2), (2, 2)]  # Workers, and joined batches.
+from trainers.training.launch import execute
+from trainers.training.plan import plan_run
+from trainers.training.spec import LearnerSpec
 
 
-class Epoch(NamedTuple):
+class Timing(NamedTuple):
     speed: float
     waiting: float
     gigabytes: float
 
 
-def bare_epoch(store: Store, changes: list[str]) -> tuple[float, int]:
-    loop = BareLoop.of(DiffuTKGLearner, DiffuTKGSettings.load("default", changes), store)
-    batches = loop.batches()
-    return loop.rate(batches), sum(len(batch.rows) for batch in batches)
+def bare_speed(name: str, store: Store) -> tuple[float, int]:
+    """Queries a second in an epoch of each stage, and how many queries that is."""
+    spec = LearnerSpec.find(name)
+    loop = BareLoop.of(
+        spec.learner_class(), spec.settings.load("default", ["train.epochs=1"]), store
+    )
+    learner, queries, seconds = loop.learner, 0, 0.0
+    for stage in range(len(learner.samplers(learner.settings, store))):
+        if stage:
+            loop = BareLoop(learner, learner.build(stage, loop.model.state_dict()), stage)
+        batches = loop.batches()
+        count = rows_in(batches) * learner.queries_per_row
+        queries, seconds = queries + count, seconds + count / loop.rate(batches)
+    return queries / seconds, queries
 
 
-def with_little_to_evaluate(store: Store, folder: str) -> Store:
-    """All of training, and the first time step of validation and of test."""
-    graph = store.graph()
-    times, timeline = graph.facts[:, TIME], graph.timeline
-    kept = (times <= timeline.valid_from) | (times == timeline.test_from)
-    return Store.create(Folder.at(folder), replace(graph, facts=graph.facts[kept]))
-
-
-def one_round(store: Store, changes: list[str], runs: str) -> Iterator[Epoch]:
-    (speed, queries), gigabytes = alone(bare_epoch, store, changes)
-    yield Epoch(speed, 0, gigabytes)
-    with ray_cluster():
-        for workers, joined in CASES:
-            case = [*changes, f"cluster.workers={workers}", f"train.joined_batches={joined}"]
-            run = f"{runs}/{workers}-{joined}"
-            metrics = diffutkg.train(data=store.folder.url, run=run, overrides=case)
+def one_round(name: str, store: Store, epochs: int, runs: str) -> Iterator[Timing]:
+    (speed, queries), gigabytes = alone(bare_speed, name, store)
+    yield Timing(speed, 0, gigabytes)
+    with cluster_of(2):
+        for workers in (1, 2):
+            changes = ONE_CORE | {"cluster.workers": workers, "train.epochs": epochs}
+            places = store.folder.url, f"{runs}/{name}-{workers}"
+            metrics = execute(plan_run(LearnerSpec.find(name), "default", changes, *places))
             spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
             waiting = spent["waiting_for_data"] / spent["train"]
-            yield Epoch(queries / spent["train"], waiting, peak / 1e9)
+            yield Timing(epochs * queries / spent["train"], waiting, peak / 1e9)
 
 
-def typical(epochs: Sequence[Epoch]) -> Epoch:
-    return Epoch(*map(median, zip(*epochs, strict=True)))
+def typical(timings: Sequence[Timing]) -> Timing:
+    return Timing(*map(median, zip(*timings, strict=True)))
 
 
-def row(name: str, epochs: Sequence[Epoch], against: Sequence[Epoch]) -> str:
-    speed, waiting, gigabytes = typical(epochs)
-    each = ", ".join(f"{epoch.speed:.0f}" for epoch in epochs)
+def row(name: str, timings: Sequence[Timing], against: Sequence[Timing]) -> str:
+    speed, waiting, gigabytes = typical(timings)
+    each = ", ".join(f"{timing.speed:.0f}" for timing in timings)
     ratio = speed / typical(against).speed
     return f"| {name} | {speed:,.0f} | {each} | {ratio:.2f} | {waiting:.1%} | {gigabytes:.1f} |"
 
 
-def main(scratch: str, data: str = "ICEWS14", *given: str) -> None:
-    store = with_little_to_evaluate(stored(data, "events", scratch), f"{scratch}/timed")
-    changes = ["train.epochs=1", *given, "cluster.cpus=1", "cluster.device=cpu"]
-    rounds = [list(one_round(store, changes, f"{scratch}/{turn}")) for turn in range(ROUNDS)]
-    bare, *on_ray = zip(*rounds, strict=True)
-    found = dict(zip(CASES, on_ray, strict=True))
+def main(scratch: str, events: str = "ICEWS14", snapshots: str = "FACT") -> None:
+    cases = {
+        "diffutkg": (timed_events(events, scratch), 1),
+        "clkge": (timed_snapshots(snapshots, scratch), 3),
+    }
     print("| | Queries/s | In each round | Ratio | Waiting for data | Peak GB |")
-    print(row("bare loop", bare, bare))
-    for (workers, joined), epochs in found.items():
-        against = found[1, joined] if workers > 1 else bare
-        print(row(f"{workers} × 1 core, {joined} joined", epochs, against))
+    for name, case in cases.items():
+        rounds = [list(one_round(name, *case, f"{scratch}/{turn}")) for turn in range(ROUNDS)]
+        bare, one, two = zip(*rounds, strict=True)
+        print(row(f"{name}, bare loop", bare, bare))
+        print(row("one worker", one, bare))
+        print(row("two workers", two, one), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """Clocks and memory gauges that the benchmarks share."""
 
+import json
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import Any
 
 import psutil
 
@@ -12,6 +16,19 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def measured(name: str, *arguments: str) -> Any:
+    """Run Python, print its time and peak memory, and return the JSON that it printed."""
+    with TemporaryFile() as output:
+        started = time.monotonic()
+        process = subprocess.Popen([sys.executable, *arguments], stdout=output)
+        peak = peak_gigabytes(process, lambda: False)
+        if process.returncode:
+            sys.exit(f"{name} has failed.")
+        print(f"  {name:<30}{time.monotonic() - started:7.1f} s{peak:6.1f} GB", flush=True)
+        output.seek(0)
+        return json.load(output)
 
 
 def peak_gigabytes(process: "subprocess.Popen[bytes]", done: Callable[[], bool]) -> float:
