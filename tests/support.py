@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from cluster.storage.folder import Folder
-from data_service.core.graph import event_graph
+from data_service.core.graph import CHUNK_FACTS, event_graph
 from data_service.store.store import Store
 from trainers.config.recipes import flatten
 from trainers.runs.run_folder import RunFolder
@@ -87,7 +87,13 @@ def store_of(graph, folder):
 
 
 def sharded_store_of(graph, folder, shard_events):
-    with patch("data_service.store.sharding.SHARD_EVENTS", shard_events):
+    with (
+        patch("data_service.store.sharding.SHARD_EVENTS", shard_events),
+        patch(
+            "data_service.store.store.CHUNK_FACTS",
+            max(shard_events // 2, 1) if graph.kind == "snapshots" else CHUNK_FACTS,
+        ),
+    ):
         return store_of(graph, folder)
 
 

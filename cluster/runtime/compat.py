@@ -113,6 +113,14 @@ def disable_shared_memory_collective() -> None:
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
+def disable_gradient_exchange(engine: "DeepSpeedEngine") -> None:
+    """Spare a lone rank the copies of an all-reduce with itself, under ZeRO stage 0.
+
+    The public `engine.no_sync()` is meant for accumulation, and forbids `engine.step()` inside it.
+    """
+    engine.enable_backward_allreduce = False
+
+
 def torch_optimizer(engine: "DeepSpeedEngine") -> "Optimizer":
     """Return the optimizer that takes the engine's steps. DeepSpeed has no accessor for it.
 

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -134,20 +134,35 @@ class Folder:
     @contextmanager
     def on_disk(self, name: str) -> Iterator[Path]:
         """Provide a file that may not fit in memory: itself if it is local, or else a copy."""
-        if not (self / name).is_file():
-            raise MissingFileError(f"{self / name}: no such file.")
-        if self.is_local:
-            yield Path(self.url, name)
-            return
+
+        def fetch(filesystem: Any, path: str, copy: Path) -> Path:
+            try:
+                filesystem.size(path)  # Unlike `isfile`, it does not hide an outage.
+            except FileNotFoundError:
+                raise MissingFileError(f"{self / name}: no such file.") from None
+            if self.is_local:
+                return Path(path)
+            filesystem.get_file(path, str(copy))
+            return copy
+
         with TemporaryDirectory() as scratch:
-            copy = Path(scratch, "copy")
-            self._attempt(
-                "read", name, lambda filesystem, path: filesystem.get_file(path, str(copy))
-            )
-            yield copy
+            yield self._attempt("read", name, partial(fetch, copy=Path(scratch, "copy")))
+
+    @contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        """Provide a place for a file that `write` will be given: on this folder's disk, if any."""
+        try:
+            if self.is_local:
+                Path(self.url).mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(
+                prefix=".draft-", dir=self.url if self.is_local else None
+            ) as place:
+                yield Path(place, "file")
+        except OSError as error:
+            raise StorageError(f"Cannot write a temporary file for {self}: {error}.") from error
 
     def write(self, name: str, content: bytes | Path) -> None:
-        """Create or replace a file, with these bytes or with those of a local file."""
+        """Create or replace a file, with these bytes or with a `scratch_file`, which is used up."""
 
         def replace(filesystem: Any, path: str) -> None:
             if self.is_local:
@@ -280,7 +295,7 @@ def _draft_of(target: Path, content: bytes | Path) -> Iterator[Path]:
     draft = target.with_name(f".draft-{uuid.uuid4().hex}")
     try:
         if isinstance(content, Path):
-            shutil.copyfile(content, draft)
+            content.replace(draft)
         else:
             draft.write_bytes(content)
         with draft.open("ab") as file:

@@ -68,6 +68,8 @@ class Engine:
             # Ray's local rank can differ from that index.
             os.environ["LOCAL_RANK"] = str(ranks.device.index)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
+        if ranks.count == 1 and not settings.zero_stage:
+            compat.disable_gradient_exchange(self._engine)
         if clip and not settings.zero_stage:  # DeepSpeed's own clipping makes the host wait.
             optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 

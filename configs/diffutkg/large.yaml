@@ -1,5 +1,5 @@
 # For hundreds of thousands of entities and more: a step touches only the rows that it uses.
-# That takes Adagrad without clipping or weight decay, and cluster.zero_stage=0.
+# That takes Adagrad without clipping or weight decay. Several workers then divide the rows.
 train:
   clip: 0
   optimizer: adagrad

@@ -1,47 +1,59 @@
-"""A growing graph as it stands at one snapshot, worked out one shard at a time."""
+"""A growing graph as it stands at one snapshot, without holding its training facts.
+
+A fact holds unless another row of its triple ends it. Few triples have such rows, so only their
+lifetimes are worked out. Everything else is found by going through the store's files.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from data_service.core.facts import SUBJECT, Facts
-from data_service.core.growth import ROLE, SNAPSHOT, TRAIN, FactLifetimes, in_use
-from data_service.store.snapshot_shards import EntityShards
+from data_service.core.facts import Facts
+from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, FactLifetimes, in_use
+from data_service.store.snapshot_shards import RowTest, SnapshotRows, is_among
 from data_service.store.store import Store
 
 
 class GraphState:
-    """Keeps which names are in use, the held-out facts, and the shard that was last asked for."""
+    """Keeps which names are in use and the held-out facts. A graph of one shard is kept whole."""
 
     def __init__(self, store: Store, now: int) -> None:
-        self.shards = EntityShards(store)
-        self._now = now
-        self._loaded: tuple[int, Facts] | None = None
+        self._rows = SnapshotRows(store, 0, now)
+        exceptional = self._rows.of_triples_with(lambda facts: facts[:, ROLE] != TRAIN)
+        lifetimes = FactLifetimes(exceptional.facts)
+        self._ended = exceptional.positions[~lifetimes.stated(now)]
+        is_held_out = lifetimes.holds(now) & (exceptional.facts[:, ROLE] != TRAIN)
+        self._held_out = exceptional.facts[is_held_out]
+        self._kept: list[Facts] = []
+        if not store.manifest.shard_facts:
+            self._kept = list(self.stated())
+
         sizes = store.snapshots.entities[now], store.snapshots.relations[now]
         self.entity_in_use, self.relation_in_use = (np.zeros(size, bool) for size in sizes)
-
-        held_out, positions = [], []
-        for shard in range(self.shards.count):
-            rows = self.shards.read(shard)
-            lifetimes = FactLifetimes(rows.facts)
-            self._loaded = shard, rows.facts[lifetimes.stated(now)]
-            # A row is also in its object's shard, and must be taken once.
-            holds = lifetimes.holds(now) & (self.shards.number_of(rows.facts[:, SUBJECT]) == shard)
-            entities, relations = in_use(rows.facts[holds], *sizes)
+        for facts in self.stated():
+            entities, relations = in_use(facts, *sizes)
             self.entity_in_use |= entities
             self.relation_in_use |= relations
-            is_held_out = holds & (rows.facts[:, ROLE] != TRAIN)
-            held_out.append(rows.facts[is_held_out])
-            positions.append(rows.positions[is_held_out])
-        self._held_out = np.concatenate(held_out)[np.concatenate(positions).argsort()]
 
     def held_out(self, snapshot: int, role: int) -> Facts:
         """Return the snapshot's VALID or TEST facts that are still to be asked, in their order."""
         facts = self._held_out
         return facts[(facts[:, SNAPSHOT] == snapshot) & (facts[:, ROLE] == role)]
 
-    def stated(self, shard: int) -> Facts:
-        """Return the shard's rows that state a fact which has not been removed since."""
-        loaded = self._loaded
-        if loaded is None or loaded[0] != shard:
-            facts = self.shards.read(shard).facts
-            self._loaded = loaded = shard, facts[FactLifetimes(facts).stated(self._now)]
-        return loaded[1]
+    def stated(self) -> Iterator[Facts]:
+        """Yield the rows that state a fact which has not been removed since, a few at a time."""
+        if self._kept:
+            return iter(self._kept)
+        return (
+            facts[~is_among(positions, self._ended)] for facts, positions in self._rows.chunks()
+        )
+
+    def stated_where(self, is_wanted: RowTest) -> Facts:
+        return np.concatenate([facts[is_wanted(facts)] for facts in self.stated()])
+
+
+def removed_positions(store: Store, now: int) -> NDArray[np.int64]:
+    """Return where the rows are that have been removed by snapshot `now`, with their removals."""
+    rows = SnapshotRows(store, 0, now).of_triples_with(lambda facts: facts[:, ROLE] >= REMOVED)
+    return rows.positions[~FactLifetimes(rows.facts).stated(now)]

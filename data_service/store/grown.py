@@ -1,7 +1,7 @@
 """A store's snapshots together with one more, without reading all of them at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -13,7 +13,7 @@ from data_service.core.facts import Facts, Kind, row_hashes
 from data_service.core.graph import Graph, fingerprint_of
 from data_service.core.growth import ANY, UNKNOWN_ID, Snapshot, SnapshotBuilder
 from data_service.core.layouts import HasLayout, SnapshotSizes
-from data_service.store.snapshot_shards import rows_where
+from data_service.store.snapshot_shards import RowTest, SnapshotRows, is_among
 from data_service.store.store import Store
 
 
@@ -32,7 +32,11 @@ class GrownGraph(HasLayout):
     @classmethod
     def of(cls, store: Store, snapshot: Snapshot) -> "GrownGraph":
         """Compare the snapshot with the earlier rows of only the triples that it names."""
-        earlier = rows_where(store.chunks(), _named_by(snapshot, store)).facts
+        earlier = (
+            SnapshotRows(store, 0, store.snapshots.count - 1)
+            .where(_named_by(snapshot, store))
+            .facts
+        )
         names = store.entities, store.relations
         builder = SnapshotBuilder(Graph("snapshots", earlier, *names, store.layout, store.dropped))
         builder.add(snapshot)
@@ -58,7 +62,7 @@ class GrownGraph(HasLayout):
         return fingerprint_of(self)
 
 
-def _named_by(snapshot: Snapshot, store: Store) -> Callable[[Facts], NDArray[np.bool_]]:
+def _named_by(snapshot: Snapshot, store: Store) -> RowTest:
     """Return a test for the rows whose triple the snapshot states or removes.
 
     It compares hashes, so it may pass other rows too. Those do no harm.
@@ -75,12 +79,12 @@ def _named_by(snapshot: Snapshot, store: Store) -> Callable[[Facts], NDArray[np.
             patterns[columns].append(
                 [vocabularies[at].get(triple[at], UNKNOWN_ID) for at in columns]
             )
-    hashes = {columns: row_hashes(*np.array(ids).T) for columns, ids in patterns.items()}
+    hashes = {columns: np.sort(row_hashes(*np.array(ids).T)) for columns, ids in patterns.items()}
 
     def is_named(facts: Facts) -> NDArray[np.bool_]:
         found = np.zeros(len(facts), bool)
         for columns, wanted in hashes.items():
-            found |= np.isin(row_hashes(*facts.T[list(columns)]), wanted)
+            found |= is_among(row_hashes(*facts.T[list(columns)]), wanted)
         return found
 
     return is_named

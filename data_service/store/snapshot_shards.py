@@ -1,15 +1,11 @@
-"""A growing graph's facts in shards that one process can hold. See docs/sharding.md.
-
-Whether a fact holds depends only on the other rows of its triple, in any snapshot. So both kinds
-of shard keep a triple's rows together. A shard is read by going through the files and filtering.
-"""
+"""A growing graph's rows in shards that one process can hold. See docs/sharding.md."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,88 +15,100 @@ from data_service.core.growth import SNAPSHOT
 from data_service.store.parquet import read_parquet, to_facts
 from data_service.store.store import Store
 
+RowTest = Callable[[Facts], NDArray[np.bool_]]
+
 
 class Rows(NamedTuple):
     """Some rows of a store, in the store's order."""
 
     facts: Facts
     positions: NDArray[np.int64]
-    """Where each is among all the rows that were gone through."""
+    """Where each is among the rows of all the snapshots that were asked for."""
+
+    def where(self, is_wanted: NDArray[np.bool_]) -> "Rows":
+        return Rows(self.facts[is_wanted], self.positions[is_wanted])
+
+    @staticmethod
+    def joined(parts: Iterable["Rows"]) -> "Rows":
+        none = Rows(np.zeros((0, len(COLUMNS["snapshots"])), np.int64), np.zeros(0, np.int64))
+        return Rows(*map(np.concatenate, zip(none, *parts, strict=True)))
 
 
 @dataclass(frozen=True)
-class TripleShards:
-    """The rows of snapshots `first` to `last`. Each shard is a uniform sample of their triples."""
+class SnapshotRows:
+    """The rows of snapshots `first` to `last`.
+
+    Of S shards, each has every S-th of their files, so that it draws on all of a sorted input.
+    """
 
     store: Store
     first: int
     last: int
 
     @cached_property
-    def count(self) -> int:
-        if not self.store.manifest.shard_facts:
-            return 1
-        return _shard_count(self.store, sum(map(len, self.chunks())))
+    def shard_count(self) -> int:
+        size = self.store.manifest.shard_facts
+        return min(max(math.ceil(self._starts[-1] / size), 1), len(self._starts) - 1) if size else 1
 
-    def read(self, number: int) -> Rows:
-        def is_inside(facts: Facts) -> NDArray[np.bool_]:
-            return row_hashes(*facts.T[[SUBJECT, RELATION, OBJECT]]) % self.count == number
+    def shard(self, number: int) -> Rows:
+        if self.shard_count == 1:
+            return Rows.joined(self.chunks())
+        files = range(number, len(self._starts) - 1, self.shard_count)
+        return Rows.joined(self._inside(self._read(file), self._starts[file]) for file in files)
 
-        return rows_where(self.chunks(), is_inside)
-
-    def chunks(self) -> Iterator[Facts]:
-        """All these rows, file by file. Files of other snapshots are hardly read."""
-        for file in self.store.fact_files[self._first_file :]:
-            facts = self._read_file(file)
-            snapshots = facts[:, SNAPSHOT]
-            yield facts[(snapshots >= self.first) & (snapshots <= self.last)]
-            if snapshots.max(initial=0) > self.last:
+    def chunks(self) -> Iterator[Rows]:
+        """All these rows, file by file."""
+        start = 0
+        for file in range(len(self._files)):
+            facts = self._read(file)
+            yield (rows := self._inside(facts, start))
+            start += len(rows.facts)
+            if facts[:, SNAPSHOT].max(initial=0) > self.last:
                 return
 
+    def where(self, is_wanted: RowTest) -> Rows:
+        return Rows.joined(rows.where(is_wanted(rows.facts)) for rows in self.chunks())
+
+    def of_triples_with(self, is_marked: RowTest) -> Rows:
+        """All rows of the triples that have a marked row, which is all that their lifetimes need.
+
+        Triples are compared by a hash, so all rows of some others may come too.
+        """
+        marked = np.unique(triple_hashes(self.where(is_marked).facts))
+        if not len(marked):
+            return Rows.joined([])
+        return self.where(lambda facts: is_among(triple_hashes(facts), marked))
+
     @cached_property
-    def _first_file(self) -> int:
+    def _files(self) -> list[str]:
+        """The store's files from the first that has such rows. They are in order of snapshots."""
+
         def last_snapshot(file: str) -> int:
-            return int(self._read_file(file)[:, SNAPSHOT].max(initial=0))
+            return int(to_facts(read_parquet(self.store.folder, file))[:, SNAPSHOT].max(initial=0))
 
         files = self.store.fact_files
-        return bisect_left(files, self.first, hi=len(files) - 1, key=last_snapshot)
+        search_up_to = len(files) - 1 if self.first else 0
+        return files[bisect_left(files, self.first, hi=search_up_to, key=last_snapshot) :]
 
-    def _read_file(self, file: str) -> Facts:
-        return to_facts(read_parquet(self.store.folder, file))
+    @cached_property
+    def _starts(self) -> list[int]:
+        """The position at which each file's rows start, and then the number of all rows."""
+        return [0, *np.cumsum([len(rows.facts) for rows in self.chunks()]).tolist()]
 
+    def _read(self, file: int) -> Facts:
+        return to_facts(read_parquet(self.store.folder, self._files[file]))
 
-@dataclass(frozen=True)
-class EntityShards:
-    """All rows of a store. A shard has all those of its entities, as subject or as object."""
-
-    store: Store
-
-    @property
-    def count(self) -> int:
-        return _shard_count(self.store, self.store.manifest.counts.facts)
-
-    def number_of(self, entities: Any) -> Any:
-        """The shard of an entity, or of each in an array."""
-        return entities % self.count
-
-    def read(self, number: int) -> Rows:
-        def is_inside(facts: Facts) -> NDArray[np.bool_]:
-            return (self.number_of(facts[:, [SUBJECT, OBJECT]]) == number).any(axis=1)
-
-        return rows_where(self.store.chunks(), is_inside)
+    def _inside(self, facts: Facts, start: int) -> Rows:
+        facts = facts[(facts[:, SNAPSHOT] >= self.first) & (facts[:, SNAPSHOT] <= self.last)]
+        return Rows(facts, start + np.arange(len(facts)))
 
 
-def rows_where(chunks: Iterable[Facts], is_wanted: Callable[[Facts], NDArray[np.bool_]]) -> Rows:
-    facts = [np.zeros((0, len(COLUMNS["snapshots"])), np.int64)]
-    positions, start = [np.zeros(0, np.int64)], 0
-    for chunk in chunks:
-        wanted = np.flatnonzero(is_wanted(chunk))
-        facts.append(chunk[wanted])
-        positions.append(start + wanted)
-        start += len(chunk)
-    return Rows(np.concatenate(facts), np.concatenate(positions))
+def triple_hashes(facts: Facts) -> NDArray[np.uint64]:
+    return row_hashes(*facts.T[[SUBJECT, RELATION, OBJECT]])
 
 
-def _shard_count(store: Store, rows: int) -> int:
-    size = store.manifest.shard_facts
-    return max(math.ceil(rows / size), 1) if size else 1
+def is_among(values: Facts, ascending: Facts) -> NDArray[np.bool_]:
+    """`np.isin`, without sorting the second array again for every file."""
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    return ascending[np.searchsorted(ascending, values).clip(max=len(ascending) - 1)] == values

@@ -35,8 +35,8 @@ CASES = {  # By the number of ranks.
         Case("diffutkg", "default", "fp32"),
         Case("diffutkg", "paper", "fp32", 2),
         Case("diffutkg", "paper", "bf16", 3),
-        Case("diffutkg", "large", "bf16"),
-        Case("clkge", "default", "fp32"),
+        Case("diffutkg", "large", "fp32"),
+        Case("clkge", "default", "bf16"),
         Case("clkge", "paper", "fp32", 1, offload=True),
     ],
 }

@@ -7,7 +7,7 @@ import torch
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
-from data_service.core.facts import OBJECT, RELATION, SUBJECT
+from data_service.core.facts import OBJECT, RELATION, SUBJECT, Facts
 from data_service.readers.vocabulary import Vocabulary
 from data_service.store.graph_state import GraphState
 from trainers.clkge.model.network import CLKGE
@@ -91,10 +91,12 @@ class Embeddings:
     def _known_answers(self, entity_id: int, relation_id: int, asks_head: bool) -> np.ndarray:
         """Mark the entities that complete the question to a fact of the graph."""
         given_column, answer_column = (OBJECT, SUBJECT) if asks_head else (SUBJECT, OBJECT)
-        facts = self._graph.stated(self._graph.shards.number_of(entity_id))
-        matches = (facts[:, given_column] == entity_id) & (facts[:, RELATION] == relation_id)
+
+        def matches(facts: Facts) -> np.ndarray:
+            return (facts[:, given_column] == entity_id) & (facts[:, RELATION] == relation_id)
+
         is_known = np.zeros_like(self._entity_in_use)
-        is_known[facts[matches, answer_column]] = True
+        is_known[self._graph.stated_where(matches)[:, answer_column]] = True
         return is_known
 
 

@@ -38,6 +38,7 @@ PLACEMENT = (
 )
 """These decide where and how steps are computed, not what they compute. A run may change them."""
 BATCH_SCALE = "train.batch_scale"
+MOST_RATE_GROWTH = 3  # No higher rates have been tried, and too high a rate diverges.
 WARM_UP_SHARE = 0.1  # Of `one_cycle`.
 FALLING_SHARE = 0.6  # Of `hold_then_fall`.
 
@@ -50,7 +51,7 @@ class TrainSettings(Settings):
     """Workers and micro-batches divide each batch, or take whole ones if a step has several."""
     batch_scale: PositiveInt | Literal["auto"] = 1
     """A step joins up to this many batches. `auto` becomes the number of the first workers."""
-    fewest_steps: PositiveInt = 32
+    fewest_steps: PositiveInt = 16
     """`batch_scale` leaves an epoch at least this many steps."""
     accumulation: PositiveInt = 1
     clip: NonNegativeFloat
@@ -78,8 +79,9 @@ class TrainSettings(Settings):
     def scaled(self, scale: int) -> Self:
         """The settings with which fewer, larger steps learn as much. See docs/cluster.md."""
         if self.optimizer == "adagrad":  # It gets the batches' summed gradient instead.
-            return self.model_copy(update={"clip": self.clip * scale})
-        root = math.sqrt(scale)
+            summed = {"clip": self.clip * scale, "weight_decay": self.weight_decay * scale}
+            return self.model_copy(update=summed)
+        root = min(math.sqrt(scale), MOST_RATE_GROWTH)
         rates = {"learning_rate": self.learning_rate * root}
         if self.optimizer == "adamw":  # An epoch then shrinks the weights as much as before.
             rates["weight_decay"] = self.weight_decay * root

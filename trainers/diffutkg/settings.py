@@ -18,6 +18,7 @@ Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ForecastTrainSettings(TrainSettings):
+    fewest_steps: PositiveInt = 48
     recent_last: bool = False
     joined_batches: PositiveInt = 1
 

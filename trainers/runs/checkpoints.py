@@ -59,7 +59,7 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint, partition: RowPartit
     values["history"] = [epoch.as_json() for epoch in checkpoint.history]
     values["results"] = [result.as_json() for result in checkpoint.results]
     header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
-    with tensor_file(tensors, partition, header) as file:
+    with tensor_file(folder, tensors, partition, header) as file:
         if file is None:
             return
         earlier = numbers_in(folder, SUFFIX)

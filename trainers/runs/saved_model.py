@@ -64,7 +64,7 @@ class SavedModel:
         def add(kind: str, tensors: "Tensors | None") -> str | None:
             if not tensors:
                 return None
-            with tensor_file(tensors, partition or WHOLE) as file:
+            with tensor_file(folder, tensors, partition or WHOLE) as file:
                 versions = Versions(folder, FORMAT)
                 return versions.add_file(kind, ".safetensors", file) if file else None
 

@@ -8,12 +8,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from cluster.storage.folder import Folder
 from cluster.training.partition import ROWS_AT_ONCE, RowPartition
 from cluster.training.ranks import Tensors
 
@@ -33,9 +33,12 @@ DTYPES = {
 
 @contextmanager
 def tensor_file(
-    tensors: Tensors, partition: RowPartition, metadata: dict[str, str] | None = None
+    folder: Folder,
+    tensors: Tensors,
+    partition: RowPartition,
+    metadata: dict[str, str] | None = None,
 ) -> Iterator[Path | None]:
-    """Provide a temporary file on rank 0, and None on the others. Every rank must call this."""
+    """Give rank 0 a file to write to `folder`, and the others None. Every rank must call this."""
     # The widest types come first, which keeps every tensor aligned.
     keys = sorted(tensors, key=lambda key: (-tensors[key].element_size(), key))
     sizes = {key: partition.whole_size(tensors[key]) for key in keys if _is_divided(key, partition)}
@@ -45,19 +48,19 @@ def tensor_file(
             if key in sizes:
                 yield from partition.gathered_slices(tensors[key], sizes[key])
             else:
-                yield tensors[key]
+                yield from torch.atleast_1d(tensors[key]).split(ROWS_AT_ONCE)
 
     if not partition.ranks.is_main:
         for _ in pieces():
             pass  # This rank only serves its rows.
         yield None
         return
-    with TemporaryDirectory() as scratch:
-        path = Path(scratch, "tensors")
+    with folder.scratch_file() as path:
         with path.open("wb") as file:
             file.write(_header({key: tensors[key] for key in keys}, sizes, metadata))
             for piece in pieces():
-                file.write(piece.detach().reshape(-1).view(torch.uint8).numpy().data)
+                flat = piece.detach().clone(memory_format=torch.contiguous_format).view(-1)
+                file.write(flat.view(torch.uint8).numpy().data)
         yield path
 
 

@@ -145,7 +145,9 @@ class Sweep(Settings):
         return self.settings | variant | {k: v for k, v in values.items() if k != VARIANT}
 
     def trial_settings(self, values: Values, seed: int) -> RunSettings:
-        return self.spec.settings.load(self.base, self.changes(values) | {"seed": seed})
+        settings = self.spec.settings.load(self.base, self.changes(values) | {"seed": seed})
+        # Trials are compared with each other, so their steps must not follow their workers.
+        return settings.with_batch_scale(1) if settings.train.batch_scale == "auto" else settings
 
     def placement(self) -> ClusterSettings:
         """The `cluster.*` settings of every trial, unless it sweeps them."""

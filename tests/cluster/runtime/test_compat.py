@@ -227,6 +227,21 @@ def new_engine(alone):
         engine.destroy()
 
 
+def test_an_engine_exchanges_gradients_until_that_is_disabled(new_engine):
+    engine = new_engine(zero_stage=0)
+    engine.buffered_allreduce_fallback = exchange = Mock()
+
+    def exchanges_in_a_step():
+        exchange.reset_mock()
+        engine.backward(engine(torch.ones(3)).sum())
+        engine.step()
+        return exchange.call_count
+
+    assert exchanges_in_a_step() == 1
+    compat.disable_gradient_exchange(engine)
+    assert exchanges_in_a_step() == 0
+
+
 @pytest.mark.parametrize("zero_stage", range(4))
 def test_the_torch_optimizer_is_the_one_that_steps(new_engine, zero_stage):
     engine = new_engine(zero_stage)

@@ -28,6 +28,18 @@ def test_files_are_written_listed_read_and_removed(folder):
         folder.read("c.txt")
 
 
+def test_a_large_file_goes_through_the_disk_and_leaves_nothing_behind(folder):
+    with folder.scratch_file() as file:
+        file.write_bytes(b"weights")
+        folder.write("a", file)
+    assert (folder.names(), file.exists()) == (["a"], False)
+    with folder.on_disk("a") as file:
+        assert file.read_bytes() == b"weights"
+    assert folder.read("a") == b"weights"
+    with pytest.raises(MissingFileError), folder.on_disk("b"):
+        pass
+
+
 def test_a_copy_has_the_same_name_and_outlives_its_source(folder):
     source, target = folder / "source", folder / "target"
     source.write("facts/a.parquet", b"rows")
@@ -140,6 +152,10 @@ def test_an_outage_is_waited_out_only_at_a_server_that_has_answered(monkeypatch)
 
     server.cat_file.side_effect = [outage, outage, b"second"]
     assert folder.read("a") == b"second"
+
+    server.size.side_effect = [outage, 5]
+    with folder.on_disk("a") as copy:
+        server.get_file.assert_called_once_with("a", str(copy))
 
     server.cat_file.side_effect = [PermissionError("denied"), b"never read"]
     with pytest.raises(StorageError, match="denied"):

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_service.core.growth import TEST, VALID, FactLifetimes, Snapshot, SnapshotBuilder, in_use
-from data_service.store.graph_state import GraphState
+from data_service.store import snapshot_shards
+from data_service.store.graph_state import GraphState, removed_positions
 from data_service.store.grown import GrownGraph
-from data_service.store.snapshot_shards import TripleShards
+from data_service.store.snapshot_shards import Rows, SnapshotRows
 from tests.support import sharded_store_of, store_of
 from tests.trainers.clkge import graph_of, snapshots
 
@@ -23,12 +24,10 @@ PATTERNS = st.lists(st.tuples(ENTITIES, st.sampled_from("pq*"), ENTITIES), max_s
 SNAPSHOTS = st.lists(
     st.builds(Snapshot, TRIPLES, TRIPLES, TRIPLES, PATTERNS), min_size=2, max_size=4
 )
-FILE_FACTS = "data_service.store.store.CHUNK_FACTS"
 
 
 def in_small_pieces(graph, folder):
-    with patch(FILE_FACTS, 6):
-        return sharded_store_of(graph, folder, shard_events=8)
+    return sharded_store_of(graph, folder, shard_events=8)
 
 
 @settings(max_examples=25)
@@ -45,17 +44,17 @@ def test_the_state_at_each_snapshot(parts):
             for role in (VALID, TEST):
                 held_out = holding[(holding[:, 3] == 0) & (holding[:, 4] == role)]
                 np.testing.assert_equal(state.held_out(0, role), held_out)
-            stated = facts[lifetimes.stated(now)].tolist()
-            for entity in range(sizes.entities[now]):
-                found = state.stated(state.shards.number_of(entity)).tolist()
-                of_entity = (
-                    [row for row in rows if entity in row[0:3:2]] for rows in (found, stated)
-                )
-                assert next(of_entity) == next(of_entity)
+            stated = lifetimes.stated(now)
+            np.testing.assert_equal(np.concatenate(list(state.stated())), facts[stated])
+            ended = np.flatnonzero(~stated & (facts[:, 3] <= now))
+            np.testing.assert_equal(removed_positions(store, now), ended)
 
-            own = TripleShards(store, now, now)
-            rows = np.concatenate([own.read(shard).facts for shard in range(own.count)])
-            assert sorted(rows.tolist()) == sorted(facts[facts[:, 3] == now].tolist())
+            for first in (0, now):
+                rows = SnapshotRows(store, first, now)
+                found = Rows.joined(map(rows.shard, range(rows.shard_count)))
+                expected = facts[(facts[:, 3] >= first) & (facts[:, 3] <= now)]
+                assert sorted(found.positions) == list(range(len(expected)))
+                np.testing.assert_equal(found.facts, expected[found.positions])
 
 
 @settings(max_examples=50)
@@ -73,16 +72,16 @@ def test_a_grown_store_has_the_files_of_one_that_was_written_at_once(tmp_path):
     grown = GrownGraph.of(in_small_pieces(graph_of(earlier), tmp_path / "old"), last)
     at_once = in_small_pieces(graph_of(snapshots()), tmp_path / "whole")
     assert in_small_pieces(grown, tmp_path / "grown").manifest == at_once.manifest
-    assert GraphState(at_once, 3).shards.count == math.ceil(at_once.manifest.counts.facts / 8)
 
 
-def test_a_snapshots_rows_are_read_without_the_files_of_the_others(tmp_path):
-    store = in_small_pieces(graph_of(snapshots()), tmp_path)
-    shards = TripleShards(store, 1, 1)
-    expected = sum(map(len, shards.chunks()))
-    for file in (store.fact_files[0], store.fact_files[-1]):
-        store.folder.remove(file)
-    assert sum(map(len, shards.chunks())) == expected > 0
+def test_reading_every_shard_reads_each_file_of_the_snapshot_once(tmp_path):
+    rows = SnapshotRows(in_small_pieces(graph_of(snapshots()), tmp_path), 1, 1)
+    size = sum(len(chunk.facts) for chunk in rows.chunks())
+    assert rows.shard_count == math.ceil(size / 8) > 5
+    with patch.object(snapshot_shards, "read_parquet", wraps=snapshot_shards.read_parquet) as read:
+        sizes = [len(rows.shard(number).facts) for number in range(rows.shard_count)]
+    assert (sum(sizes), max(sizes) <= 12) == (size, True)
+    assert read.call_count <= size / 4 + 2  # Files have four rows.
 
 
 def test_a_store_without_a_shard_size_is_one_shard(tmp_path):
@@ -90,4 +89,4 @@ def test_a_store_without_a_shard_size_is_one_shard(tmp_path):
     store = store_of(graph_of(snapshots()), tmp_path)
     assert "shard_facts" not in store.manifest.as_json()
     with patch("data_service.store.sharding.SHARD_EVENTS", 8):
-        assert TripleShards(store, 0, 3).count == GraphState(store, 3).shards.count == 1
+        assert SnapshotRows(store, 0, 3).shard_count == 1

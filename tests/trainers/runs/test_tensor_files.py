@@ -2,6 +2,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from cluster.storage.folder import Folder
 from cluster.training import partition as partition_module
 from cluster.training.partition import WHOLE, RowPartition
 from cluster.training.ranks import Ranks
@@ -9,14 +10,15 @@ from trainers.runs import tensor_files
 from trainers.runs.tensor_files import DTYPES, read_metadata, read_tensors, tensor_file
 
 
-def test_the_library_reads_what_is_written():
+def test_the_library_reads_what_is_written(tmp_path):
     tensors = {str(dtype): torch.arange(3).to(dtype) for dtype in DTYPES}
     tensors |= {
+        "column": torch.rand(4, 2)[:, 0],
         "scalar": torch.tensor(2.5),
         "empty": torch.zeros(0, 4),
         "turned": torch.rand(2, 3).T,
     }
-    with tensor_file(tensors, WHOLE, {"note": "é"}) as file:
+    with tensor_file(Folder.at(tmp_path), tensors, WHOLE, {"note": "é"}) as file:
         torch.testing.assert_close(safetensors.torch.load(file.read_bytes()), tensors)
         torch.testing.assert_close(read_tensors(file, WHOLE), tensors)
         assert read_metadata(file) == {"note": "é"}

@@ -34,6 +34,14 @@ def load(tmp_path):
     return load
 
 
+def test_trials_take_the_same_steps_on_any_number_of_workers(load):
+    def scale(**settings):
+        sweep = load(space={RATE: [0.1, 0.2]}, settings={"cluster.workers": 4, **settings})
+        return sweep.trial_settings({RATE: 0.1}, 0).train.batch_scale
+
+    assert (scale(), scale(**{"train.batch_scale": 4})) == (1, 4)
+
+
 def scored(mrr):
     return RankMetrics(mrr=mrr, hits_at_1=0, hits_at_3=0, hits_at_10=0, queries=9)
 

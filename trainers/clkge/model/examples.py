@@ -122,10 +122,10 @@ class ExampleBuilder:
         """Pad the batch on the host, and do its lookups on the device."""
         fact_count = len(batch.whole)
         batch = batch.padded(self._padding.rows(len(batch.rows)))
-        # Each query of the global batch counts for an equal share, and padding for nothing.
+        # Each query of the whole batch counts for an equal share, and padding for nothing.
         slots = np.arange(self._padding.rows(fact_count))
-        global_queries = with_inverses(batch.whole[slots % fact_count, :3])
-        global_shares = (slots < fact_count).astype(np.float32).repeat(2) / (2 * fact_count)
+        batch_queries = with_inverses(batch.whole[slots % fact_count, :3])
+        batch_shares = (slots < fact_count).astype(np.float32).repeat(2) / (2 * fact_count)
 
         queries = with_inverses(batch.rows[:, :3])
         # By a full step's size, so that a fact of a small update weighs what any fact does.
@@ -141,8 +141,8 @@ class ExampleBuilder:
             to_device(batch.positions),
             to_device(weights),
             to_device(is_removed),
-            to_device(global_queries),
-            to_device(global_shares),
+            to_device(batch_queries),
+            to_device(batch_shares),
             to_device(step_key),
         )
 
@@ -152,18 +152,18 @@ class ExampleBuilder:
         fact_positions: Tensor,
         weights: Tensor,
         is_removed: Tensor,
-        global_queries: Tensor,
-        global_shares: Tensor,
+        batch_queries: Tensor,
+        batch_shares: Tensor,
         step_key: Tensor,
     ) -> Examples:
         loss = self._settings.loss
         drawn = randomness.integers(step_key, loss.negatives, len(self._entities.counts))
         entity_ids, entities = self._entities.touched(
-            global_queries[:, OBJECT], global_shares, drawn, step_key, self._padding
+            batch_queries[:, OBJECT], batch_shares, drawn, step_key, self._padding
         )
         none_drawn = drawn[:0]
         relation_ids, relations = self._relations.touched(
-            global_queries[:, RELATION], global_shares, none_drawn, step_key, self._padding
+            batch_queries[:, RELATION], batch_shares, none_drawn, step_key, self._padding
         )
 
         heads, relation, tails = queries.T.contiguous()

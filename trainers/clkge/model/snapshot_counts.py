@@ -31,7 +31,7 @@ class SnapshotCounts:
         self.among_old = self.entity_uses.new_zeros(())  # Facts whose three rows are all trained.
         # The distinct (head, relation) pairs, each as one key. Only Bernoulli sampling needs them.
         self._questions = self.entity_uses[:0]
-        # The facts that g reconstructs rows from: the first shard's, which are a uniform sample.
+        # The facts that g reconstructs rows from: those of the first shard.
         self.reconstruction_facts = self.entity_uses.new_zeros(0, 3)
 
         is_old_entity, is_old_relation = entity_counts > 0, relation_counts > 0

@@ -24,7 +24,7 @@ class TouchedRows:
     ids: Tensor
     """[rows], ascending."""
     uses: Tensor
-    """[rows]: how often a query uses the row, on average over the global batch."""
+    """[rows]: how often a query uses the row, on average over the whole batch."""
     retention: Tensor
     """[rows]: ω of Eq. 25."""
     is_old: Tensor
@@ -74,7 +74,7 @@ class TableStatistics:
     ) -> tuple[Tensor, TouchedRows]:
         """Collect the rows that the queries use and those that were `drawn` as negatives.
 
-        `used` and `query_shares` have one entry for each query of the global batch. The first
+        `used` and `query_shares` have one entry for each query of the whole batch. The first
         result is `TouchedRows.ids` with the table's size as padding, which suits `searchsorted`.
         """
         size = len(self.counts)

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_service.core.facts import Facts
-from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN, FactLifetimes
-from data_service.store.snapshot_shards import Rows, TripleShards
+from data_service.core.growth import REMOVED, ROLE, SNAPSHOT, TRAIN
+from data_service.store.graph_state import removed_positions
+from data_service.store.snapshot_shards import Rows, SnapshotRows, is_among
 from data_service.store.store import Store
 from trainers.clkge.settings import CLKGESettings
 
-PRIORITIES_AT_ONCE = 2**20
+PRIORITIES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class TrainingRows:
     snapshot: int
 
     def read(self, shard: int) -> Facts:
-        return self._select(self._shards.read(shard))
+        return self._select(self._rows.shard(shard))
 
     def select(self, facts: Facts) -> Facts:
         """Return the rows of all shards together, given all facts of the store."""
@@ -34,12 +35,12 @@ class TrainingRows:
     @cached_property
     def sizes(self) -> list[int]:
         """How many rows each shard has."""
-        return [len(self.read(shard)) for shard in range(self._shards.count)]
+        return [len(self.read(shard)) for shard in range(self._rows.shard_count)]
 
     @cached_property
-    def _shards(self) -> TripleShards:
+    def _rows(self) -> SnapshotRows:
         first = 0 if self.settings.memory.replay else self.snapshot
-        return TripleShards(self.store, first, self.snapshot)
+        return SnapshotRows(self.store, first, self.snapshot)
 
     def _select(self, rows: Rows) -> Facts:
         memory, facts = self.settings.memory, rows.facts
@@ -50,22 +51,26 @@ class TrainingRows:
         new = facts[(facts[:, SNAPSHOT] == self.snapshot) & np.isin(facts[:, ROLE], roles)]
         if not memory.replay:
             return new
-        replayed = self._earlier(facts)
+        replayed = self._earlier(rows)
         if memory.replay != "all":
-            replayed = replayed[self._priorities(rows.positions[replayed]) <= self._last_priority]
-        return np.concatenate([new, facts[replayed]])
+            replayed = replayed.where(self._priorities(replayed.positions) <= self._last_priority)
+        return np.concatenate([new, replayed.facts])
 
-    def _earlier(self, facts: Facts) -> NDArray[np.int64]:
-        """Return the indices of the earlier snapshots' training facts that still hold."""
-        is_earlier = (facts[:, SNAPSHOT] < self.snapshot) & (facts[:, ROLE] == TRAIN)
-        return np.flatnonzero(is_earlier & FactLifetimes(facts).holds(self.snapshot))
+    def _earlier(self, rows: Rows) -> Rows:
+        """Keep the earlier snapshots' training facts that still hold."""
+        is_earlier = (rows.facts[:, SNAPSHOT] < self.snapshot) & (rows.facts[:, ROLE] == TRAIN)
+        return rows.where(is_earlier & ~is_among(rows.positions, self._removed))
+
+    @cached_property
+    def _removed(self) -> NDArray[np.int64]:
+        return removed_positions(self.store, self.snapshot)
 
     @cached_property
     def _last_priority(self) -> float:
         """The highest priority that is replayed."""
         lowest = np.zeros(0)
-        for facts, positions in map(self._shards.read, range(self._shards.count)):
-            lowest = np.concatenate([lowest, self._priorities(positions[self._earlier(facts)])])
+        for rows in self._rows.chunks():
+            lowest = np.concatenate([lowest, self._priorities(self._earlier(rows).positions)])
             lowest = np.sort(lowest)[: int(self.settings.memory.replay)]
         return float(lowest.max(initial=0))
 
@@ -74,14 +79,15 @@ class TrainingRows:
 
         Replaying the lowest is reservoir sampling, with no buffer to carry between snapshots.
         """
-        generator, priorities = np.random.default_rng(self.settings.seed), np.zeros(len(positions))
-        for start in range(0, positions.max(initial=-1) + 1, PRIORITIES_AT_ONCE):
+        priorities = np.zeros(len(positions))
+        for start in np.unique(positions - positions % PRIORITIES_AT_ONCE).tolist():
             inside = slice(*np.searchsorted(positions, [start, start + PRIORITIES_AT_ONCE]))
+            generator = np.random.Generator(np.random.PCG64(self.settings.seed).advance(start))
             priorities[inside] = generator.random(PRIORITIES_AT_ONCE)[positions[inside] - start]
         return priorities
 
 
 def rows_of_role(store: Store, snapshot: int, role: int) -> Iterator[Facts]:
     """Yield a snapshot's rows of one role, a few at a time."""
-    for facts in TripleShards(store, snapshot, snapshot).chunks():
+    for facts, _ in SnapshotRows(store, snapshot, snapshot).chunks():
         yield facts[facts[:, ROLE] == role]

@@ -118,6 +118,6 @@ def test_ranks_do_not_depend_on_shards_slices_or_chunks(finished, tmp_path, monk
     at_once = ranks_of_test(model, store_of(GRAPH, tmp_path / "whole"), 3, protocols)
     for name, size in {"QUERIES_FETCHED": 5, "QUERIES_SCORED": 2, "SCORES_AT_ONCE": 14}.items():
         monkeypatch.setattr(evaluation, name, size)
-    sharded = sharded_store_of(GRAPH, tmp_path / "sharded", shard_events=70)
+    sharded = sharded_store_of(GRAPH, tmp_path / "sharded", shard_events=10)
     assert len(at_once.unique()) > 5
     assert torch.equal(ranks_of_test(model, sharded, 3, protocols), at_once)

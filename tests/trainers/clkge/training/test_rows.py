@@ -44,4 +44,4 @@ def test_the_shards_together_have_the_rows_of_the_whole_graph(tmp_path, replay, 
     sharded = TrainingRows(settings, sharded_store_of(GRAPH, tmp_path / "s", 30), snapshot)
     shards = [sharded.read(shard) for shard in range(len(sharded.sizes))]
     assert sorted(np.concatenate(shards).tolist()) == sorted(whole.tolist())
-    assert max(sharded.sizes) < 45
+    assert max(sharded.sizes) <= 45

@@ -36,6 +36,7 @@ ON_THREE_WORKERS = {
     "only-tables": small(NO_DENSE_WEIGHTS),
     "accumulating": small({"train.accumulation": 2}),
     "paper": small({"cluster.zero_stage": 3}, config="paper"),
+    "fewer-rows-than-workers": small(EVERYTHING),
     "scaled": small(EVERYTHING, SCALED),
     "sharded": small(SCALED, {"memory.replay": 15}),
 }
@@ -59,6 +60,8 @@ def three_workers(alone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("3")
     stores = dict.fromkeys(ON_THREE_WORKERS, store_of(GRAPH, folder / "store"))
     stores["sharded"] = sharded_store_of(GRAPH, folder / "shards", shard_events=70)
+    pair = [Snapshot([("a", "p", "b")]), Snapshot([("b", "p", "c")], test=[("a", "p", "c")])]
+    stores["fewer-rows-than-workers"] = store_of(graph_of(pair), folder / "pair")
     jobs = [(CLKGELearner, s, stores[name], folder / name) for name, s in ON_THREE_WORKERS.items()]
     job = CLKGELearner, ON_THREE_WORKERS["scaled"], stores["scaled"]
     fit_here(*job, folder / "grown", stop_at=(3, 6))
@@ -71,7 +74,7 @@ def three_workers(alone, tmp_path_factory):
 def test_three_workers_grow_train_and_rank_their_rows_as_one_does(three_workers, name, tmp_path):
     folder, stores = three_workers
     alone = ON_THREE_WORKERS["zero-0" if name == "whole-tables" else name]
-    alone = alone.of(alone.flat() | {"cluster.zero_stage": 0})
+    alone = alone.of(alone.flat() | {"cluster.zero_stage": 0, "train.accumulation": 1})
     reference = fit_here(CLKGELearner, alone, stores[name], tmp_path)
     assert_same_run(Run(Folder.at(folder / name)), reference)
 
