@@ -1,12 +1,15 @@
 """What Ray and DeepSpeed cost, and what a second worker gains. Medians of three rounds.
 
-One worker is compared with the bare loop, and two workers with one. Each has one core.
+One worker is compared with the bare loop, and two workers with one. Each has one core. Two bare
+loops at once, which exchange nothing, show the most that the machine's second core can add.
 
     python -m benchmarks.pipeline [EVENTS SNAPSHOTS]
 """
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,6 +20,8 @@ from data_service.store.store import Store
 from trainers.training.launch import execute
 from trainers.training.plan import plan_run
 from trainers.training.spec import LearnerSpec
+
+BARE_STEPS = 160  # Of a stage, spread over its epoch.
 
 
 class Timing(NamedTuple):
@@ -36,14 +41,18 @@ def bare_speed(name: str, store: Store) -> tuple[float, int]:
         if stage:
             loop = BareLoop(learner, learner.build(stage, loop.model.state_dict()), stage)
         batches = loop.batches()
+        timed = batches[:: math.ceil(len(batches) / BARE_STEPS)]
         count = rows_in(batches) * learner.queries_per_row
-        queries, seconds = queries + count, seconds + count / loop.rate(batches)
+        queries, seconds = queries + count, seconds + count / loop.rate(timed)
     return queries / seconds, queries
 
 
 def one_round(name: str, store: Store, epochs: int, runs: str) -> Iterator[Timing]:
     (speed, queries), gigabytes = alone(bare_speed, name, store)
     yield Timing(speed, 0, gigabytes)
+    with ThreadPoolExecutor(2) as pool:
+        both = [pool.submit(alone, bare_speed, name, store) for _ in range(2)]
+    yield Timing(sum(loop.result()[0][0] for loop in both), 0, gigabytes)
     with cluster_of(2):
         for workers in (1, 2):
             changes = ONE_CORE | {"cluster.workers": workers, "train.epochs": epochs}
@@ -73,8 +82,9 @@ def main(scratch: str, events: str = "ICEWS14", snapshots: str = "FACT") -> None
     print("| | Queries/s | In each round | Ratio | Waiting for data | Peak GB |")
     for name, case in cases.items():
         rounds = [list(one_round(name, *case, f"{scratch}/{turn}")) for turn in range(ROUNDS)]
-        bare, one, two = zip(*rounds, strict=True)
+        bare, two_bare, one, two = zip(*rounds, strict=True)
         print(row(f"{name}, bare loop", bare, bare))
+        print(row("two bare loops", two_bare, bare))
         print(row("one worker", one, bare))
         print(row("two workers", two, one), flush=True)
 

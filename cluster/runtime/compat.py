@@ -114,7 +114,7 @@ def disable_shared_memory_collective() -> None:
 
 
 def disable_gradient_exchange(engine: "DeepSpeedEngine") -> None:
-    """Spare a lone rank the copies of an all-reduce with itself, under ZeRO stage 0.
+    """Leave it to the caller to average the gradients over the ranks, under ZeRO stage 0.
 
     The public `engine.no_sync()` is meant for accumulation, and forbids `engine.step()` inside it.
     """

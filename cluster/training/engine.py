@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import parameters_to_vector
 
 from cluster.common.settings import ClusterSettings
 from cluster.runtime import compat
@@ -25,6 +26,8 @@ MOMENTS = {
 # The bounds of ZeRO's communication buckets, in elements. DeepSpeed's own take 2 GB each.
 MIN_BUCKET_SIZE = 1024
 MAX_BUCKET_SIZE = 50_000_000
+# Up to so many weights, sending every rank the whole gradient beats the many hops of an all-reduce.
+FEW_WEIGHTS = 4096
 
 
 class Engine:
@@ -68,8 +71,11 @@ class Engine:
             # Ray's local rank can differ from that index.
             os.environ["LOCAL_RANK"] = str(ranks.device.index)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=optimizer, config=config)
-        if ranks.count == 1 and not settings.zero_stage:
+        has_few_weights = sum(weight.numel() for weight in model.parameters()) <= FEW_WEIGHTS
+        if (ranks.count == 1 or has_few_weights) and not settings.zero_stage:
             compat.disable_gradient_exchange(self._engine)
+            if ranks.count > 1 and self._parameters:
+                optimizer.register_step_pre_hook(lambda *_: self._average_few_gradients())
         if clip and not settings.zero_stage:  # DeepSpeed's own clipping makes the host wait.
             optimizer.register_step_pre_hook(lambda *_: self._clip(clip))
 
@@ -165,6 +171,15 @@ class Engine:
             padding = -value.numel() % self._ranks.count  # Up to a multiple of the ranks.
             partitions = functional.pad(value.flatten(), (0, padding)).view(self._ranks.count, -1)
             safe_set_local_optimizer_state(parameter, partitions[self._ranks.rank], moment)
+
+    def _average_few_gradients(self) -> None:
+        gradients = [p.grad for p in self._parameters.values() if p.grad is not None]
+        one_each, own = [1] * self._ranks.count, parameters_to_vector(gradients)
+        means = self._ranks.all_to_all(own.expand(len(one_each), -1), one_each, one_each).mean(0)
+        for gradient, mean in zip(
+            gradients, means.split([g.numel() for g in gradients]), strict=True
+        ):
+            gradient.copy_(mean.view_as(gradient))
 
     def _clip(self, max_norm: float) -> None:
         nn.utils.clip_grad_norm_(self._model.parameters(), max_norm)

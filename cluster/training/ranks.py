@@ -47,12 +47,6 @@ class Ranks:
             dist.all_reduce(values, dist.ReduceOp.MAX)
         return values
 
-    def all_gather(self, rows: Tensor) -> Tensor:
-        """Concatenate all ranks' rows, by rank. Every rank must call this with equally many."""
-        gathered = rows.new_empty(self.count * len(rows), *rows.shape[1:])
-        dist.all_gather(list(gathered.tensor_split(self.count)), rows.contiguous())
-        return gathered
-
     def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send each rank in turn so many of the rows, and return those that arrive, by rank."""
         arrived = rows.new_empty(sum(received), *rows.shape[1:])

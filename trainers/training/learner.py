@@ -46,7 +46,7 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """The parameters that the model reads only by `partition.routes`, a few rows at a time."""
+        """The parameters that the model reads only by `partition.read`, a few rows at a time."""
         return ()
 
     @cached_property

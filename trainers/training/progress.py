@@ -3,10 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from trainers.runs.records import EpochRecord
+if (
+    TYPE_CHECKING
+):  # The actor that queues these messages imports this module, and should stay small.
+    from trainers.runs.records import EpochRecord
 
 LINE_SECONDS, STATUS_SECONDS = 15, 2
 
@@ -43,7 +47,7 @@ class Progress:
         self,
         tell: Callable[[Message], None],
         steps_left: int,
-        on_epoch: Callable[[EpochRecord], None] = lambda _: None,
+        on_epoch: Callable[["EpochRecord"], None] = lambda _: None,
     ) -> None:
         self.on_epoch = on_epoch
         self.tell, self._left, self._done = tell, steps_left, 0

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cluster.training.partition import WHOLE, Route, RowPartition
+from cluster.training.partition import WHOLE, RowPartition
 from data_service.core.facts import OBJECT, RELATION
 from data_service.tensors.ragged import find, take
 from trainers.clkge.model.examples import Examples
@@ -64,23 +64,31 @@ class CLKGE(nn.Module):
 
     def forward(self, examples: Examples) -> dict[str, Tensor]:
         # `losses` may be compiled. Reading the tables may not, as it takes the other ranks.
-        touched = examples.entities, examples.relations
-        id_lists = [rows.ids for rows in touched]
-        if self.settings.transfer.network:
-            samples = torch.stack([rows.reconstruction_samples for rows in touched])
-            id_lists += samples.view(-1, 3).T
-        entity_route, relation_route, *sample_routes = self.partition.routes(*id_lists)
+        touched = {self.entities: examples.entities, self.relations: examples.relations}
+        reads: dict[tuple[EmbeddingTable, str], tuple[Tensor, Tensor]]
+        reads = {(table, "current"): (table.rows, rows.ids) for table, rows in touched.items()}
+        for table, rows in touched.items():
+            if table.previous is not None and self._retains:
+                reads[table, "previous"] = table.previous_at(rows.ids)
+            if table.network:
+                samples = self._fact_reads(*rows.reconstruction_samples.view(-1, 3).T)
+                reads |= {
+                    (table, part): read
+                    for part, read in zip(FactRows._fields, samples, strict=True)
+                }
+        fetched = self.partition.read(*reads.values(), sparse=self.settings.sparse)
+        found = dict(zip(reads, fetched, strict=True))
 
-        entity_samples = relation_samples = None
-        if sample_routes:
-            with torch.no_grad():
-                rows = [part.unflatten(0, samples.shape[:-1]) for part in self._rows(sample_routes)]
-            entity_samples, relation_samples = (
-                FactRows(*parts) for parts in zip(*rows, strict=True)
-            )
-        entities = self._step_rows(self.entities, entity_route, entity_samples)
-        relations = self._step_rows(self.relations, relation_route, relation_samples)
-        return self.losses(examples, entities, relations)
+        def step_rows(table: EmbeddingTable) -> StepRows:
+            samples = None
+            if table.network:
+                shape = touched[table].reconstruction_samples.shape[:2]
+                samples = FactRows(
+                    *(found[table, part].unflatten(0, shape) for part in FactRows._fields)
+                )
+            return StepRows(found[table, "current"], found.get((table, "previous")), samples)
+
+        return self.losses(examples, step_rows(self.entities), step_rows(self.relations))
 
     def losses(
         self, examples: Examples, entity_rows: StepRows, relation_rows: StepRows
@@ -108,7 +116,7 @@ class CLKGE(nn.Module):
         self, heads: Tensor, relations: Tensor, answers: Tensor
     ) -> tuple[QueryVectors, Tensor]:
         """Return the queries, and the score of each one's answer."""
-        rows = self._rows(self.partition.routes(heads, relations, answers))
+        rows = FactRows(*self.partition.read(*self._fact_reads(heads, relations, answers)))
         predicted = self.scorer.tail(rows.heads, rows.relations)
         self_bias = self._self_bias(relations)
         # By the same formula as its rivals, so that equal rows tie.
@@ -136,13 +144,16 @@ class CLKGE(nn.Module):
         for name, tensor in self.state_dict().items():
             tensor[: len(weights[name])] = weights[name]
         for name, table in (("entities", self.entities), ("relations", self.relations)):
-            if len(weights[f"{name}.counts"]):
+            table.previous_size = len(weights[f"{name}.counts"])
+            if table.previous_size:
                 table.previous = weights[f"{name}.rows"].to(table.rows.device)
 
     @torch.no_grad()
     def transfer(self, chunks: Callable[[], Iterable[Tensor]]) -> None:
         """Apply Eq. 1-4 to each row, from the directed facts whose other two parts are trained."""
         enabled, partition = self.settings.transfer, self.partition
+        if not self.entities.previous_size:
+            return
         for table in (self.entities, self.relations):
             parts = (part for facts in chunks() for part in facts.split(FACTS_AT_ONCE))
             estimates = (self._own_estimates(table, facts) for facts in parts)
@@ -158,27 +169,22 @@ class CLKGE(nn.Module):
         else:
             column, is_usable = RELATION, is_old_entity[heads] & is_old_entity[tails]
         facts = facts[is_usable & self.partition.owns(facts[:, column])]
-        head_route, relation_route, tail_route = self.partition.routes(*facts.T)
-        rows = FactRows(
-            heads=self.entities.read_previous(head_route),
-            relations=self.relations.read_previous(relation_route),
-            tails=self.entities.read_previous(tail_route),
-        )
+        sources = self.entities, self.relations, self.entities
+        reads = (source.previous_at(ids) for source, ids in zip(sources, facts.T, strict=True))
+        rows = FactRows(*self.partition.read(*reads))
         return facts[:, column] // self.partition.owners, self._estimates(table, rows)
 
-    def _rows(self, routes: list[Route]) -> FactRows:
-        heads, relations, tails = routes
-        entities = self.entities.rows
-        return FactRows(
-            heads.read(entities), relations.read(self.relations.rows), tails.read(entities)
-        )
+    def _fact_reads(
+        self, heads: Tensor, relations: Tensor, tails: Tensor
+    ) -> list[tuple[Tensor, Tensor]]:
+        """What `partition.read` takes to give `FactRows`, without gradients."""
+        entities = self.entities.rows.detach()
+        return [(entities, heads), (self.relations.rows.detach(), relations), (entities, tails)]
 
-    def _step_rows(self, table: EmbeddingTable, route: Route, samples: FactRows | None) -> StepRows:
+    @property
+    def _retains(self) -> bool:
         retention = self.settings.retention
-        is_retained = retention.entities or retention.relations or retention.energy
-        has_previous = is_retained and table.previous is not None
-        current = route.read(table.rows, self.settings.sparse)
-        return StepRows(current, table.read_previous(route) if has_previous else None, samples)
+        return bool(retention.entities or retention.relations or retention.energy)
 
     def _softmax_loss(self, queries: Tensor, entities: Tensor, examples: Examples) -> Tensor:
         """Return a sampled softmax's loss: the touched entities stand for all, after offsets."""

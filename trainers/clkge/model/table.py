@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cluster.training.partition import Route, RowPartition
+from cluster.training.partition import RowPartition
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops.retention import EnergyRetention
 from trainers.ops.transfer import TransferNetwork
@@ -40,6 +40,7 @@ class EmbeddingTable(nn.Module):
     """How many training facts each row has learned, those of this snapshot included."""
     previous: Tensor | None
     """The rows as the last snapshot left them. There are fewer if the table has grown since."""
+    previous_size: int = 0
 
     def __init__(self, settings: CLKGESettings, size: int, partition: RowPartition) -> None:
         super().__init__()
@@ -55,13 +56,10 @@ class EmbeddingTable(nn.Module):
                 width, retention.langevin_steps, retention.langevin_step_size
             )
 
-    def read_previous(self, route: Route) -> Tensor:
-        """Return rows as the last snapshot left them. New ones get arbitrary values."""
-        previous = self.previous
-        if previous is None or not len(previous):
-            return route.read(self.rows.detach())
-        ids = route.local_ids.clamp(max=len(previous) - 1)
-        return route.deliver(previous.index_select(0, ids))
+    def previous_at(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Say where the rows are as the last snapshot left them. New ones get arbitrary others."""
+        assert self.previous is not None
+        return self.previous, ids % self.previous_size
 
     def held_rows(self, ids: Tensor) -> Tensor:
         """Return rows that this rank holds itself."""

@@ -196,14 +196,23 @@ class DiffuTKG(nn.Module):
     def _embed(self, ids: Tensor, word_ids: Tensor, starts: Tensor) -> Tensor:
         """Embed some entities. `starts` says where each one's words begin in `word_ids`."""
         sparse = self.settings.sparse
-        entity_route, word_route = self.partition.routes(ids, word_ids)
-        table = entity_route.read(self.entities, sparse)
+        words: Tensor | None = self.words
+        if words is not None and self.partition.owners > 1:
+            table, words = self.partition.read(
+                (self.entities, ids), (words, word_ids), sparse=sparse
+            )
+            word_ids, sparse = torch.arange(len(words), device=words.device), False
+        else:
+            (table,) = self.partition.read((self.entities, ids), sparse=sparse)
         entity_dropout = self.settings.model.entity_dropout
         if self.training and entity_dropout:
             # Drop whole rows, so that the model learns to do with a name alone, as for a newcomer.
             table = table * (torch.rand_like(table[:, :1]) >= entity_dropout)
-        if self.words is not None:
-            names = word_route.read_means(self.words, starts, sparse)
+        if words is not None:
+            # A sparse gradient keeps its ids, and the next batch's lookups may overwrite these.
+            names = functional.embedding_bag(
+                word_ids.clone(), words, starts, mode="mean", sparse=sparse
+            )
             table = table + names[: table.shape[0]]  # The further bags hold padding.
         return self.settings.model.embedding_rate * table
 

@@ -129,8 +129,8 @@ class OnlineLearner(DiffuTKGLearner):
         subjects, objects = directed[:, SUBJECT], directed[:, OBJECT]
         partition, share = self.partition, self.settings.update.transfer
         is_used = (self._learned_counts[subjects] > 0) & partition.owns(objects)
-        (route,) = partition.routes(subjects[is_used])
-        estimates = [(objects[is_used] // partition.owners, route.read(table))]
+        (partner_rows,) = partition.read((table, subjects[is_used]))
+        estimates = [(objects[is_used] // partition.owners, partner_rows)]
         counts = partition.own_rows(self._learned_counts)
         transfer(table, counts, estimates, lambda mean: share * mean, old=False, new=True)
 
