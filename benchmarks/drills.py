@@ -22,14 +22,16 @@ from cluster.storage.folder import Folder
 from trainers.runs.saved_model import SavedModel
 
 DEPLOY = Path(__file__).parent.parent / "cluster/deploy"
-# Dropout and sampled candidates differ by rank. Without them, any number of workers has one result.
+# Dropout and sampled candidates differ by rank. Without them, and with steps of one size, any
+# number of workers has one result.
 SMALL = [
     "--config=wide",
     *("model.width=32", "model.heads=2", "model.feed_forward=32", "model.layers=1"),
     *("model.dropout=0", "model.entity_dropout=0", "prior.partners=8", "prior.recent_events=512"),
     *("train.epochs=6", "train.patience=6", "train.batch_size=48", "train.checkpoint_seconds=1"),
+    "train.batch_scale=1",
 ]
-LEARNERS = {"diffutkg": SMALL, "clkge": ["model.width=32", "train.epochs=2"]}
+LEARNERS = {"diffutkg": SMALL, "clkge": ["model.width=32", "train.epochs=2", "train.batch_scale=1"]}
 
 
 def train(run: str, *changes: str, learner: str = "diffutkg", before: str = "") -> Job:

@@ -17,7 +17,7 @@ def append_snapshots(
 ) -> tuple[StoreManifest, RowOutcomes]:
     """Write the files of the next version, with a snapshot for each table that has new triples.
 
-    This runs in one process, since the learner holds such a graph in one process too.
+    This runs in one process, which holds the whole graph.
     """
     builder = SnapshotBuilder(store.graph() if store else None)
     added = 0
