@@ -20,15 +20,15 @@ from cluster.runtime.tasks import TaskRunner
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service import ingest
-from data_service.ingestion.aliases import Aliases
 from data_service.ingestion.appending import parse
 from data_service.ingestion.parsing import Parser
+from data_service.provenance.aliases import Aliases
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import list_files
 
 ROWS, ROUNDS = 10_000_000, 3
 SETS = {"1M": (ROWS // 10, 10), "10M": (ROWS, 100), "small": (ROWS, 5000), "next": (2000, 1)}
-COLUMNS = [f"f{at}" for at in (1, 6, 16, 26, 28, 59)]  # Those that an ingest reads.
+COLUMNS = [f"f{at}" for at in (1, 6, 16, 26, 28, 59, 60)]  # Those that an ingest reads.
 
 
 def bare(folder: Path) -> None:

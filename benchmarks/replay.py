@@ -6,7 +6,6 @@ Every step is a real ingest and a real update, with a DeepSpeed engine in this p
 Ray's workers. So the seconds leave out the start of the cluster and of its workers.
 """
 
-import os
 import sys
 import time
 from dataclasses import replace
@@ -17,9 +16,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from benchmarks.support.measuring import seconds
+from benchmarks.support.without_ray import fit_here, start_without_ray
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service import ingest
@@ -37,14 +36,6 @@ from trainers.ranking.metrics import summarize
 from trainers.runs.records import StageResult
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.loop import Loop
-from trainers.training.plan import Plan
-
-
-def fit_here(plan: Plan) -> SavedModel:
-    learner = plan.spec.learner_class()(plan.settings, plan.store, Ranks())
-    Loop.without_ray(plan, learner).fit()
-    return SavedModel.open(plan.run.model, plan.settings.learner)
 
 
 def frozen_on_newcomers(saved: SavedModel) -> float | None:
@@ -97,10 +88,6 @@ def main(url: str, changes: list[str], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ.update(LOCAL_RANK="0", DS_ACCELERATOR="cpu")
-    torch.set_flush_denormal(True)
-    torch.distributed.init_process_group(
-        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-    )
+    start_without_ray()
     with TemporaryDirectory() as temporary:
         main(sys.argv[1], sys.argv[2:], Path(temporary))

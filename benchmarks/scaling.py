@@ -27,8 +27,8 @@ from benchmarks.support.generated import ACTORS, event_store
 from benchmarks.support.measuring import seconds
 from cluster.training.ranks import Ranks
 from data_service.batching.batches import Batch
-from data_service.store.sharding import SHARD_EVENTS
 from data_service.store.store import Store
+from data_service.store.writing import SHARD_EVENTS
 from trainers.clkge.training.learner import CLKGELearner
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner

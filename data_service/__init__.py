@@ -1,7 +1,11 @@
 """From raw files to training batches: the readers, the store and the history index."""
 
+from cluster.storage.verifying import verify
+from data_service.commands.cleaning import clean
+from data_service.commands.correcting import merge, rollback
 from data_service.commands.description import describe
 from data_service.commands.exporting import export
 from data_service.commands.ingesting import ingest
+from data_service.commands.retracting import retract
 
-__all__ = ["describe", "export", "ingest"]
+__all__ = ["clean", "describe", "export", "ingest", "merge", "retract", "rollback", "verify"]

@@ -1,4 +1,4 @@
-"""python -m data_service ingest | describe | export"""
+"""python -m data_service COMMAND: filling, correcting and looking after a store."""
 
 from typing import Annotated, Any
 
@@ -7,9 +7,11 @@ import yaml
 
 import data_service
 from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from cluster.storage.cleaning import KEPT_BY_DEFAULT, DryRun, Keep
+from cluster.storage.verifying import print_verdict
 from data_service.commands.description import print_description
 
-app = new_app("Fill, inspect and export the stores that the trainers read.")
+app = new_app("Fill, correct, inspect and export the stores that the trainers read.")
 
 
 def option(panel: str, metavar: str, help_text: str) -> Any:
@@ -22,6 +24,12 @@ READING = "How to read the files"
 VIEW = "Which facts"
 
 Text = str | None
+StoreUrl = Annotated[str, typer.Argument(metavar="URL", help="The store.")]
+Columns = Annotated[
+    Text, option(READING, "LIST", "subject=A,relation=B,object=C,time=D: names or numbers.")
+]
+DateOrder = Annotated[Text, option(READING, "ORDER", "dmy or mdy, for 01/02/2025.")]
+Encoding = Annotated[Text, option(READING, "NAME", "Default: utf-8.")]
 
 
 @app.command()
@@ -49,14 +57,21 @@ def ingest(
             rich_help_panel=READING,
         ),
     ] = None,
-    columns: Annotated[
-        Text, option(READING, "LIST", "subject=A,relation=B,object=C,time=D: names or numbers.")
-    ] = None,
-    date_order: Annotated[Text, option(READING, "ORDER", "dmy or mdy, for 01/02/2025.")] = None,
-    encoding: Annotated[Text, option(READING, "NAME", "Default: utf-8.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
     max_malformed: Annotated[
         float | None, option(READING, "SHARE", "More malformed rows fail it. Default: 0.05.")
     ] = None,
+    keep_far_dates: Annotated[
+        bool,
+        typer.Option(
+            "--keep-far-dates", help="Keep dates far from all others.", rich_help_panel=READING
+        ),
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Withdraw the earlier versions of these files.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Add GDELT, ICEWS, benchmarks or tables of your own to a store. Every row is accounted for."""
@@ -73,21 +88,21 @@ def ingest(
         date_order=date_order,
         encoding=encoding,
         max_malformed=max_malformed,
+        keep_far_dates=keep_far_dates,
+        replace=replace,
     )
     _print(result, as_json)
 
 
 @app.command()
-def describe(
-    url: Annotated[str, typer.Argument(help="The store.")], as_json: JsonFlag = False
-) -> None:
+def describe(url: StoreUrl, as_json: JsonFlag = False) -> None:
     """Say what a store holds, and what became of every row."""
     _print(data_service.describe(url), as_json)
 
 
 @app.command()
 def export(
-    url: Annotated[str, typer.Argument(help="The store.")],
+    url: StoreUrl,
     to: Annotated[str, typer.Option(metavar="URL", help="An empty folder.")],
     since: Annotated[Text, option(VIEW, "DATE", "The first date.")] = None,
     until: Annotated[Text, option(VIEW, "DATE", "The last date.")] = None,
@@ -107,6 +122,71 @@ def export(
         url, to, **view, min_count=min_count, period=period, held_out=held_out
     )
     print_fields(result, as_json)
+
+
+@app.command()
+def retract(
+    url: StoreUrl,
+    source: Annotated[Text, option(VIEW, "FILE", "Those that only this file states.")] = None,
+    facts: Annotated[Text, option(VIEW, "FILE", "Those that this table lists.")] = None,
+    since: Annotated[Text, option(VIEW, "DATE", "Those from this date on.")] = None,
+    until: Annotated[Text, option(VIEW, "DATE", "Those up to this date, included.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    encoding: Encoding = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Take facts back, as one new version."""
+    result = data_service.retract(
+        url,
+        source=source,
+        facts=facts,
+        since=since,
+        until=until,
+        columns=columns,
+        date_order=date_order,
+        encoding=encoding or "utf-8",
+    )
+    _print(result, as_json)
+
+
+@app.command()
+def merge(
+    url: StoreUrl,
+    aliases: Annotated[str, typer.Option(metavar="FILE", help="Rows of: alias, name.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Join names that stand for one actor, as one new version."""
+    _print(data_service.merge(url, aliases=aliases), as_json)
+
+
+@app.command()
+def rollback(
+    url: StoreUrl,
+    to: Annotated[
+        int | None, typer.Option(metavar="VERSION", help="Default: the one before.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Undo the last change, as one new version."""
+    _print(data_service.rollback(url, to=to), as_json)
+
+
+@app.command()
+def verify(
+    url: Annotated[str, typer.Argument(help="A store, a run or a sweep.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Check every file against its hash. The exit status is 1 if one is damaged or missing."""
+    print_verdict(data_service.verify(url), as_json)
+
+
+@app.command()
+def clean(
+    url: StoreUrl, keep: Keep = KEPT_BY_DEFAULT, dry_run: DryRun = False, as_json: JsonFlag = False
+) -> None:
+    """Delete old versions, and the files that only they need."""
+    print_fields(data_service.clean(url, keep=keep, dry_run=dry_run), as_json)
 
 
 def _print(description: dict[str, Any], as_json: bool) -> None:

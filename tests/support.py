@@ -88,9 +88,9 @@ def store_of(graph, folder):
 
 def sharded_store_of(graph, folder, shard_events):
     with (
-        patch("data_service.store.sharding.SHARD_EVENTS", shard_events),
+        patch("data_service.store.writing.SHARD_EVENTS", shard_events),
         patch(
-            "data_service.store.store.CHUNK_FACTS",
+            "data_service.store.writing.CHUNK_FACTS",
             max(shard_events // 2, 1) if graph.kind == "snapshots" else CHUNK_FACTS,
         ),
     ):
@@ -116,6 +116,18 @@ def write_snapshots(snapshots, folder):
                 text = "".join("\t".join(triple) + "\n" for triple in triples)
                 (folder / str(number) / f"{part}.txt").write_text(text)
     return folder
+
+
+def flip_bit(file, bit):
+    """Damage one file, and none of the hard links to it."""
+    content = bytearray(file.read_bytes())
+    content[bit // 8] ^= 1 << bit % 8
+    file.unlink()
+    file.write_bytes(content)
+
+
+def stored_bytes(folder):
+    return {file: file.stat().st_size for file in folder.rglob("*") if file.is_file()}
 
 
 class Run(RunFolder):

@@ -13,7 +13,6 @@ from data_service.store.store import Store
 
 ACTORS, PLACES, STORIES = 20_000, 5_000, 20_000
 PAIR_DRAWS = 600_000  # They give about 400,000 distinct pairs.
-ROWS_A_DAY = 96 * 2000
 CODES = [
     f"{root:02d}{base}{sub}" for sub in ("", "1") for base in range(6) for root in range(1, 21)
 ]
@@ -24,7 +23,9 @@ def skewed(chance: np.random.Generator, values: int, size: int) -> np.ndarray:
     return (values ** chance.random(size)).astype(np.int64) - 1
 
 
-def write_gdelt(folder: Path, rows: int, files: int, first_row: int = 0) -> None:
+def write_gdelt(
+    folder: Path, rows: int, files: int, first_row: int = 0, rows_a_quarter_hour: int = 2000
+) -> None:
     """GDELT 2.0 exports: 61 columns, about 400 bytes a row, and 37% of rows without an actor."""
     chance = np.random.default_rng(first_row)
     actors = pa.array(
@@ -46,7 +47,7 @@ def write_gdelt(folder: Path, rows: int, files: int, first_row: int = 0) -> None
     folder.mkdir(parents=True, exist_ok=True)
     for ids in np.array_split(np.arange(first_row, first_row + rows), files):
         size = len(ids)
-        quarters, quarter = np.unique(ids * 96 // ROWS_A_DAY, return_inverse=True)
+        quarters, quarter = np.unique(ids // rows_a_quarter_hour, return_inverse=True)
         added = pa.array(np.datetime64("2025-01-01", "s") + quarters * 900)
         ends = skewed(chance, ACTORS, 2 * size).reshape(2, -1)
         ends[chance.random((2, size)) < [[0.09], [0.31]]] = ACTORS

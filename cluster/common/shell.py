@@ -1,5 +1,6 @@
 """What every command has in common: results on stdout, progress on stderr, one-line errors."""
 
+import errno
 import json
 import signal
 import sys
@@ -31,6 +32,11 @@ def run_app(app: typer.Typer, module: str, default_command: str | None = None) -
     except TidegraphError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # Such as under temporary files.
+            raise
+        say(f"Error: {error}")
+        sys.exit(1)
 
 
 def _is_option_or_setting(argument: str) -> bool:

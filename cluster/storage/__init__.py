@@ -1,1 +1,1 @@
-"""Folders on any URL, numbered versions that are published atomically, and writers' leases."""
+"""Folders on any URL, numbered versions that are published atomically, their upkeep, and leases."""

@@ -1,10 +1,11 @@
 """Folders on any fsspec URL, with writes that are seen whole or not at all."""
 
+import errno
 import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,23 +16,26 @@ from typing import Any, TypeVar
 import fsspec
 
 from cluster.common.errors import InputError, redacted
+from cluster.storage.errors import (
+    BadPlaceError,
+    DamagedFileError,
+    MissingFileError,
+    StorageError,
+    StorageFailedError,
+    is_access_error,
+    is_lasting,
+)
 
 STORAGE_VARIABLE = "TIDEGRAPH_STORAGE"
 OUTAGE_SECONDS = 75  # How long a server that has answered before may stay away.
 RETRY_SECONDS = 2
+DRAFT = ".draft-"  # Begins the name of whatever a killed writer may leave behind.
 
 Result = TypeVar("Result")
 Url = str | os.PathLike[str]
 
 _reached_protocols: set[str] = set()  # Those whose server is known to exist.
-
-
-class StorageError(InputError):
-    """A URL cannot be read or written."""
-
-
-class MissingFileError(StorageError):
-    """There is no file at a URL."""
+_exclusive_buckets: set[str] = set()  # Those that have refused to create a file twice.
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,8 @@ class Folder:
 
         def listed(filesystem: Any, path: str) -> list[str]:
             try:
+                if self.is_local:  # Many times faster than fsspec, for a store's many versions.
+                    return sorted(os.listdir(path))  # noqa: PTH208
                 entries = {entry.rstrip("/") for entry in filesystem.ls(path, detail=False)}
             except (FileNotFoundError, NotADirectoryError) as error:
                 if "bucket does not exist" in str(error):
@@ -111,6 +117,15 @@ class Folder:
             return sorted(entry.rpartition("/")[2] for entry in entries - {path})
 
         return self._attempt("list", "", listed)
+
+    def sizes(self) -> dict[str, int]:
+        """Return the bytes of every file at any depth, by its name within this folder."""
+
+        def found(filesystem: Any, path: str) -> dict[str, int]:
+            files = filesystem.find(path, detail=True).items()
+            return {name.removeprefix(f"{path}/"): file["size"] for name, file in sorted(files)}
+
+        return self._attempt("list", "", found)
 
     def is_file(self) -> bool:
         """Tell whether the URL names a file instead, which is `self.name` in `self.parent`."""
@@ -126,10 +141,7 @@ class Folder:
         return self._attempt("read", name, content)
 
     def read_json(self, name: str) -> Any:
-        try:
-            return json.loads(self.read(name))
-        except ValueError as error:
-            raise StorageError(f"{self / name} is damaged: {error}.") from None
+        return parse_json(self.read(name), self / name)
 
     @contextmanager
     def on_disk(self, name: str) -> Iterator[Path]:
@@ -154,12 +166,10 @@ class Folder:
         try:
             if self.is_local:
                 Path(self.url).mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(
-                prefix=".draft-", dir=self.url if self.is_local else None
-            ) as place:
+            with TemporaryDirectory(prefix=DRAFT, dir=self.url if self.is_local else None) as place:
                 yield Path(place, "file")
         except OSError as error:
-            raise StorageError(f"Cannot write a temporary file for {self}: {error}.") from error
+            raise self._explained(error, "write a temporary file for") from error
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Create or replace a file, with these bytes or with a `scratch_file`, which is used up."""
@@ -176,23 +186,14 @@ class Folder:
         self._attempt("write", name, replace)
 
     def create(self, name: str, content: bytes) -> bool:
-        """Write a file only if there is none. Of several racing writers, exactly one gets True."""
+        """Write a file only if there is none. Of racing writers, exactly one gets True.
 
-        def exclusively(filesystem: Any, path: str) -> bool:
-            try:
-                if self.is_local:
-                    with _draft_of(Path(path), content) as draft:
-                        os.link(draft, path)
-                else:
-                    filesystem.pipe_file(path, content, mode="create")
-            except OSError:
-                # Some S3 servers tell the loser of a race with a plain OSError.
-                if filesystem.exists(path):
-                    return False
-                raise
-            return True
-
-        return self._attempt("write", name, exclusively)
+        Their contents must differ, because that is how a writer knows its own file.
+        """
+        if self.is_local:
+            return self._attempt("write", name, lambda _, path: self._link(Path(path), content))
+        self._require_exclusive_create()
+        return self._put_if_absent(name, content)
 
     def copy_to(self, target: "Folder", name: str) -> None:
         """Copy a file that never changes to `target`, if possible without moving its bytes.
@@ -223,6 +224,14 @@ class Folder:
     def remove(self, name: str) -> None:
         self._remove(name, lambda filesystem, path: filesystem.rm_file(path))
 
+    def remove_many(self, names: Sequence[str]) -> None:
+        """Remove files in this order. S3 takes up to a thousand in one request."""
+        if not self.url.startswith("s3://"):
+            for name in names:
+                self.remove(name)
+        elif names:
+            self._remove("", lambda s3, path: s3.rm([f"{path}/{name}" for name in names]))
+
     def remove_all(self) -> None:
         self._remove("", lambda filesystem, path: filesystem.rm(path, recursive=True))
 
@@ -234,9 +243,61 @@ class Folder:
         except StorageError:
             raise
         except Exception as error:  # Every fsspec back end has exception types of its own.
-            place = self / name if name else self
-            cause = f"{str(error).rstrip('.')}.{self._advice(error)}"
-            raise StorageError(redacted(f"Cannot {action} {place}: {cause}")) from error
+            raise self._explained(error, action, name) from error
+
+    def _explained(self, error: Exception, action: str, name: str = "") -> StorageError:
+        place = self / name if name else self
+        cause = f"{str(error).rstrip('.')}.{self._advice(error)}"
+        kind = BadPlaceError if is_lasting(error) else StorageFailedError
+        return kind(redacted(f"Cannot {action} {place}: {cause}"))
+
+    def _link(self, path: Path, content: bytes) -> bool:
+        with _draft_of(path, content) as draft:
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                return draft.stat().st_nlink > 1  # NFS says this too when it repeats a lost call.
+            except OSError as error:
+                if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise self._not_exclusive("its file system has no hard links") from None
+                raise
+        return True
+
+    def _put_if_absent(self, name: str, content: bytes) -> bool:
+        def put(filesystem: Any, path: str) -> bool:
+            try:
+                filesystem.pipe_file(path, content, mode="create")
+            except OSError:  # Some S3 servers tell the loser of a race with a plain OSError.
+                if not filesystem.exists(path):
+                    raise
+                # If the reply to a first try was lost, the file that refuses the second is ours.
+                return filesystem.cat_file(path) == content
+            return True
+
+        return self._attempt("write", name, put)
+
+    def _require_exclusive_create(self) -> None:
+        """Try once, for each bucket, whether a second writer would really be refused."""
+        bucket = "/".join(self.url.split("/")[:3])
+        if bucket in _exclusive_buckets:
+            return
+        with self.errors("write"):
+            method = getattr(self.locate()[0].pipe_file, "__func__", None)
+        if method is fsspec.AbstractFileSystem.pipe_file:  # It looks first, and writes afterwards.
+            raise self._not_exclusive(f"{self._protocol} cannot create a file exclusively")
+        probe = f"{DRAFT}{uuid.uuid4().hex}"
+        self._put_if_absent(probe, b"first")
+        is_overwritten = self._put_if_absent(probe, b"second")
+        self.remove(probe)
+        if is_overwritten:
+            raise self._not_exclusive("its server ignores conditional writes (If-None-Match)")
+        _exclusive_buckets.add(bucket)
+
+    def _not_exclusive(self, cause: str) -> BadPlaceError:
+        return BadPlaceError(
+            f"Cannot write to {self}: {cause}, so two writers could overwrite each other. "
+            "Choose another place."
+        )
 
     def _remove(self, name: str, remove: Callable[[Any, str], None]) -> None:
         def if_present(filesystem: Any, path: str) -> None:
@@ -256,7 +317,7 @@ class Folder:
                 try:
                     result = operation(*self.locate(name))
                 except Exception as error:
-                    is_outage = self._protocol in _reached_protocols and not _is_permanent(error)
+                    is_outage = self._protocol in _reached_protocols and not is_lasting(error)
                     if not is_outage or time.monotonic() - started > OUTAGE_SECONDS:
                         raise
                     time.sleep(RETRY_SECONDS)
@@ -268,7 +329,7 @@ class Folder:
         """Return a sentence that says what to check after an error of S3."""
         if not self.url.startswith("s3://"):
             return ""
-        if _is_access_error(error):
+        if is_access_error(error):
             return (
                 " Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
                 "Jobs and workers have those that the cluster was started with."
@@ -279,20 +340,11 @@ class Folder:
         return " Check AWS_ENDPOINT_URL, and that the server is up."
 
 
-def _is_access_error(error: Exception) -> bool:
-    return isinstance(error, PermissionError) or "Credential" in type(error).__name__
-
-
-def _is_permanent(error: Exception) -> bool:
-    permanent_types = (StorageError, FileNotFoundError, ValueError, NotImplementedError)
-    return isinstance(error, permanent_types) or _is_access_error(error)
-
-
 @contextmanager
 def _draft_of(target: Path, content: bytes | Path) -> Iterator[Path]:
     """Write `content` to a temporary file beside `target`, for the block to rename or link."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".draft-{uuid.uuid4().hex}")
+    draft = target.with_name(f"{DRAFT}{uuid.uuid4().hex}")
     try:
         if isinstance(content, Path):
             content.replace(draft)
@@ -303,6 +355,13 @@ def _draft_of(target: Path, content: bytes | Path) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def parse_json(content: bytes, place: object) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(f"{place} is damaged: {error}.") from None
 
 
 def json_bytes(value: Any) -> bytes:

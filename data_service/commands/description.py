@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from cluster.common.shell import print_fields
+from cluster.storage.errors import MissingFileError
 from cluster.storage.folder import Url
+from cluster.storage.versions import outlasts_clean
 from data_service.core.clock import time_label
-from data_service.ingestion.outcomes import NO_ROOT, counts_of
+from data_service.provenance.accounts import NO_ROOT, counts_of
+from data_service.provenance.coverage import describe_coverage
 from data_service.readers.feeds.codebooks import relation_name
 from data_service.store.store import Store, open_store
 
@@ -15,9 +18,18 @@ GAPS_LISTED = 100
 GAPS_PRINTED = 5
 
 
+@outlasts_clean
 def describe(url: Url) -> dict[str, Any]:
     """Return what the newest version of a store holds, and what became of every row."""
     return description(open_store(url))
+
+
+def description_or_newest(store: Store) -> dict[str, Any]:
+    """Describe a version that was just published, unless it has been cleaned away since."""
+    try:
+        return description(store)
+    except MissingFileError:
+        return describe(store.folder.url)
 
 
 def description(store: Store) -> dict[str, Any]:
@@ -35,11 +47,12 @@ def description(store: Store) -> dict[str, Any]:
         result |= {"files": manifest.files, "malformed": manifest.malformed}
     if manifest.malformed:
         result["malformed_rows_in"] = (store.folder / "malformed").url
-    if store.is_ingested:
+    if store.is_ingested and manifest.choices:
         result |= {"choices": manifest.choices, "entities_by_feed": manifest.entities_by_feed}
     if store.kind == "events":
         result["time"] = _time_range(store)
         result["by_cameo_root"] = _counts_by_root(store)
+        result |= describe_coverage(store)
     return result
 
 
@@ -48,6 +61,7 @@ def print_description(result: dict[str, Any]) -> None:
     fields = {key: value for key, value in result.items() if value != {}}
     roots = fields.pop("by_cameo_root", None)
     time = fields.pop("time", None)
+    covered, gdelt = fields.pop("covered", None), fields.pop("gdelt", None)
     if ingested := fields.pop("ingested", None):
         counts = {key: value for key, value in ingested.items() if isinstance(value, int)}
         fields["this_ingest"] = counts | ingested["dropped"] | {"skipped": len(ingested["skipped"])}
@@ -59,10 +73,26 @@ def print_description(result: dict[str, Any]) -> None:
         longest = sorted(time["gaps"], key=lambda gap: -gap["steps"])[:GAPS_PRINTED]
         gaps = "; ".join(f"{gap['from']} to {gap['to']}" for gap in longest)
         fields["longest_gaps"] = gaps or "none"
+    if covered:
+        stretches = [f"{one['from']} until {one['until']}" for one in covered[-GAPS_PRINTED:]]
+        fields["files_cover"] = "; ".join(["..."] * (len(covered) > GAPS_PRINTED) + stretches)
+    if gdelt:
+        fields["missing_files"] = _missing_files(gdelt)
     print_fields(fields, as_json=False)
     if roots:
         print()
         _print_roots(list(roots.values()))
+
+
+def _missing_files(gdelt: dict[str, Any]) -> str:
+    longest = sorted(gdelt["missing"], key=lambda gap: -gap["quarter_hours"])[:GAPS_PRINTED]
+    gaps = [gap["from"] + f" to {gap['to']}" * (gap["quarter_hours"] > 1) for gap in longest]
+    text = f"{gdelt['missing_quarter_hours']:,} quarter-hours of GDELT"
+    if gaps:
+        text += f"{', most in' if len(gdelt['missing']) > len(gaps) else ':'} {'; '.join(gaps)}"
+    if to_come := gdelt["quarter_hours_to_come"]:
+        text += f". The last step lacks {to_come:,} more"
+    return text
 
 
 def _counts_by_root(store: Store) -> dict[str, dict[str, Any]]:

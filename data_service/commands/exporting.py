@@ -11,6 +11,7 @@ import pyarrow.csv
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder, Url
+from cluster.storage.versions import outlasts_clean
 from data_service.core.clock import time_label
 from data_service.core.facts import COLUMNS, OBJECT, RELATION, SPLITS, SUBJECT, TIME, Facts
 from data_service.core.graph import FactSource, Graph
@@ -23,6 +24,7 @@ from data_service.store.store import Store, open_store
 from data_service.store.views import ViewSettings
 
 
+@outlasts_clean
 def export(url: Url, to: Url, **view: Any) -> dict[str, Any]:
     """Write the facts that a run with the settings `data.<view>` would learn from.
 

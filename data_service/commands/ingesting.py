@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Folder, Url
-from data_service.commands.description import description
+from cluster.storage.lease import shared_writer
+from cluster.storage.versions import outlasts_clean
+from data_service.commands.description import description, description_or_newest
 from data_service.datasets.sources import read_files
 from data_service.datasets.staging import as_folder, is_benchmark
 from data_service.ingestion.appending import IngestOutcome, Request, append
@@ -32,6 +35,8 @@ def ingest(
     date_order: str | None = None,
     encoding: str | None = None,
     max_malformed: float | None = None,
+    keep_far_dates: bool = False,
+    replace: bool = False,
 ) -> dict[str, Any]:
     """Add files, folders or globs to the store at `to`, which is created if need be.
 
@@ -49,19 +54,24 @@ def ingest(
         date_order=date_order,
         encoding=encoding,
         max_malformed=max_malformed,
+        keep_far_dates=keep_far_dates,
     )
     reading = FileOptions.checked(file_options)
     files = _files_to_read([Folder.at(url) for url in sources], folder)
     if reading.format == "benchmark" or (not reading.format and is_benchmark(files)):
-        if unusable := [*choices, *_given(aliases=aliases, columns=columns)]:
+        if unusable := [
+            *choices,
+            *_given(aliases=aliases, columns=columns, replace=replace or None),
+        ]:
             raise InputError(f"A benchmark's layout is taken as it is, without --{unusable[0]}.")
         with as_folder(files) as unpacked:
             graph = read_files(unpacked)
-        return description(Store.create(folder, graph, may_extend=True))
+        with shared_writer(folder) if outlasts_clean(Store.find)(folder) else nullcontext():
+            return description(Store.create(folder, graph, may_extend=True))
 
-    request = Request(files, folder, choices, reading, Folder.at(aliases) if aliases else None)
-    store, outcome = append(request)
-    result = description(store)
+    alias_file = Folder.at(aliases) if aliases else None
+    store, outcome = append(Request(files, folder, choices, reading, alias_file, replace))
+    result = description_or_newest(store)
     _mention_unused_files(outcome)
     _mention_shared_actors(store)
     return result | {"ingested": outcome.as_json()}
@@ -86,7 +96,7 @@ def _mention_unused_files(outcome: IngestOutcome) -> None:
         say(f"Skipped {name}: it is {reason}")
     if len(skipped) > SKIPPED_FILES_SHOWN:
         say(f"Skipped {len(skipped) - SKIPPED_FILES_SHOWN:,} more files, which --json lists.")
-    if not outcome.files:
+    if not (outcome.files or outcome.replaced):
         say("Nothing is new. The store stays as it is.")
 
 
@@ -99,5 +109,5 @@ def _mention_shared_actors(store: Store) -> None:
     sizes = " and ".join(f"{count:,} in {feed}" for feed, count in by_feed.items())
     message = f"The feeds share {shared:,} actors, of {sizes}."
     if 2 * shared < min(by_feed.values()):
-        message += " --aliases joins more, and so does a store made with --actors country."
+        message += " `merge --aliases` joins more, and so does a store made with --actors country."
     say(message)

@@ -71,6 +71,13 @@ def name_hashes(names: list[str]) -> NDArray[np.uint64]:
     return np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
 
 
+def hashes_by_name(facts: Facts, entities: list[str], relations: list[str]) -> NDArray[np.int64]:
+    """Hash each fact's triple of names, which is the same under any ids."""
+    of_entity, of_relation = name_hashes(entities), name_hashes(relations)
+    subjects, objects = of_entity[facts[:, SUBJECT]], of_entity[facts[:, OBJECT]]
+    return row_hashes(subjects, of_relation[facts[:, RELATION]], objects).view(np.int64)
+
+
 def checksum(facts: Facts) -> int:
     """Hash a set of facts in any order. The checksums of disjoint sets add up, modulo 2⁶⁴."""
     return int(row_hashes(*facts.T).sum())
@@ -79,3 +86,13 @@ def checksum(facts: Facts) -> int:
 def in_order(events: Facts) -> Facts:
     """Return the events sorted by time, subject, relation and object, as a store gives them."""
     return events[time_keys(events).argsort()]
+
+
+def are_among(rows: Facts, others: Facts) -> NDArray[np.bool_]:
+    """Mark the rows that also occur in `others`."""
+    keys = row_keys(np.concatenate([rows, others]))
+    return np.isin(keys[: len(rows)], keys[len(rows) :])
+
+
+def no_events() -> Facts:
+    return np.zeros((0, len(COLUMNS["events"])), np.int64)

@@ -86,6 +86,14 @@ def fingerprint_of(data: FactSource) -> str:
     return digest.hexdigest()[:16]
 
 
+def ingested_fingerprint(facts_checksum: int, entities: list[str], relations: list[str]) -> str:
+    """The fingerprint of ingested events, which an append can compute without reading them."""
+    digest = hashlib.sha256(str(facts_checksum).encode())
+    for names in (entities, relations):
+        digest.update("\n".join([*names, ""]).encode() + b"\0")
+    return digest.hexdigest()[:16]
+
+
 def event_graph(
     events: Facts,
     entities: list[str],

@@ -54,7 +54,8 @@ def select(data: Store | Graph, kind: Kind, view: ViewSettings) -> FactSource:
     if unfit := given - allowed:
         raise InputError(f"data.{min(unfit)} has no meaning when {data.kind} are read as {kind}.")
     if view.period:
-        return cut_by_period(View.of(data, view, split=False), view.period, view.held_out)
+        of_all_actors = View.of(data, view.model_copy(update={"min_count": 1}), split=False)
+        return cut_by_period(of_all_actors, view.period, view.held_out, view.min_count)
     if view.held_out is not None:
         return hold_out(data.graph() if isinstance(data, Store) else data, view.held_out)
     is_ingested = isinstance(data, Store) and data.is_ingested

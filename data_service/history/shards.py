@@ -10,15 +10,27 @@ an append or an update builds only the nodes whose shards have changed.
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from cluster.storage.folder import Folder, MissingFileError
-from data_service.core.facts import COLUMNS, OBJECT, SUBJECT, TIME, Facts, narrow_to_int32, row_keys
+from cluster.storage.errors import DamagedFileError, MissingFileError
+from cluster.storage.folder import Folder
+from cluster.storage.integrity import BLANK_SEAL, sealed
+from data_service.core.facts import (
+    COLUMNS,
+    OBJECT,
+    SUBJECT,
+    TIME,
+    Facts,
+    checksum,
+    narrow_to_int32,
+    no_events,
+    row_keys,
+)
 from data_service.history.summary import (
     BUCKETS,
     Needs,
@@ -30,6 +42,7 @@ from data_service.history.summary import (
     fold_triples,
     keep_recent,
 )
+from data_service.store.extended import without
 from data_service.store.parquet import facts_table, parquet_bytes, read_parquet, to_facts
 from data_service.store.store import Store
 
@@ -52,12 +65,14 @@ class Shard:
     """The first shard has none."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EventShards:
-    """Reads the shards of one store. It holds no event, so it can be sent to any task."""
+    """Reads the shards of one store. It holds none of them, so it can be sent to any task."""
 
     store: Store
     needs: Needs
+    withdrawn: Facts = field(default_factory=no_events)
+    """Events to leave out. The summaries of their shards are then computed as they are needed."""
 
     def __len__(self) -> int:
         return len(self.store.parts)
@@ -70,7 +85,8 @@ class EventShards:
         return np.searchsorted(self._later_starts, times, side="right")
 
     def events(self, number: int) -> Facts:
-        return narrow_to_int32(self.store.events_of(self.store.parts[number]))
+        events = self.store.events_of(self.store.parts[number])
+        return narrow_to_int32(without(events, self.withdrawn))
 
     def read(self, number: int, subjects: np.ndarray | None = None) -> Shard:
         """With `subjects`, the opening is smaller, and right only for queries about those."""
@@ -118,9 +134,14 @@ class EventShards:
     def copy_summaries(self, source: Folder, target: Folder) -> None:
         """Copy the cached nodes of these shards, and no others, from one cache to another."""
         wanted = {file for node in range(1, len(self)) for file in self._files(node)}
-        if wanted:
+        if wanted and source != target:
             for file in sorted((wanted & set(source.names())) - set(target.names())):
                 source.copy_to(target, file)
+
+    @property
+    def summary_names(self) -> list[str]:
+        """What the names of these shards' cached files begin with."""
+        return list(self._node_names.values())
 
     def _write_node(self, node: int) -> list[Any]:
         """A task, which has no results for its caller."""
@@ -128,7 +149,8 @@ class EventShards:
         events = self.events(node - 1)
         for part in PARTS:
             table = _as_table(self._compute(node, part, events))
-            self.store.summaries.write(self._file(node, part), parquet_bytes(table))
+            content = parquet_bytes(table.replace_schema_metadata({"seal": BLANK_SEAL}))
+            self.store.summaries.write(self._file(node, part), sealed(content))
         return []
 
     def _node_part(self, node: int, part: str) -> WeightedEvents:
@@ -137,6 +159,8 @@ class EventShards:
             return _from_table(read_parquet(self.store.summaries, self._file(node, part)))
         except MissingFileError:
             return self._compute(node, part, self.events(node - 1))
+        except DamagedFileError as error:
+            raise DamagedFileError(f"{error} It is only a cache: delete it.") from None
 
     def _compute(self, node: int, part: str, events: Facts) -> WeightedEvents:
         """`events` are those of the node's last shard. Lower nodes have its other shards."""
@@ -176,7 +200,10 @@ class EventShards:
         timeline, names = self.store.timeline, {}
         grid = timeline.step, timeline.origin % timeline.step
         for node in range(1, len(self)):
-            files = [part.facts for part in self.store.parts[node - _lowbit(node) : node]]
+            parts, times = self.store.parts[node - _lowbit(node) : node], self.withdrawn[:, TIME]
+            files: list[Any] = [part.facts for part in parts]
+            if ((times >= parts[0].first) & (times <= parts[-1].last)).any():
+                files.append(checksum(self.withdrawn))
             content = json.dumps([FORMAT, astuple(self.needs), grid, files])
             names[node] = hashlib.sha256(content.encode()).hexdigest()[:32]
         return names

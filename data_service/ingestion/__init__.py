@@ -1,5 +1,5 @@
 """From raw files to the next version of a store.
 
-`appending` runs an ingest. Its stages are `parsing`, `revisions` and `merging`, of which `events`
-drives the last two. Tables without time go to `triples` instead.
+`appending` runs an ingest: `parsing`, and then `committing`. Events go through `revisions` and
+`merging`, which `events` drives. Tables without time go to `triples` instead.
 """

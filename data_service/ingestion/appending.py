@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cluster.common.errors import InputError
@@ -14,18 +13,22 @@ from cluster.common.shell import say
 from cluster.runtime.sizing import require_shared
 from cluster.runtime.tasks import TaskRunner, task_runner
 from cluster.storage.folder import Folder
-from cluster.storage.versions import Versions
-from data_service.ingestion.aliases import Aliases
+from cluster.storage.lease import shared_writer
+from cluster.storage.versions import Versions, outlasts_clean
+from data_service.core.clock import Clock
+from data_service.core.histogram import add_up
+from data_service.ingestion import stamps
 from data_service.ingestion.blocks import Block
-from data_service.ingestion.events import EventAppend
-from data_service.ingestion.ledger import Ledger
-from data_service.ingestion.outcomes import RowCounts, RowOutcomes, before_merging, counts_of
+from data_service.ingestion.committing import ParsedFiles, Taken, time_format_of
+from data_service.ingestion.far_dates import plausible_seconds
 from data_service.ingestion.parsing import Parser, Report, TimeFormat, most_malformed, rows_read
-from data_service.ingestion.triples import append_snapshots
+from data_service.provenance.accounts import RowCounts, counts_of
+from data_service.provenance.aliases import Aliases
+from data_service.provenance.ledger import Ledger
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import File
-from data_service.store.manifest import FORMAT, StoreManifest
-from data_service.store.store import Store, require_room
+from data_service.store.manifest import FORMAT
+from data_service.store.store import Store, publish_change, require_room
 
 IN_PROCESS_BYTES = 32 * 2**20  # This process reads so much sooner than a cluster starts.
 TASK_BYTES = 512 * 2**20
@@ -47,6 +50,8 @@ class Request:
     """Those of the `FactOptions` that the user gave."""
     reading: FileOptions
     aliases: Folder | None
+    replace: bool = False
+    """Withdraw the files' earlier versions."""
 
 
 class FileCounts(Record):
@@ -57,6 +62,8 @@ class FileCounts(Record):
     known_files: int
     skipped: dict[str, str]
     """The reason for each file that could not be used."""
+    replaced: list[str] | None = None
+    """With `--replace`, the files whose earlier versions were withdrawn."""
 
 
 class IngestOutcome(RowCounts, FileCounts):
@@ -65,27 +72,41 @@ class IngestOutcome(RowCounts, FileCounts):
 
 def append(request: Request) -> tuple[Store, IngestOutcome]:
     """Add the files to the store. Return its resulting version, and what this ingest did."""
-    store = Store.find(request.folder)
-    if store is None:
-        require_room(request.folder)
-    parser = _make_parser(request, store)
-    stamps = Ledger(store).stamps()
-    files = [file for file in request.files if parser.stamp(file) not in stamps]
-    with _workers(files, request.folder) as (run_tasks, cores):
-        blocks, reports = parse(parser, files, run_tasks, cores)
-        _skip_misfits(reports, store, is_only_table=len(reports) == len(request.files) == 1)
-        parsed = _ParsedFiles(parser, blocks, reports, run_tasks)
-        while (committed := parsed.commit_onto(store)) is None:
-            store = Store.find(request.folder)
-            # The blocks are of no use if the faster writer brought other choices or aliases.
-            if _make_parser(request, store) != parser:
+    with ExitStack() as stack:
+        # A first ingest announces itself only once it has facts, so that a refusal leaves nothing.
+        exists = Versions(request.folder, FORMAT).latest() > 0
+        if not exists or not outlasts_clean(Store.find)(request.folder):
+            require_room(request.folder)
+        confirm = stack.enter_context(shared_writer(request.folder)) if exists else None
+        store = Store.find(request.folder)
+        parser, files = make_parser(request, store), request.files
+        if not request.replace:
+            files = stamps.files_to_fetch(parser, Ledger(store), files)
+        parsed = _parse_all(parser, files, store, stack, is_only_file=len(request.files) == 1)
+        confirm = confirm or stack.enter_context(shared_writer(request.folder))
+
+        def change(newest: Store | None) -> tuple[Store, Taken]:
+            # The blocks are of no use if a faster writer has brought other choices or aliases.
+            if make_parser(request, newest) != parser:
                 raise InputError(
                     f"Another ingest has just changed {request.folder}. Run this again."
                 )
-            _skip_misfits(reports, store, is_only_table=False)
-    store, outcome = committed
-    unread_files = len(request.files) - len(files)
-    return store, outcome.replace(known_files=outcome.known_files + unread_files)
+            _skip_misfits(parsed.reports, newest, is_only_table=False)
+            return parsed.replacing_in(newest) if request.replace else parsed.added_to(newest)
+
+        store, taken = publish_change(request.folder, change, confirm)
+        new = {report.name for report in taken.new}
+        if in_vain := {report.file for report in parsed.usable if report.name not in new}:
+            stamps.remember(parser, Ledger(store), [r for r in parsed.usable if r.file in in_vain])
+    _mention(taken, request.folder)
+    counts = FileCounts(
+        files=len(taken.new),
+        known_files=len(parsed.usable) - len(taken.new) + len(request.files) - len(files),
+        skipped={report.name: report.skipped for report in parsed.reports if report.skipped},
+    )
+    if request.replace:
+        counts = counts.replace(replaced=taken.replaced)
+    return store, IngestOutcome.of(counts, counts_of(taken.outcomes))
 
 
 def parse(
@@ -107,71 +128,31 @@ def parse(
     return blocks, reports
 
 
-@dataclass(frozen=True)
-class _ParsedFiles:
-    """The result of parsing. It holds no ids yet, so it can join any version of the store."""
+def _parse_all(
+    parser: Parser, files: list[File], store: Store | None, stack: ExitStack, is_only_file: bool
+) -> ParsedFiles:
+    """Parse the files, and once more if that shows far-off dates, whose lines must be listed."""
+    run_tasks, cores = stack.enter_context(_workers(files, parser.versions.folder))
 
-    parser: Parser
-    blocks: list[Block]
-    reports: list[Report]
-    run_tasks: TaskRunner
+    def parsed_by(parser: Parser) -> ParsedFiles:
+        blocks, reports = parse(parser, files, run_tasks, cores)
+        _skip_misfits(reports, store, is_only_table=is_only_file and len(reports) == 1)
+        return ParsedFiles(parser, blocks, reports, run_tasks)
 
-    def commit_onto(self, store: Store | None) -> tuple[Store, IngestOutcome] | None:
-        """Publish the version after `store`. Return None if another writer has done so first."""
-        versions, ledger = self.parser.versions, Ledger(store)
-        usable = [report for report in self.reports if not report.skipped]
-        new = ledger.unknown(usable)
-        skipped = {report.name: report.skipped for report in self.reports if report.skipped}
-        files = FileCounts(files=len(new), known_files=len(usable) - len(new), skipped=skipped)
-        if not new:
-            if store is None:
-                raise InputError(f"There are no files to ingest but those in {versions.folder}.")
-            return store, IngestOutcome.of(files, counts_of({}))
-
-        time_format = _time_format(store, usable)
-        self._check(new, time_format)
-        manifest, outcomes = self._write_facts(store, new, time_format)
-        manifest = ledger.with_entries(manifest, versions, new, outcomes).replace(
-            synthetic=bool(store and store.synthetic),
-            choices=self.parser.choices.model_dump(),
-            clock=self.parser.choices.step if time_format == "dates" else None,
-            aliases_file=self._write_aliases(),
-        )
-        version = store.version + 1 if store else 1
-        if not versions.commit(version, manifest.as_json()):
-            return None
-        _mention_malformed(new, versions.folder)
-        published = Store.find(versions.folder, version)
-        assert published is not None
-        return published, IngestOutcome.of(files, counts_of(outcomes))
-
-    def _check(self, new: list[Report], time_format: TimeFormat | None) -> None:
-        malformed = sum(report.malformed for report in new)
-        if malformed > self.parser.reading.max_malformed * rows_read(new):
-            raise self.parser.too_many_malformed(new)
-        name = new[0].name
-        if time_format is None:
-            dropped = counts_of(before_merging(report.rows for report in new)).dropped
-            raise InputError(f"{name} holds no facts. Rows dropped: {dropped or 'none'}.")
-        if time_format == "numbers" and self.parser.choices.step != FactOptions().step:
-            raise InputError(f"{name} has plain numbers for time, which --step cannot divide.")
-
-    def _write_facts(
-        self, store: Store | None, new: list[Report], time_format: TimeFormat | None
-    ) -> tuple[StoreManifest, RowOutcomes]:
-        versions = self.parser.versions
-        if time_format == "none":
-            return append_snapshots(versions, store, self.blocks, new)
-        ignored_tables = {report.name for report in self.reports} - {report.name for report in new}
-        return EventAppend(versions, store, self.run_tasks).write(self.blocks, new, ignored_tables)
-
-    def _write_aliases(self) -> str | None:
-        if not self.parser.aliases.names:
-            return None
-        return self.parser.versions.add_file("aliases", ".json", self.parser.aliases.as_json())
+    parsed = parsed_by(parser)
+    arrived = add_up(report.times for report in parsed.usable if report.time == "dates")
+    if parser.reading.keep_far_dates or not len(arrived.times):
+        return parsed
+    clock = Clock.of(parser.choices.step)
+    start, end = plausible_seconds(add_up([arrived, store.times()]) if store else arrived, clock)
+    first, last = clock.starts(arrived.times[[0, -1]])
+    if start <= first and last < end:
+        return parsed
+    del parsed  # Its blocks would stay in memory beside the next ones.
+    return parsed_by(replace(parser, plausible=(start, end)))
 
 
-def _make_parser(request: Request, store: Store | None) -> Parser:
+def make_parser(request: Request, store: Store | None) -> Parser:
     """Combine the request with the store's choices and aliases, and refuse a contradiction."""
     fixed = (store.manifest.choices if store else None) or {}
     choices = FactOptions.checked(fixed | request.choices)
@@ -210,30 +191,12 @@ def _group_files(files: list[File], cores: int) -> list[list[File]]:
     return list(groups.values())
 
 
-def _time_format(store: Store | None, reports: list[Report]) -> TimeFormat | None:
-    """Return the store's time format or, for a new store, the one that most rows have.
-
-    Tables with time win over any without. The result is None if no table has a fact.
-    """
-    if store:
-        if store.kind == "snapshots":
-            return "none"
-        return "dates" if store.clock else "numbers"
-    rows: Counter[TimeFormat] = Counter()
-    for report in reports:
-        if report.time:
-            rows[report.time] += report.rows.total()
-    if not rows:
-        return None
-    return max(rows, key=lambda name: (name != "none", rows[name], name))
-
-
 def _skip_misfits(reports: list[Report], store: Store | None, is_only_table: bool) -> None:
     """Mark the tables as skipped whose time format is not the store's.
 
     If no table is left, that is an error for a new store, and for a table that was given alone.
     """
-    time_format = _time_format(store, reports)
+    time_format = time_format_of(store, reports)
     for report in reports:
         if report.time and time_format and report.time != time_format:
             report.skipped = (
@@ -249,7 +212,12 @@ def _skip_misfits(reports: list[Report], store: Store | None, is_only_table: boo
             raise InputError(f"{problem} None of the {others:,} other files holds facts either.")
 
 
-def _mention_malformed(reports: list[Report], store: Folder) -> None:
-    if count := sum(report.malformed for report in reports):
-        example = most_malformed(reports).first_malformed
+def _mention(taken: Taken, store: Folder) -> None:
+    if count := sum(report.malformed for report in taken.new):
+        example = most_malformed(taken.new).first_malformed
         say(f"Set {count:,} malformed rows aside, in {store}/malformed. {example}")
+    if names := taken.replaced:
+        others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        say(f"Withdrew the earlier version of {names[0]}{others}.")
+    for warning in taken.warnings:
+        say(f"Warning: {warning}")

@@ -28,7 +28,8 @@ class Piece:
     """The name of the table's report."""
     feed: Feed
     rows: pa.Table
-    """`subject`, `relation` and `object` as positions in the names below, `time`, perhaps `key`."""
+    """`subject`, `relation` and `object` as positions in the names below, `time`, and
+    perhaps `key` or `link`."""
     entities: pa.Array
     relations: pa.Array
 
@@ -54,6 +55,11 @@ class BlockSummary:
     has_keys: bool
     """Whether the rows have the `key` by which an event's revisions are recognised."""
 
+    def tables_at(self, positions: Positions) -> Positions:
+        """Return, for each of these rows, the index of its run in `tables`."""
+        ends = np.cumsum([length for _, length in self.tables])
+        return np.searchsorted(ends, positions, side="right")
+
     def rows_of(self, tables: set[str]) -> Positions:
         is_wanted = [table in tables for table, _ in self.tables]
         lengths = [length for _, length in self.tables]
@@ -77,7 +83,7 @@ def make_block(pieces: list[Piece]) -> tuple[BlockSummary, pa.Table]:
         [piece.rows["relation"].to_numpy() for piece in pieces],
         [piece.relations for piece in pieces],
     )
-    rows = pa.concat_tables(piece.rows for piece in pieces)
+    rows = pa.concat_tables(piece.rows for piece in pieces).combine_chunks()
     columns = {name: rows[name] for name in rows.column_names}
     columns |= {"subject": endpoints[0::2], "relation": relation_codes, "object": endpoints[1::2]}
     times, counts = np.unique(rows["time"], return_counts=True)
@@ -103,7 +109,9 @@ def without_rows(task: tuple[Block, Positions]) -> Iterator[tuple[BlockSummary, 
         "", old_summary.feed, old_rows.filter(is_kept), old_summary.entities, old_summary.relations
     )
     summary, rows = make_block([piece])
-    yield replace(summary, tables=[]), rows  # No later stage asks which table a row came from.
+    names = [table for table, _ in old_summary.tables]
+    lengths = np.bincount(old_summary.tables_at(np.flatnonzero(is_kept)), minlength=len(names))
+    yield replace(summary, tables=list(zip(names, lengths.tolist(), strict=True))), rows
 
 
 def rows_between(block: Block, first: int, last: int) -> tuple[Positions, pa.Table]:

@@ -1,28 +1,29 @@
 """The next version of a store of events. The driver sees names and counts, and never the rows."""
 
-import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from cluster.runtime.tasks import TaskRunner
 from cluster.storage.versions import Versions
-from data_service.core.facts import checksum
+from data_service.core.graph import ingested_fingerprint
+from data_service.core.histogram import add_up
 from data_service.core.layouts import Undivided
+from data_service.corrections.events import narrowed
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block, Positions, has_rows_between, without_rows
+from data_service.ingestion.intake import Appended, Sources
 from data_service.ingestion.merging import Merged, NumberedBlock, Numbering, merge, number_names
-from data_service.ingestion.outcomes import KEPT, REVISED, RowOutcomes, before_merging, reclassify
 from data_service.ingestion.parsing import Report
 from data_service.ingestion.revisions import Revisions, find_revisions
-from data_service.ingestion.spans import Histogram, Span, add_up, plan_spans
-from data_service.readers.feeds.codebooks import root_of
+from data_service.ingestion.spans import Span, plan_spans
+from data_service.provenance.accounts import REVISED, before_merging, count_roots, reclassify
+from data_service.provenance.feeds import NamedBy, read_feeds, with_feeds
 from data_service.store.manifest import Part, StoreCounts, StoreManifest
-from data_service.store.parquet import parquet_bytes, read_parquet
+from data_service.store.parquet import add_rows, times_table
 from data_service.store.store import Store
 
 
@@ -36,28 +37,26 @@ class _Changes:
     entities: Numbering
     relations: Numbering
 
-    def parts(self, histogram: Histogram) -> list[Part]:
-        """List the next version's parts, each narrowed to the times at which it has facts."""
-        parts = []
-        for span in self.spans:
-            merged, revisions = self.merged.get(span.first), self.revisions.get(span.first)
-            facts = tuple(merged.files) if merged else span.old.facts
-            issues = tuple(revisions.files) if revisions else span.old.issues
-            if facts:
-                times = histogram.between(span.first, span.last).times.tolist()
-                parts.append(Part(first=times[0], last=times[-1], facts=facts, issues=issues))
-        return parts
+    def part_of(self, span: Span) -> Part:
+        part = span.old.replace(first=span.first, last=span.last)
+        if merged := self.merged.get(span.first):
+            part = part.replace(facts=merged.fact_files, reports=merged.report_files)
+        if revisions := self.revisions.get(span.first):
+            part = part.replace(issues=revisions.files)
+        return part
 
-    def outcomes(self, reports: list[Report]) -> RowOutcomes:
-        outcomes = before_merging(report.rows for report in reports)
+    def appended(self, manifest: StoreManifest, reports: list[Report]) -> Appended:
+        by_table = {report.name: before_merging([report.rows]) for report in reports}
         for revisions in self.revisions.values():
-            for root, count in revisions.counts_by_root.items():
-                reclassify(outcomes, root, REVISED, count)
-        roots = [root_of(name) for name in self.relations.names.to_pylist()]
+            for (table, root), count in revisions.counts.items():
+                reclassify(by_table[table], root, REVISED, count)
+        relations = self.relations.names.to_pylist()
+        new_facts: Counter[str] = Counter()
+        lost: Counter[int] = Counter()
         for merged in self.merged.values():
-            for relation, count in enumerate(merged.counts_by_relation.tolist()):
-                reclassify(outcomes, roots[relation], KEPT, count)
-        return outcomes
+            new_facts += count_roots(merged.counts_by_relation, relations)
+            lost += merged.lost
+        return Appended(manifest, by_table, new_facts, lost)
 
 
 @dataclass(frozen=True)
@@ -68,23 +67,29 @@ class EventAppend:
     store: Store | None
     run_tasks: TaskRunner
 
-    def write(
-        self, blocks: list[Block], reports: list[Report], ignored_tables: set[str]
-    ) -> tuple[StoreManifest, RowOutcomes]:
-        """Write the files of the next version, without the blocks' rows from `ignored_tables`."""
-        stored = Histogram(*self.store.times()) if self.store else add_up([])
-        arrived = add_up((block.summary.times, block.summary.counts) for block in blocks)
+    def write(self, blocks: list[Block], reports: list[Report], sources: Sources) -> Appended:
+        """Write the files of the next version. Only the rows of these reports' tables count."""
+        stored = self.store.times() if self.store else add_up([])
+        arrived = add_up(report.times for report in reports)
         spans = plan_spans(self.store.parts if self.store else [], stored, arrived)
-        changing = [span for span in spans if _may_change(span, blocks)]
+        changing = [span for span in spans if _may_change(span, blocks, sources)]
 
-        ignored = _rows_of(ignored_tables, blocks)
+        ignored = _rows_of_other_tables({report.name for report in reports}, blocks)
         revisions = self._find_revisions(blocks, ignored, changing)
         blocks = self._drop_rows(blocks, ignored, revisions.values())
         entities, relations = self._number_names(blocks)
-        merged = self._merge(blocks, entities, relations, changing)
+        numbered = [
+            NumberedBlock(block, entities.ids_by_block[number], relations.ids_by_block[number])
+            for number, block in enumerate(blocks)
+        ]
+        work = partial(merge, self.versions, numbered, sources, stored)
+        outputs = self.run_tasks(work, changing, "merge")
+        merged = {span.first: out.summary for span, out in zip(changing, outputs, strict=True)}
 
         changes = _Changes(spans, revisions, merged, entities, relations)
-        return self._manifest(changes, stored, blocks, reports), changes.outcomes(reports)
+        manifest = self._manifest(changes, reports)
+        manifest = with_feeds(self.versions, manifest, self._named_by(numbered))
+        return changes.appended(manifest, reports)
 
     def _find_revisions(
         self, blocks: list[Block], ignored: dict[int, Positions], spans: list[Span]
@@ -125,40 +130,35 @@ class EventAppend:
             warn_of_lookalikes(entities.names.to_pylist(), relations.names.to_pylist())
         return entities, relations
 
-    def _merge(
-        self, blocks: list[Block], entities: Numbering, relations: Numbering, spans: list[Span]
-    ) -> dict[int, Merged]:
-        numbered = [
-            NumberedBlock(block, entities.ids_by_block[number], relations.ids_by_block[number])
-            for number, block in enumerate(blocks)
-        ]
-        outputs = self.run_tasks(partial(merge, self.versions, numbered), spans, "merge")
-        return {span.first: output.summary for span, output in zip(spans, outputs, strict=True)}
-
-    def _manifest(
-        self, changes: _Changes, stored: Histogram, blocks: list[Block], reports: list[Report]
-    ) -> StoreManifest:
-        entities, relations = changes.entities, changes.relations
-        histogram = add_up([stored, *(merged.histogram for merged in changes.merged.values())])
+    def _manifest(self, changes: _Changes, reports: list[Report]) -> StoreManifest:
+        store, entities, relations = self.store, changes.entities, changes.relations
+        added = add_up(merged.histogram for merged in changes.merged.values())
+        if store:
+            histogram = add_up([store.times(), added])
+            times_files = store.add_times(self.versions, added)
+        else:
+            histogram = added
+            times_files = add_rows(self.versions, "times", [], times_table(added))
+        parts = narrowed([changes.part_of(span) for span in changes.spans], histogram)
+        # Checksums add up, so the store's own facts need not be read.
+        checksum = sum(merged.checksum for merged in changes.merged.values())
+        checksum = (checksum + (store.checksum if store else 0)) % 2**64
+        names = entities.names.to_pylist(), relations.names.to_pylist()
+        ends = [store and store.manifest.covered_until, *(r.covered_until for r in reports)]
         fact_count = int(histogram.counts.sum())
-        parts = changes.parts(histogram)
-        facts_checksum = self._checksum(changes.merged.values())
-        feeds_file, entities_by_feed = self._write_feeds(blocks, entities)
         return StoreManifest(
             kind="events",
-            fingerprint=_fingerprint(facts_checksum, entities.names, relations.names),
+            fingerprint=ingested_fingerprint(checksum, *names),
             synthetic=False,
-            checksum=facts_checksum,
-            layout=self.store.layout if self.store else Undivided(),
-            covered_until=self._covered_until(reports),
+            checksum=checksum,
+            layout=store.layout if store else Undivided(),
+            covered_until=max((end for end in ends if isinstance(end, int)), default=None),
             parts=parts,
             fact_files=[file for part in parts for file in part.facts],
             entity_files=entities.files,
             relation_files=relations.files,
-            times_file=self._write("times", {"time": histogram.times, "facts": histogram.counts}),
-            feeds_file=feeds_file,
-            entities_by_feed=entities_by_feed,
-            # The ledger adds the rows that were dropped.
+            times_files=times_files,
+            # The rows that were dropped are added with the ledger.
             counts=StoreCounts(
                 rows_read=fact_count,
                 facts=fact_count,
@@ -168,66 +168,21 @@ class EventAppend:
             ),
         )
 
-    def _write_feeds(
-        self, blocks: list[Block], entities: Numbering
-    ) -> tuple[str | None, dict[str, int]]:
-        """Record which feeds have named each entity. Return the file, and each feed's count."""
-        entity_count = len(entities.names)
-        is_named_by: dict[str, np.ndarray] = {}
-        if self.store and self.store.manifest.feeds_file:
-            old = read_parquet(self.store.folder, self.store.manifest.feeds_file)
-            for feed in old.column_names:
-                is_named_by[feed] = np.pad(old[feed], (0, entity_count - len(old)))
-        for number, block in enumerate(blocks):
-            ids = entities.ids_by_block[number]
-            if len(ids):
-                is_named = is_named_by.setdefault(block.summary.feed, np.zeros(entity_count, bool))
-                is_named[ids] = True
-        if not is_named_by:
-            return None, {}
-
-        columns = dict(sorted(is_named_by.items()))
-        counts = {feed: int(column.sum()) for feed, column in columns.items()}
-        if len(columns) > 1:
-            feeds_per_entity = np.sum(list(columns.values()), axis=0)
-            counts["shared"] = int((feeds_per_entity > 1).sum())
-        return self._write("feeds", columns), counts
-
-    def _checksum(self, merged: Iterable[Merged]) -> int:
-        """Add the new facts' checksums to the store's, so that its facts need not be read."""
-        if self.store is None:
-            old = 0
-        elif self.store.manifest.checksum is None:  # The store was made from a benchmark.
-            old = checksum(self.store.facts())
-        else:
-            old = self.store.manifest.checksum
-        return (old + sum(result.checksum for result in merged)) % 2**64
-
-    def _covered_until(self, reports: list[Report]) -> int | None:
-        ends = [report.covered_until for report in reports]
-        if self.store:
-            ends.append(self.store.manifest.covered_until)
-        return max((end for end in ends if end is not None), default=None)
-
-    def _write(self, subfolder: str, columns: dict[str, Any]) -> str:
-        return self.versions.add_file(subfolder, ".parquet", parquet_bytes(pa.table(columns)))
+    def _named_by(self, blocks: list[NumberedBlock]) -> NamedBy:
+        lists = {feed: [ids] for feed, ids in read_feeds(self.store).items()}
+        for numbered in blocks:
+            lists.setdefault(numbered.block.summary.feed, []).append(numbered.entity_ids)
+        return {feed: np.concatenate(ids) for feed, ids in lists.items()}
 
 
-def _may_change(span: Span, blocks: list[Block]) -> bool:
-    return span.is_cut or any(has_rows_between(block, span.first, span.last) for block in blocks)
+def _may_change(span: Span, blocks: list[Block], sources: Sources) -> bool:
+    """A changed file's earlier times are visited too, to see whether it has lost rows there."""
+    had_rows = any(a <= span.last and b >= span.first for a, b in sources.changed.values())
+    has_rows = any(has_rows_between(block, span.first, span.last) for block in blocks)
+    return span.is_cut or had_rows or has_rows
 
 
-def _rows_of(tables: set[str], blocks: list[Block]) -> dict[int, Positions]:
-    """Find the tables' rows, by the number of their block."""
-    return {
-        number: block.summary.rows_of(tables)
-        for number, block in enumerate(blocks)
-        if any(table in tables for table, _ in block.summary.tables)
-    }
-
-
-def _fingerprint(facts_checksum: int, entities: pa.Array, relations: pa.Array) -> str:
-    digest = hashlib.sha256(str(facts_checksum).encode())
-    for names in (entities, relations):
-        digest.update("\n".join([*names.to_pylist(), ""]).encode() + b"\0")
-    return digest.hexdigest()[:16]
+def _rows_of_other_tables(tables: set[str], blocks: list[Block]) -> dict[int, Positions]:
+    """Find them by the number of their block."""
+    others = [{table for table, _ in block.summary.tables} - tables for block in blocks]
+    return {at: blocks[at].summary.rows_of(names) for at, names in enumerate(others) if names}

@@ -1,5 +1,6 @@
 """The last stage: the rows of a span get their ids, lose their repeats, and join its part."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,10 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.core.facts import COLUMNS, RELATION, TIME, Facts, checksum, time_keys
+from data_service.core.facts import RELATION, TIME, Facts, are_among, checksum, no_events
+from data_service.core.histogram import Histogram
 from data_service.ingestion.blocks import Block, has_rows_between, rows_between
-from data_service.ingestion.spans import Histogram, Span, add_rows
-from data_service.store.parquet import facts_table, read_parquet, to_facts, vocabulary_table
+from data_service.ingestion.intake import Sources
+from data_service.ingestion.spans import Span, SpanFiles
+from data_service.provenance.reports import (
+    UNTRACED,
+    distinct,
+    facts_of,
+    no_reports,
+    reports_table,
+    tally,
+)
+from data_service.store.parquet import (
+    add_rows,
+    facts_table,
+    read_parquet,
+    to_facts,
+    vocabulary_table,
+)
 
 
 @dataclass(frozen=True)
@@ -30,14 +47,14 @@ def number_names(
 
     Ids follow the order of first use, so one ingest gives the same ids as many appends.
     """
-    tables = [read_parquet(versions.folder, file) for file in files]
-    known = [chunk for table in tables for chunk in table["name"].chunks]
+    tables = {file: read_parquet(versions.folder, file) for file in files}
+    known = [chunk for table in tables.values() for chunk in table["name"].chunks]
     known_count = sum(map(len, known))
     encoded = pa.chunked_array(known + names_by_block, "str").combine_chunks().dictionary_encode()
     ends = np.cumsum([len(names) for names in names_by_block])
     ids_by_block = np.split(encoded.indices.to_numpy()[known_count:], ends[:-1])
     new = vocabulary_table(encoded.dictionary[known_count:], first_id=known_count)
-    next_files = add_rows(versions, subfolder, files, tables, new)
+    next_files = add_rows(versions, subfolder, files, new, tables.__getitem__)
     return Numbering(encoded.dictionary, next_files, ids_by_block)
 
 
@@ -49,40 +66,63 @@ class NumberedBlock:
     entity_ids: np.ndarray
     relation_ids: np.ndarray
 
-    def facts_in(self, span: Span) -> Facts:
-        _, rows = rows_between(self.block, span.first, span.last)
+    def reports_in(self, span: Span, sources: Sources) -> pa.Table:
+        positions, rows = rows_between(self.block, span.first, span.last)
         subjects = self.entity_ids[rows["subject"].to_numpy()]
         relations = self.relation_ids[rows["relation"].to_numpy()]
         objects = self.entity_ids[rows["object"].to_numpy()]
-        return np.column_stack([subjects, relations, objects, rows["time"].to_numpy()])
+        facts = np.column_stack([subjects, relations, objects, rows["time"].to_numpy()])
+        summary = self.block.summary
+        # A table that is not new has no number, and no rows left either.
+        numbers = np.array([sources.numbers.get(table, UNTRACED) for table, _ in summary.tables])
+        links = rows["link"].cast("str") if "link" in rows.column_names else None
+        return reports_table(facts, numbers[summary.tables_at(positions)], 1, links)
 
 
 @dataclass(frozen=True)
 class Merged:
     """The result of merging one span."""
 
-    files: list[str]
-    """All fact files of the part. The other fields describe only its new facts."""
+    fact_files: list[str]
+    """All of the part's. The fields after the files describe only what has changed."""
+    report_files: list[str]
     histogram: Histogram
     counts_by_relation: np.ndarray
     checksum: int
+    lost: Counter[int]
+    """How many facts each changed source no longer states, by its number."""
 
 
 def merge(
-    versions: Versions, blocks: list[NumberedBlock], span: Span
+    versions: Versions, blocks: list[NumberedBlock], sources: Sources, stored: Histogram, span: Span
 ) -> Iterator[tuple[Merged, None]]:
-    """Write those of the blocks' facts in `span` that the store does not have yet."""
-    old = span.read_old(versions, span.old.facts)
-    arrived = [
-        numbered.facts_in(span)
-        for numbered in blocks
-        if has_rows_between(numbered.block, span.first, span.last)
-    ]
-    no_facts = np.zeros((0, len(COLUMNS["events"])), np.int64)
-    facts = np.concatenate([no_facts, *map(to_facts, old), *arrived])
-    # The old facts come first, so a fact is new if its first occurrence lies after them.
-    _, first_rows = np.unique(time_keys(facts), return_index=True)
-    new = facts[first_rows[first_rows >= sum(map(len, old))]]
-    files = span.write(versions, "facts", span.old.facts, old, facts_table("events", new))
-    histogram = Histogram(*np.unique(new[:, TIME], return_counts=True))
-    yield Merged(files, histogram, np.bincount(new[:, RELATION]), checksum(new)), None
+    """Write the blocks' reports in `span`, and those of their facts that the store lacks."""
+    inside = [one for one in blocks if has_rows_between(one.block, span.first, span.last)]
+    arrived = [numbered.reports_in(span, sources) for numbered in inside]
+    reports = tally(pa.concat_tables([no_reports(), *arrived]))
+    facts = distinct(facts_of(reports))
+    old_facts = SpanFiles(versions, span, "facts", span.old.facts)
+    new = facts[~are_among(facts, _at_times(old_facts, stored, np.unique(facts[:, TIME])))]
+
+    old_reports = SpanFiles(versions, span, "reports", span.old.reports)
+    lost: Counter[int] = Counter()
+    if sources.changed:
+        reports, lost = sources.beyond_earlier_versions(reports, old_reports.tables())
+    if not span.old.reports:
+        untraced = [reports_table(to_facts(table), UNTRACED) for table in old_facts.tables()]
+        reports = pa.concat_tables([*untraced, reports])
+
+    files = old_facts.add(facts_table("events", new)), old_reports.add(reports)
+    by_relation = np.bincount(new[:, RELATION])
+    yield Merged(*files, Histogram.of(new[:, TIME]), by_relation, checksum(new), lost), None
+
+
+def _at_times(files: SpanFiles, stored: Histogram, times: np.ndarray) -> Facts:
+    """Find the store's facts at these times. Those of a live feed are in the last small files."""
+    found, tables = [no_events()], files.newest_first()
+    lacking = int(stored.counts[np.isin(stored.times, times)].sum())
+    while lacking > 0:
+        table = next(tables)
+        found.append(to_facts(table.filter(np.isin(table["time"], times))))
+        lacking -= len(found[-1])
+    return np.concatenate(found)

@@ -1,13 +1,13 @@
-"""Every row that is read has one outcome: it is kept as a fact, or dropped for a reason."""
+"""Which outcome a row has, as far as the row alone tells it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cluster.common.records import Record
+from data_service.provenance.accounts import KEPT, NO_ROOT, RowOutcomes
 from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.feeds.dates import NO_TIME
 from data_service.readers.feeds.events import Events
@@ -15,62 +15,18 @@ from data_service.readers.syntax.blocks import BLANK
 from data_service.readers.syntax.columns import Cells, Column, Mask, may_contain
 from data_service.readers.syntax.layout import Chunk, TableLayout
 
-KEPT, REPEAT, REVISED = "kept", "repeat", "revised"
-NOT_UTF8 = "not UTF-8"
+NOT_UTF8, FAR_DATE = "not UTF-8", "far-off date"
 REPLACEMENT_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # What bytes that do not decode are read as.
 
-PARSING_OUTCOMES = (KEPT, "no actor", "no relation", NOT_UTF8, "bad date", "bad code")
+PARSING_OUTCOMES = (KEPT, "no actor", "no relation", NOT_UTF8, "bad date", "bad code", FAR_DATE)
 OutcomeCodes = NDArray[np.int64]
 """For each row, the position of its outcome in PARSING_OUTCOMES, or NOT_A_ROW."""
 NOT_A_ROW = -1  # An empty line or a repeated header, which is not counted.
 KEPT_CODE = PARSING_OUTCOMES.index(KEPT)
 FIRST_MALFORMED_CODE = PARSING_OUTCOMES.index(NOT_UTF8)
 
-RowOutcomes = Counter[tuple[str, str]]
-"""Numbers of rows by CAMEO root and outcome."""
-NO_ROOT = ""  # Stands for the root of a relation that is not CAMEO's.
-
-
-class RowCounts(Record):
-    """An account of rows, in which `rows_read` is `facts` plus all that were `dropped`."""
-
-    rows_read: int
-    facts: int
-    dropped: dict[str, int]
-    """By reason."""
-
-
-def counts_of(outcomes: Mapping[tuple[str, str], int]) -> RowCounts:
-    """Add up the outcomes of all CAMEO roots."""
-    totals: Counter[str] = Counter()
-    for (_, outcome), count in outcomes.items():
-        totals[outcome] += count
-    dropped = {
-        outcome: count for outcome, count in sorted(totals.items()) if outcome != KEPT and count
-    }
-    return RowCounts(rows_read=totals.total(), facts=totals[KEPT], dropped=dropped)
-
-
-def before_merging(by_table: Iterable[RowOutcomes]) -> RowOutcomes:
-    """Add up what parsing found, counting the rows that it kept as repeats.
-
-    Merging counts only the rows that are new or revised, and `reclassify` then moves those.
-    """
-    outcomes: RowOutcomes = Counter()
-    for table in by_table:
-        for (root, outcome), count in table.items():
-            outcomes[root, REPEAT if outcome == KEPT else outcome] += count
-    return outcomes
-
-
-def reclassify(outcomes: RowOutcomes, root: str, outcome: str, count: int) -> None:
-    """Give their true outcome to `count` rows that were counted as repeats."""
-    outcomes[root, REPEAT] -= count
-    outcomes[root, outcome] += count
-
 
 def classify_rows(events: Events, cells: Cells, chunk: Chunk, layout: TableLayout) -> OutcomeCodes:
-    """Decide each row's outcome, as far as the row alone tells it."""
     names = (events.subject, events.relation, events.object)
     no_relation = events.relation.is_missing
     if layout.feed != "table":

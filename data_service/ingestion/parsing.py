@@ -13,29 +13,33 @@ import xxhash
 from cluster.common.errors import InputError
 from cluster.storage.versions import Versions
 from data_service.core.clock import Clock
-from data_service.ingestion.aliases import Aliases
+from data_service.core.histogram import Histogram, add_up
 from data_service.ingestion.blocks import BlockSummary, Piece, make_block
 from data_service.ingestion.outcomes import (
+    FAR_DATE,
     FIRST_MALFORMED_CODE,
     KEPT_CODE,
-    NO_ROOT,
     NOT_UTF8,
     PARSING_OUTCOMES,
     OutcomeCodes,
-    RowOutcomes,
     classify_rows,
     count_by_root,
 )
+from data_service.provenance.accounts import NO_ROOT, RowOutcomes
+from data_service.provenance.aliases import Aliases
+from data_service.provenance.coverage import Stretches, as_stretches, joined, within
 from data_service.readers.feeds.events import Events
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.recognition import READERS, layout_of, syntax_of
 from data_service.readers.syntax.columns import Cells, Mask
 from data_service.readers.syntax.files import File, NotEventsError, unpacked
-from data_service.readers.syntax.layout import Chunk, Feed, Malformed
+from data_service.readers.syntax.layout import Chunk, Feed, Malformed, TableLayout
+from data_service.store.manifest import EARLIEST, LATEST
 
 BLOCK_ROWS = 2**19
 # Malformed rows wait in memory. Past this many, a file's share of them is checked as it is read.
 EARLY_CHECK_MALFORMED = 100_000
+HINTS = {NOT_UTF8: " Give its --encoding.", FAR_DATE: " If it is right, give --keep-far-dates."}
 
 TimeFormat = Literal["dates", "numbers", "none"]
 """How a table or a store tells time. Triples without time have `none`."""
@@ -46,6 +50,8 @@ class Report:
     """What parsing found in one table, which is a file or a member of an archive."""
 
     name: str
+    file: str
+    """The URL of its file."""
     stamp: str | None
     """Identifies its file without reading it. See `Parser.stamp`."""
     skipped: str = ""
@@ -63,6 +69,15 @@ class Report:
     """The file in the store that lists its malformed rows."""
     covered_until: int | None = None
     """The second up to which its events reach."""
+    covers: Stretches = field(default_factory=lambda: as_stretches([]))
+    times: Histogram = field(default_factory=lambda: add_up([]))
+    """Of the rows that were kept, in the store's unit."""
+    dates_digest: str = ""
+    """A hash of the rows' times, far-off ones too, which tells two orders of dates apart."""
+
+    @property
+    def far_dates(self) -> int:
+        return sum(count for (_, outcome), count in self.rows.items() if outcome == FAR_DATE)
 
 
 @dataclass(frozen=True)
@@ -73,6 +88,8 @@ class Parser:
     reading: FileOptions
     aliases: Aliases
     versions: Versions
+    plausible: tuple[int, int] = (EARLIEST, LATEST)
+    """A date outside this stretch of Unix time is far off."""
 
     def stamp(self, file: File) -> str | None:
         """Hash a file's URL, size and modification time, and the options that change its text."""
@@ -103,17 +120,17 @@ class Parser:
             with unpacked(file) as members:
                 for name, stream in members:
                     is_empty = False
-                    report = Report(name, self.stamp(file))
+                    report = Report(name, file.url, self.stamp(file))
                     reports.append(report)
                     try:
                         yield from self._read_table(file, stream, report)
                     except NotEventsError as error:
                         report.skipped = str(error)
             if is_empty:
-                reports.append(Report(file.url, stamp=None, skipped="an empty archive."))
+                reports.append(Report(file.url, file.url, stamp=None, skipped="an empty archive."))
 
     def _read_table(self, file: File, stream: IO[bytes], report: Report) -> Iterator[Piece]:
-        digest = xxhash.xxh3_128()
+        digest, dates_digest = xxhash.xxh3_128(), xxhash.xxh3_64()
         syntax = syntax_of(file, report.name, stream, self.reading, digest.update)
         layout = layout_of(report.name, syntax, self.choices, self.reading)
         reader = READERS[layout.feed](report.name, layout, self.choices, self.reading)
@@ -126,6 +143,10 @@ class Parser:
                 cells = Cells(chunk.cells, layout.missing)
                 events = reader(cells, chunk)
                 codes = classify_rows(events, cells, chunk, layout)
+                if events.times is not None and events.dated:
+                    dates_digest.update(events.times[codes == KEPT_CODE].tobytes())
+                    self._mark_far_dates(events.times, codes)
+                    self._note_coverage(report, layout, events, events.times[codes == KEPT_CODE])
                 report.rows.update(count_by_root(events.relation, codes))
                 malformed += _malformed_rows(chunk, codes)
                 is_kept = codes == KEPT_CODE
@@ -137,8 +158,32 @@ class Parser:
                 raise self.too_many_malformed([report])
         if layout.feed == "table":  # Other columns of the same file are other facts.
             digest.update(repr(sorted(layout.columns.items())).encode())
-        report.digest = digest.hexdigest()
+        report.digest, report.dates_digest = digest.hexdigest(), dates_digest.hexdigest()
         self._set_aside(report, malformed)
+
+    def _mark_far_dates(self, seconds: np.ndarray, codes: OutcomeCodes) -> None:
+        start, end = self.plausible
+        is_far = (codes == KEPT_CODE) & ((seconds < start) | (seconds >= end))
+        codes[is_far] = PARSING_OUTCOMES.index(FAR_DATE)
+
+    def _note_coverage(
+        self, report: Report, layout: TableLayout, events: Events, seconds: np.ndarray
+    ) -> None:
+        """`seconds` are the times of the rows that are kept."""
+        covers = as_stretches([])
+        if len(seconds):
+            end = int(seconds.max()) + events.duration
+            report.covered_until = max(end, report.covered_until or end)
+            covers = as_stretches([seconds.min(), end])
+        if events.covers is not None:
+            is_dated_alike = self.choices.date == "known"
+            covers = within(events.covers, *self.plausible) if is_dated_alike else events.covers
+        covers = joined(np.concatenate([report.covers, covers]))
+        # Only GDELT's own files, which may have been joined, have rows in every stretch that they
+        # cover. Any other table stands for all the time between its rows.
+        if len(covers) and (layout.feed != "gdelt" or layout.header):
+            covers = as_stretches([covers[0, 0], covers[-1, 1]])
+        report.covers = covers
 
     def _piece(self, report: Report, events: Events, is_kept: Mask) -> Piece:
         subjects, objects = events.subject, events.object
@@ -152,10 +197,15 @@ class Parser:
         }
         if events.keys is not None:
             columns["key"] = events.keys[is_kept]
+        if links := events.links:
+            has_none = links.is_missing[is_kept]
+            indices = pa.array(links.codes[is_kept], mask=has_none)
+            columns["link"] = pa.DictionaryArray.from_arrays(indices, links.values.fill_null(""))
+        report.times = add_up([report.times, Histogram.of(columns["time"])])
         return Piece(report.name, report.feed, pa.table(columns), entities, events.relation.values)
 
     def _times(self, report: Report, events: Events, is_kept: Mask) -> np.ndarray:
-        """Return the kept rows' times in the store's unit, and note their format and their end."""
+        """Return the kept rows' times in the store's unit, and note their format."""
         if events.times is None:
             report.time = "none"
             return np.zeros(is_kept.sum(), np.int64)
@@ -163,17 +213,14 @@ class Parser:
             report.time = "numbers"
             return events.times[is_kept]
         report.time = "dates"
-        seconds = events.times[is_kept]
-        end = int(seconds.max()) + events.duration
-        report.covered_until = max(end, report.covered_until or end)
-        return Clock.of(self.choices.step).steps(seconds)
+        return Clock.of(self.choices.step).steps(events.times[is_kept])
 
     def _set_aside(self, report: Report, malformed: list[Malformed]) -> None:
         """Write a table's malformed rows to the store, for the user to look at."""
         if not malformed:
             return
         first = min(malformed)
-        hint = " Give its --encoding." if first.reason == NOT_UTF8 else ""
+        hint = HINTS.get(first.reason, "")
         report.malformed = len(malformed)
         report.first_malformed = (
             f"{report.name}, line {first.line}: {first.reason} in {first.text[:120]!r}.{hint}"

@@ -14,11 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cluster.storage.versions import Versions
-from data_service.core.facts import name_hashes, row_hashes, row_keys
+from data_service.core.facts import COLUMNS, hashes_by_name, row_keys
 from data_service.ingestion.blocks import Block, Positions, has_rows_between, rows_between
-from data_service.ingestion.spans import Span
+from data_service.ingestion.spans import Span, SpanFiles
 from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.syntax.columns import Mask
+from data_service.store.parquet import to_facts
 
 Issues = NDArray[np.int64]
 """A row for each issue. The store keeps the first three columns; the rest locate a new issue."""
@@ -33,8 +34,8 @@ class Revisions:
 
     rows_by_block: dict[int, Positions]
     """The rows to drop, because they differ from their event's first version."""
-    counts_by_root: Counter[str]
-    """Each revised version counts once. A second row of the same version is a repeat."""
+    counts: Counter[tuple[str, str]]
+    """By table and root. Each revised version counts once. A second row of it is a repeat."""
     files: list[str]
     """The part's `issues` files, which hold every version that it has seen."""
 
@@ -43,19 +44,18 @@ def find_revisions(
     versions: Versions, blocks: list[Block], ignored: dict[int, Positions], span: Span
 ) -> Iterator[tuple[Revisions, None]]:
     """Compare the blocks' issues in `span`, but for the `ignored` rows, with all earlier ones."""
-    old = span.read_old(versions, span.old.issues)
+    old = SpanFiles(versions, span, "issues", span.old.issues)
     new = _new_issues(blocks, ignored, span)
-    is_revised, is_unseen = _compare(old, new)
+    is_revised, is_unseen = _compare(old.tables(), new)
 
     revised = new[is_revised]
     rows_by_block = {
         number: revised[revised[:, BLOCK] == number, POSITION]
         for number in np.unique(revised[:, BLOCK]).tolist()
     }
-    counts_by_root = _count_by_root(blocks, new[is_revised & is_unseen])
+    counts = _count(blocks, new[is_revised & is_unseen])
     unseen = pa.table({name: new[is_unseen, column] for name, column in STORED_COLUMNS.items()})
-    files = span.write(versions, "issues", span.old.issues, old, unseen)
-    yield Revisions(rows_by_block, counts_by_root, files), None
+    yield Revisions(rows_by_block, counts, old.add(unseen)), None
 
 
 def _new_issues(blocks: list[Block], ignored: dict[int, Positions], span: Span) -> Issues:
@@ -64,17 +64,12 @@ def _new_issues(blocks: list[Block], ignored: dict[int, Positions], span: Span) 
         if not (block.summary.has_keys and has_rows_between(block, span.first, span.last)):
             continue
         positions, rows = rows_between(block, span.first, span.last)
-        subjects, relations, objects, times, keys = (column.to_numpy() for column in rows.columns)
+        facts, keys = to_facts(rows.select(COLUMNS["events"])), rows["key"].to_numpy()
+        _, relations, _, times = facts.T
         # Names are hashed rather than ids, because a name that only a revision uses gets no id.
-        entity_hashes = name_hashes(block.summary.entities.to_pylist())
-        relation_hashes = name_hashes(block.summary.relations.to_pylist())
-        hashes = row_hashes(
-            entity_hashes[subjects], relation_hashes[relations], entity_hashes[objects]
-        )
-        numbers = np.full(len(rows), number)
-        issues = np.column_stack(
-            [keys, hashes.view(np.int64), times, numbers, positions, relations]
-        )
+        names = block.summary.entities.to_pylist(), block.summary.relations.to_pylist()
+        hashes, numbers = hashes_by_name(facts, *names), np.full(len(rows), number)
+        issues = np.column_stack([keys, hashes, times, numbers, positions, relations])
         is_ignored = np.isin(positions, ignored.get(number, []))
         found.append(issues[(keys != NO_KEY) & ~is_ignored])
     return np.concatenate(found)
@@ -98,10 +93,12 @@ def _compare(old: list[pa.Table], new: Issues) -> tuple[Mask, Mask]:
     return is_revised[old_count:], is_unseen[old_count:]
 
 
-def _count_by_root(blocks: list[Block], issues: Issues) -> Counter[str]:
-    by_root: Counter[str] = Counter()
-    pairs, counts = np.unique(issues[:, [BLOCK, RELATION]], axis=0, return_counts=True)
-    for (number, relation), count in zip(pairs.tolist(), counts.tolist(), strict=True):
-        name = blocks[number].summary.relations[relation].as_py()
-        by_root[root_of(name)] += count
-    return by_root
+def _count(blocks: list[Block], issues: Issues) -> Counter[tuple[str, str]]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for number in np.unique(issues[:, BLOCK]).tolist():
+        summary, own = blocks[number].summary, issues[issues[:, BLOCK] == number]
+        roots = [root_of(name) for name in summary.relations.to_pylist()]
+        runs = summary.tables_at(own[:, POSITION]).tolist()
+        for run, relation in zip(runs, own[:, RELATION].tolist(), strict=True):
+            counts[summary.tables[run][0], roots[relation]] += 1
+    return counts

@@ -3,31 +3,19 @@
 A span is the plan for one part of the next version, and the unit of work of the later stages.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cluster.storage.versions import Versions
-from data_service.core.clock import Times
+from data_service.core.histogram import Histogram, add_up
 from data_service.store.manifest import EARLIEST, LATEST, Part
-from data_service.store.parquet import parquet_bytes, read_parquet
+from data_service.store.parquet import add_rows, read_parquet
 
 PART_FACTS = 2**19
-
-
-class Histogram(NamedTuple):
-    """Distinct times, ascending, and how many rows each has."""
-
-    times: Times
-    counts: np.ndarray
-
-    def between(self, first: int, last: int) -> "Histogram":
-        start, stop = np.searchsorted(self.times, [first, last + 1])
-        return Histogram(self.times[start:stop], self.counts[start:stop])
 
 
 @dataclass(frozen=True)
@@ -40,27 +28,40 @@ class Span:
     is_cut: bool = False
     """Whether the old part has grown too large, so that this span takes only a share of it."""
 
-    def read_old(self, versions: Versions, files: Sequence[str]) -> list[pa.Table]:
-        """Read the rows that lie in this span from files of the old part."""
-        tables = []
-        for file in files:
-            table = read_parquet(versions.folder, file)
-            times = table["time"].to_numpy()
-            tables.append(table.filter((times >= self.first) & (times <= self.last)))
-        return tables
 
-    def write(
-        self,
-        versions: Versions,
-        subfolder: str,
-        files: Sequence[str],
-        old: list[pa.Table],
-        new: pa.Table,
-    ) -> list[str]:
-        """Add `new` rows to the `old` ones, which were read from `files`. Return the next files."""
-        if self.is_cut:  # The old files also hold other spans' rows, so none can stay.
-            return add_rows(versions, subfolder, [], [], pa.concat_tables([*old, new]))
-        return add_rows(versions, subfolder, files, old, new)
+class SpanFiles:
+    """A span's share of the old part's files in one subfolder. Each is read once, if at all."""
+
+    def __init__(
+        self, versions: Versions, span: Span, subfolder: str, files: Sequence[str]
+    ) -> None:
+        self._versions = versions
+        self._span = span
+        self._subfolder = subfolder
+        self._files = files
+        self._tables: dict[str, pa.Table] = {}
+
+    def newest_first(self) -> Iterator[pa.Table]:
+        return map(self._read, reversed(self._files))
+
+    def tables(self) -> list[pa.Table]:
+        return [self._read(file) for file in self._files]
+
+    def add(self, new: pa.Table) -> list[str]:
+        """Write `new` rows, and return the files of the next version's part."""
+        if self._span.is_cut:  # The old files also hold other spans' rows, so none can stay.
+            rows = pa.concat_tables([*self.tables(), new])
+            return add_rows(self._versions, self._subfolder, [], rows)
+        return add_rows(self._versions, self._subfolder, self._files, new, self._read)
+
+    def _read(self, file: str) -> pa.Table:
+        if file not in self._tables:
+            table = read_parquet(self._versions.folder, file)
+            if self._span.is_cut:
+                times = table["time"].to_numpy()
+                table = table.filter((times >= self._span.first) & (times <= self._span.last))
+            self._tables[file] = table
+        return self._tables[file]
 
 
 def plan_spans(parts: list[Part], old: Histogram, new: Histogram) -> list[Span]:
@@ -77,31 +78,6 @@ def plan_spans(parts: list[Part], old: Histogram, new: Histogram) -> list[Span]:
         for start, stop in pairwise([first, *cuts, end]):
             spans.append(Span(start, stop - 1, part, is_cut=bool(cuts)))
     return spans
-
-
-def add_up(histograms: Iterable[tuple[Times, np.ndarray]]) -> Histogram:
-    empty = np.zeros(0, np.int64)
-    all_times, all_counts = zip((empty, empty), *histograms, strict=True)
-    times, positions = np.unique(np.concatenate(all_times), return_inverse=True)
-    counts = np.bincount(positions, weights=np.concatenate(all_counts))
-    return Histogram(times, counts.astype(np.int64))
-
-
-def add_rows(
-    versions: Versions, subfolder: str, files: Sequence[str], tables: list[pa.Table], new: pa.Table
-) -> list[str]:
-    """Write `new` rows after `files`, which hold `tables`. Return the files that hold all rows.
-
-    The last files are merged while they are about as small as the new rows. So n appends leave
-    log n files, and write each row log n times.
-    """
-    if not len(new):
-        return list(files)
-    unchanged = len(files)
-    while unchanged and len(tables[unchanged - 1]) <= 2 * len(new):
-        unchanged -= 1
-        new = pa.concat_tables([tables[unchanged], new])
-    return [*files[:unchanged], versions.add_file(subfolder, ".parquet", parquet_bytes(new))]
 
 
 def _cuts(rows: Histogram) -> list[int]:

@@ -2,36 +2,65 @@
 
 from collections import Counter
 
+import numpy as np
+import pyarrow as pa
+
 from cluster.storage.versions import Versions
+from data_service.core.graph import Graph
 from data_service.core.growth import Snapshot, SnapshotBuilder, Triple
+from data_service.corrections.snapshots import snapshot_reports
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block
-from data_service.ingestion.outcomes import KEPT, NO_ROOT, RowOutcomes, before_merging, reclassify
+from data_service.ingestion.intake import Appended, Sources
 from data_service.ingestion.parsing import Report
-from data_service.store.manifest import StoreManifest
-from data_service.store.store import Store, write_files
+from data_service.provenance.accounts import NO_ROOT, RowOutcomes, before_merging
+from data_service.provenance.reports import no_reports, reports_table, tally
+from data_service.store.parquet import add_rows
+from data_service.store.store import Store
+from data_service.store.writing import write_files
 
 
 def append_snapshots(
-    versions: Versions, store: Store | None, blocks: list[Block], reports: list[Report]
-) -> tuple[StoreManifest, RowOutcomes]:
+    versions: Versions,
+    store: Store | None,
+    blocks: list[Block],
+    reports: list[Report],
+    sources: Sources,
+) -> Appended:
     """Write the files of the next version, with a snapshot for each table that has new triples.
 
     This runs in one process, which holds the whole graph.
     """
     builder = SnapshotBuilder(store.graph() if store else None)
-    added = 0
-    for triples in _triples_by_table(blocks, reports).values():
-        added += builder.add(Snapshot(train=triples), skip_if_empty=True)
+    triples = _triples_by_table(blocks, reports)
+    added = sum(builder.add(Snapshot(train=some), skip_if_empty=True) for some in triples.values())
     graph = builder.graph()
     warn_of_lookalikes(graph.entities, graph.relations)
 
+    earlier = snapshot_reports(store) if store else no_reports()
+    stated, lost = sources.beyond_earlier_versions(_reports_of(graph, triples, sources), [earlier])
+    if store and store.manifest.report_files is not None:
+        report_files = add_rows(versions, "reports", store.manifest.report_files, stated)
+    else:
+        report_files = add_rows(versions, "reports", [], pa.concat_tables([earlier, stated]))
+    manifest = write_files(versions, graph).replace(report_files=report_files)
+
     # The builder does not count by relation, so snapshots have no counts by CAMEO root.
-    outcomes: RowOutcomes = Counter()
-    for (_, outcome), count in before_merging(report.rows for report in reports).items():
-        outcomes[NO_ROOT, outcome] += count
-    reclassify(outcomes, NO_ROOT, KEPT, added)
-    return write_files(versions, graph), outcomes
+    by_table: dict[str, RowOutcomes] = {report.name: Counter() for report in reports}
+    for report in reports:
+        for (_, outcome), count in before_merging([report.rows]).items():
+            by_table[report.name][NO_ROOT, outcome] += count
+    return Appended(manifest, by_table, Counter({NO_ROOT: added}), lost)
+
+
+def _reports_of(graph: Graph, triples: dict[str, list[Triple]], sources: Sources) -> pa.Table:
+    entities = {name: number for number, name in enumerate(graph.entities)}
+    relations = {name: number for number, name in enumerate(graph.relations)}
+    tables = [no_reports()]
+    for table, named in triples.items():
+        rows = [(entities[s], relations[r], entities[o], 0) for s, r, o in named]
+        tables.append(reports_table(np.array(rows).reshape(-1, 4), sources.numbers[table]))
+    return tally(pa.concat_tables(tables))
 
 
 def _triples_by_table(blocks: list[Block], reports: list[Report]) -> dict[str, list[Triple]]:

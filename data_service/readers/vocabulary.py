@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from functools import cached_property
 
 from cluster.common.errors import InputError, did_you_mean
@@ -11,12 +12,19 @@ MOST_LISTED = 12
 
 
 class Vocabulary:
-    """The names of entities or of relations, as `kind` says. A name's position is its id."""
+    """The names of entities or of relations, as `kind` says. A name's position is its id.
 
-    def __init__(self, names: list[str], kind: str) -> None:
+    `joined` has the name that each of some others has been merged into.
+    """
+
+    def __init__(
+        self, names: list[str], kind: str, owner: str = "model", joined: Mapping[str, str] = {}
+    ) -> None:
         self.names = names
         self._kind = kind
+        self._owner = owner
         self._ids = {name: position for position, name in enumerate(names)}
+        self._ids |= {old: self._ids[new] for old, new in joined.items() if new in self._ids}
 
     def id_of(self, name: str) -> int:
         """Return the id of the exact name or, failing that, of the only one spelled nearly so.
@@ -27,8 +35,8 @@ class Vocabulary:
             return self._ids[name]
         matches = self._near_matches(name)
         if not matches:
-            raise InputError(f"The model knows no {self._kind} {name!r}.{self._hint(name)}")
-        if len(matches) > 1:
+            raise InputError(f"The {self._owner} knows no {self._kind} {name!r}.{self._hint(name)}")
+        if len({self._ids[match] for match in matches}) > 1:
             listed = " or ".join(map(repr, matches[:MOST_LISTED]))
             if len(matches) > MOST_LISTED:
                 listed += f", or {len(matches) - MOST_LISTED} more"

@@ -6,7 +6,7 @@ from cluster.common.records import Record
 from data_service.core.facts import Kind
 from data_service.core.layouts import Layout
 
-FORMAT = 2
+FORMAT = 3
 EARLIEST, LATEST = -(2**62), 2**62  # Before and after every time.
 
 
@@ -27,6 +27,8 @@ class Part(Record):
     facts: tuple[str, ...] = ()
     issues: tuple[str, ...] = ()
     """Hashes of each ICEWS event's versions, by which later revisions are recognised."""
+    reports: tuple[str, ...] = ()
+    """Which sources state each fact. A part of an earlier format, or of a benchmark, has none."""
 
 
 class NamesDigest(Record):
@@ -42,6 +44,8 @@ class FollowedStore(NamesDigest):
 
     store: str | None
     """Its URL. An exported model has none."""
+    version: int = 0
+    """The last one that the model has taken in; 0 if that is not known."""
 
 
 class Update(Record):
@@ -53,8 +57,8 @@ class Update(Record):
     store_version: int
     learned_before: int
     """The last time that the base model had learned from."""
-    new_file: str
-    """The events that the base model has not seen."""
+    new_file: str | None
+    """The events that the base model has not seen. None if events were only withdrawn."""
     calibration: dict[str, Any]
 
 
@@ -70,7 +74,12 @@ class StoreManifest(Record):
 
     shards: list[Part] | None = None
     """Events that were written at once, if they are too many for one shard."""
+    times_files: list[str] | None = None
+    """Their counts add up to the number of facts at each time."""
     times_file: str | None = None
+    """The same in format 2, as one file."""
+    untrained_file: str | None = None
+    """The entities that no training event names, and whose words a model must not learn from."""
     shard_facts: int | None = None
     """The size of a shard of snapshots, if their facts are too many for one."""
 
@@ -90,6 +99,14 @@ class StoreManifest(Record):
     feeds_file: str | None = None
     entities_by_feed: dict[str, int] | None = None
     aliases_file: str | None = None
+    report_files: list[str] | None = None
+    """Which sources state each fact of a store of snapshots."""
+    untraced_until: int | None = None
+    """The `covered_until` of the files that an earlier format has taken."""
+    last_correction: int | None = None
+    """The last version that has done anything but add facts."""
+    restores: int | None = None
+    """If this version is a rollback, the version that it went back to."""
 
     # Only the facts inside an updated or exported model have these.
     update: Update | None = None

@@ -1,19 +1,54 @@
 """Facts and names to and from the store's Parquet files."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.storage.folder import Folder, StorageError
+from cluster.storage.errors import DamagedFileError
+from cluster.storage.folder import Folder
+from cluster.storage.integrity import read_checked
+from cluster.storage.versions import Versions
 from data_service.core.facts import COLUMNS, Facts, Kind
+from data_service.core.histogram import Histogram
 
 
 def read_parquet(folder: Folder, file: str) -> pa.Table:
+    content = read_checked(folder, file)
     try:
-        return pq.ParquetFile(pa.BufferReader(folder.read(file))).read(use_threads=False)
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        raise StorageError(f"{folder} holds a damaged file: {error}") from error
+        raise DamagedFileError(f"{folder / file} is damaged: {error}") from error
+
+
+def add_table(versions: Versions, subfolder: str, table: pa.Table) -> str:
+    return versions.add_file(subfolder, ".parquet", parquet_bytes(table))
+
+
+def add_rows(
+    versions: Versions,
+    subfolder: str,
+    files: Sequence[str],
+    new: pa.Table,
+    read: Callable[[str], pa.Table] | None = None,
+) -> list[str]:
+    """Write `new` rows after those of `files`. Return the files that hold all rows.
+
+    The last files are merged while they are about as small as the new rows. So n appends leave
+    log n files, and write each row log n times. Give `read` if the files are at hand already.
+    """
+    unchanged = list(files)
+    if not len(new):
+        return unchanged
+    while unchanged:
+        last = read(unchanged[-1]) if read else read_parquet(versions.folder, unchanged[-1])
+        if len(last) > 2 * len(new):
+            break
+        unchanged.pop()
+        new = pa.concat_tables([last, new])
+    return [*unchanged, add_table(versions, subfolder, new)]
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -45,3 +80,7 @@ def facts_table(kind: Kind, facts: Facts) -> pa.Table:
 def vocabulary_table(names: list[str] | pa.Array, first_id: int = 0) -> pa.Table:
     ids = np.arange(first_id, first_id + len(names), dtype=np.int32)
     return pa.table({"id": ids, "name": pa.array(names, pa.string())})
+
+
+def times_table(histogram: Histogram) -> pa.Table:
+    return pa.table({"time": histogram.times.astype(np.int64), "facts": histogram.counts})

@@ -1,5 +1,7 @@
 """Snapshots for the continual learner, out of events or of triples that hold nothing out."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,17 +19,22 @@ from data_service.core.facts import (
     row_keys,
 )
 from data_service.core.graph import Graph
-from data_service.core.growth import ROLE, SNAPSHOT, TEST, TRAIN, VALID
+from data_service.core.growth import NEVER, REMOVED, ROLE, SNAPSHOT, TEST, TRAIN, VALID, WITHDRAWN
 from data_service.core.layouts import SnapshotSizes
-from data_service.store.views import View
+from data_service.store.views import View, admission_times
 
 DEFAULT_HELD_OUT = 0.1
 MAX_SNAPSHOTS = 500  # Every snapshot ranks all earlier test sets again.
 
 
-def cut_by_period(view: View, period: int | str, held_out: float | None) -> Graph:
+def cut_by_period(
+    view: View, period: int | str, held_out: float | None, min_count: int = 1
+) -> Graph:
     """Make a snapshot of each period, with the triples that first occur in it."""
-    facts = _first_occurrences(view)
+    chunks = view.chunks() if min_count == 1 else _between_frequent_actors(view, period, min_count)
+    facts = _first_occurrences(chunks)
+    if not len(facts):
+        raise InputError(f"data.min_count={min_count} leaves no facts.")
     periods, snapshots = np.unique(_periods(view, facts[:, TIME], period), return_inverse=True)
     if len(periods) > MAX_SNAPSHOTS:
         raise InputError(
@@ -44,18 +51,32 @@ def cut_by_period(view: View, period: int | str, held_out: float | None) -> Grap
 
 def hold_out(graph: Graph, share: float) -> Graph:
     """Draw each fact's role from its ids, so that it keeps that role as the graph grows."""
-    if (graph.facts[:, ROLE] != TRAIN).any():
-        raise InputError("data.held_out is for snapshots that hold no facts out, and remove none.")
+    is_removal = graph.facts[:, ROLE] == REMOVED
+    if (graph.facts[~is_removal, ROLE] != TRAIN).any():
+        raise InputError("data.held_out is for snapshots that hold no facts out.")
     draw = row_hashes(*graph.facts[:, :SNAPSHOT].T) / 2.0**64  # Uniform from 0 to 1.
+    roles = np.select([draw < share, draw < 2 * share], [VALID, TEST], TRAIN)
     facts = graph.facts.copy()
-    facts[:, ROLE] = np.select([draw < share, draw < 2 * share], [VALID, TEST], TRAIN)
+    facts[:, ROLE] = np.where(is_removal, np.where(roles == TRAIN, REMOVED, WITHDRAWN), roles)
     return replace(graph, facts=facts)
 
 
-def _first_occurrences(view: View) -> Facts:
+def _between_frequent_actors(view: View, period: int | str, min_count: int) -> Iterator[Facts]:
+    """Keep an event if both its actors have had `min_count` by the end of its own period."""
+    lacking = np.full(len(view.entities), min_count)
+    ((_, admitted_at),) = deque(admission_times(view.chunks(), lacking), maxlen=1)
+    is_admitted = admitted_at <= view.last
+    first_periods = np.full(len(lacking), NEVER)
+    first_periods[is_admitted] = _periods(view, admitted_at[is_admitted], period)
+    for events in view.chunks():
+        both_from = first_periods[events[:, [SUBJECT, OBJECT]]].max(1)
+        yield events[_periods(view, events[:, TIME], period) >= both_from]
+
+
+def _first_occurrences(chunks: Iterable[Facts]) -> Facts:
     """Return the earliest event of each triple, in order of time."""
     facts = np.zeros((0, len(COLUMNS["events"])), np.int64)
-    for chunk in view.chunks():  # Repeats go after each chunk, so all events are never in memory.
+    for chunk in chunks:  # Repeats go after each chunk, so all events are never in memory.
         facts = np.concatenate([facts, chunk])
         _, first_rows = np.unique(row_keys(facts[:, :TIME]), return_index=True)
         facts = facts[np.sort(first_rows)]

@@ -2,43 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from cluster.common.errors import InputError
+from cluster.storage.errors import MissingFileError
 from cluster.storage.folder import Folder, Url
-from cluster.storage.versions import Versions
-from data_service.core.facts import TIME, Facts, Kind, in_order
-from data_service.core.graph import CHUNK_FACTS, FactSource, Graph
+from cluster.storage.versions import Versions, files_named, manifest_name
+from data_service.core.facts import TIME, Facts, Kind, checksum, in_order, no_events
+from data_service.core.graph import FactSource, Graph
 from data_service.core.growth import SNAPSHOT
+from data_service.core.histogram import Histogram, add_up
 from data_service.core.layouts import HasLayout, Layout, Timeline
-from data_service.store import sharding
-from data_service.store.manifest import (
-    EARLIEST,
-    FORMAT,
-    LATEST,
-    NamesDigest,
-    Part,
-    StoreCounts,
-    StoreManifest,
-)
-from data_service.store.parquet import (
-    facts_table,
-    parquet_bytes,
-    read_parquet,
-    to_facts,
-    vocabulary_table,
-)
+from data_service.store.manifest import EARLIEST, FORMAT, LATEST, NamesDigest, Part, StoreManifest
+from data_service.store.parquet import add_rows, read_parquet, times_table, to_facts
+from data_service.store.writing import with_untrained_entities, write_files
 
 SUMMARIES = "summaries"
 FOLDERS = (
-    *("manifests", "facts", "entities", "relations", "times"),
-    *("sources", "malformed", "feeds", "issues", "aliases", SUMMARIES),
+    *("manifests", "facts", "entities", "relations", "times", "untrained", SUMMARIES),
+    *("sources", "reports", "malformed", "feeds", "issues", "aliases", "stamps"),
 )
 
 
@@ -54,21 +42,18 @@ class Store(HasLayout):
     def find(cls, folder: Folder, version: int | None = None) -> "Store | None":
         """The given or the newest version, or None if the folder holds no store."""
         versions = Versions(folder, FORMAT)
-        if not (latest := versions.latest()):
+        if not (version := version or versions.latest()):
             return None
-        content = versions.manifest(version or latest)
+        content = versions.manifest(version)
         if "learner" in content:  # A model's folder has numbered manifests too.
             return None
-        return cls(folder, version or latest, StoreManifest.parse(content, folder))
+        return cls(folder, version, StoreManifest.parse(content, folder / manifest_name(version)))
 
     @classmethod
-    def create(
-        cls, folder: Folder, data: FactSource, may_extend: bool = False, **notes: Any
-    ) -> "Store":
+    def create(cls, folder: Folder, data: FactSource, may_extend: bool = False) -> "Store":
         """Fill a new store. If the folder holds these very facts already, nothing is written.
 
         With `may_extend`, snapshots that continue those of the store become its next version.
-        `notes` are further fields of the manifest.
         """
         versions = Versions(folder, FORMAT)
         # Look again after each commit, because another writer may have been faster.
@@ -78,23 +63,39 @@ class Store(HasLayout):
             elif not (may_extend and isinstance(data, Graph) and _extends(data, store)):
                 raise InputError(f"{folder} holds other data already. Choose another place.")
             if isinstance(data, Store) and not data.is_ingested:
-                data.copy_files_to(folder)
-                manifest = data.manifest
+                manifest = data._copied_to(versions)
             else:
-                manifest = write_files(versions, data)
-            version = store.version + 1 if store else 1
-            versions.commit(version, manifest.replace(**notes).as_json())
+                manifest = write_files(store.versions if store else versions, data)
+            versions.commit(store.version + 1 if store else 1, manifest.as_json())
         return store
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send a store to a worker without its cached names, which may be millions."""
         return Store, (self.folder, self.version, self.manifest)
 
-    def at_most(self, version: int | None) -> "Store":
-        """The store as it was at `version`, if it has grown since."""
-        if version and version < self.version:
-            return Store.find(self.folder, version) or self
-        return self
+    def at_most(self, version: int | None) -> "Store | None":
+        """The store as it was at `version`, if it has grown since. None if that is cleaned away."""
+        if not version or version >= self.version:
+            return self
+        try:
+            return Store.find(self.folder, version)
+        except MissingFileError:
+            return None
+
+    def standing_in_for(self, version: int, fingerprint: str) -> "Store":
+        """Identify a version that is cleaned away, for a run that has its own copy of the facts."""
+        manifest = self.manifest.replace(fingerprint=fingerprint)
+        return replace(self, version=version, manifest=manifest)
+
+    @cached_property
+    def files(self) -> set[str]:
+        """All that this version consists of."""
+        return files_named(self.manifest.as_json())
+
+    @property
+    def versions(self) -> Versions:
+        """For writing the next version, which shares files with this one."""
+        return Versions(self.folder, FORMAT, self.files)
 
     @property
     def kind(self) -> Kind:
@@ -164,15 +165,38 @@ class Store(HasLayout):
             yield events[(events[:, TIME] >= first) & (events[:, TIME] <= last)]
 
     def events_of(self, part: Part) -> Facts:
-        facts = to_facts(self._read(part.facts))
+        facts = to_facts(self._read(part.facts)) if part.facts else no_events()
         return in_order(facts) if self.is_ingested else facts
 
-    def times(self) -> tuple[Facts, Facts]:
+    def times(self) -> Histogram:
         """The distinct times of the events, and how many events each has."""
-        if self.manifest.times_file:
-            times, counts = to_facts(read_parquet(self.folder, self.manifest.times_file)).T
-            return times, counts
-        return np.unique(self.facts()[:, TIME], return_counts=True)
+        return self._histogram
+
+    def add_times(self, versions: Versions, change: Histogram) -> list[str]:
+        """Write the `times_files` of a later version, whose counts differ by `change`."""
+        if versions.folder == self.folder and (files := self.manifest.times_files):
+            return add_rows(versions, "times", files, times_table(change))
+        return add_rows(versions, "times", [], times_table(add_up([self.times(), change])))
+
+    @cached_property
+    def _histogram(self) -> Histogram:
+        manifest = self.manifest
+        files = [manifest.times_file] if manifest.times_file else manifest.times_files
+        if files is None:
+            return Histogram.of(self.facts()[:, TIME])
+        return add_up(tuple(to_facts(self._read([file])).T) for file in files)
+
+    @property
+    def checksum(self) -> int:
+        """Of the events. A store that was made from a benchmark has not recorded it."""
+        recorded = self.manifest.checksum
+        return sum(map(checksum, self.chunks())) % 2**64 if recorded is None else recorded
+
+    @cached_property
+    def untrained_entities(self) -> frozenset[int]:
+        """Those that no training event names. The facts of an earlier release's run list none."""
+        file = self.manifest.untrained_file
+        return frozenset(self._read([file])["id"].to_pylist() if file else ())
 
     def facts(self) -> Facts:
         """All facts at once. The learners read `chunks` or shards instead."""
@@ -196,14 +220,26 @@ class Store(HasLayout):
         return _digest_of(*first) == names.digest
 
     def copy_files_to(self, folder: Folder) -> None:
-        """Give `folder` this version's facts and names, under the same file names."""
-        manifest = self.manifest
-        files = [*manifest.fact_files, *manifest.entity_files, *manifest.relation_files]
-        for file in files + ([manifest.times_file] if manifest.times_file else []):
-            self.folder.copy_to(folder, file)
+        """Give `folder` this version's files, under the same names."""
+        if folder != self.folder:
+            for file in sorted(self.files):
+                self.folder.copy_to(folder, file)
+
+    def _copied_to(self, versions: Versions) -> StoreManifest:
+        """Copy the facts and the names, without the record of where they came from."""
+        manifest = self.manifest.without("source_files", "report_files")
+        replace(self, manifest=manifest).copy_files_to(versions.folder)
+        if self.kind == "events" and not manifest.untrained_file:
+            return with_untrained_entities(versions, self, manifest)
+        return manifest
 
     def _read(self, files: Sequence[str]) -> pa.Table:
         return pa.concat_tables(read_parquet(self.folder, file) for file in files)
+
+
+Result = TypeVar("Result")
+Change = Callable[[Store | None], tuple[Store, Result]]
+"""Writes the next version's files and returns it unpublished, or returns the store as it is."""
 
 
 def open_store(url: Url) -> Store:
@@ -213,59 +249,29 @@ def open_store(url: Url) -> Store:
     return store
 
 
+def publish_change(
+    folder: Folder, change: Change[Result], confirm: Callable[[], None]
+) -> tuple[Store, Result]:
+    """Commit what `change` makes of the newest version, again if another writer was faster.
+
+    The caller is a `shared_writer`, whose function `confirm` is.
+    """
+    while True:
+        store = Store.find(folder)
+        changed, result = change(store)
+        if changed is store:
+            return changed, result
+        confirm()
+        if Versions(folder, FORMAT).commit(changed.version, changed.manifest.as_json()):
+            return changed, result
+
+
 def require_room(folder: Folder) -> None:
     """Refuse to make a store among other files."""
     others = [name for name in folder.names() if name[0] != "." and name not in FOLDERS]
     if others or (Versions(folder, FORMAT).latest() and not Store.find(folder)):
         held = others[0] if others else "a model"
         raise InputError(f"{folder} cannot become a store: it holds {held}.")
-
-
-def write_files(versions: Versions, data: FactSource) -> StoreManifest:
-    """Write a whole data set. It is published when the manifest that is returned is committed."""
-
-    def add(kind: str, table: pa.Table) -> str:
-        return versions.add_file(kind, ".parquet", parquet_bytes(table))
-
-    def add_facts(facts: Facts) -> tuple[str, ...]:
-        """Files have one size, so that versions of a model share all of them but the last."""
-        pieces = np.split(facts, range(CHUNK_FACTS, len(facts), CHUNK_FACTS))
-        return tuple(add("facts", facts_table(data.kind, piece)) for piece in pieces)
-
-    parts, histograms, fact_count = [], [], 0
-    chunks = data.chunks()
-    if data.kind == "events":
-        chunks = sharding.cut_into_shards(chunks, data.timeline)
-    for facts in chunks:
-        part = Part(facts=add_facts(facts))
-        fact_count += len(facts)
-        if data.kind == "events":
-            part = part.replace(first=int(facts[0, TIME]), last=int(facts[-1, TIME]))
-            histograms.append(np.unique(facts[:, TIME], return_counts=True))
-        parts.append(part)
-    manifest = StoreManifest(
-        kind=data.kind,
-        fingerprint=data.fingerprint,
-        synthetic=data.synthetic,
-        layout=data.layout,
-        counts=StoreCounts(
-            rows_read=fact_count + sum(data.dropped.values()),
-            facts=fact_count,
-            dropped=data.dropped,
-            entities=len(data.entities),
-            relations=len(data.relations),
-        ),
-        fact_files=[file for part in parts for file in part.facts],
-        entity_files=[add("entities", vocabulary_table(data.entities))],
-        relation_files=[add("relations", vocabulary_table(data.relations))],
-    )
-    if data.kind == "snapshots" and fact_count > sharding.SHARD_EVENTS:
-        return manifest.replace(shard_facts=sharding.SHARD_EVENTS)
-    if len(histograms) < 2:
-        return manifest
-    times, counts = map(np.concatenate, zip(*histograms, strict=True))
-    times_table = pa.table({"time": times.astype(np.int64), "facts": counts})
-    return manifest.replace(shards=parts, times_file=add("times", times_table))
 
 
 def _digest_of(entities: list[str], relations: list[str]) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -18,6 +18,7 @@ from data_service.core.clock import Clock, Times, time_of
 from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, Kind
 from data_service.core.graph import Graph
 from data_service.core.layouts import HasLayout, Timeline
+from data_service.store.manifest import EARLIEST, LATEST
 from data_service.store.splits import choose_splits, describe_range
 from data_service.store.store import Store
 
@@ -122,6 +123,25 @@ def is_whole(source: Store | Graph, time: int) -> bool:
     if until is None or source.clock is None:
         return True
     return bool(until >= Clock.of(source.clock).starts(np.array(time + 1)))
+
+
+def admission_times(
+    chunks: Iterable[Facts], lacking: NDArray[np.int64]
+) -> Iterator[tuple[Facts, Times]]:
+    """Yield each chunk of events, with the times so far at which entities had enough of them.
+
+    `lacking` is how many each entity needs. One that has not had them yet has the time LATEST.
+    """
+    admitted_at = np.where(lacking > 0, LATEST, EARLIEST)
+    for events in chunks:
+        ends = events[:, [SUBJECT, OBJECT]].ravel()  # Entries 2i and 2i + 1 are from event i.
+        counts = np.bincount(ends, minlength=len(lacking))
+        by_entity, starts = ends.argsort(kind="stable"), counts.cumsum() - counts
+        is_admitted = (lacking > 0) & (counts >= lacking)
+        admitting_events = by_entity[(starts + lacking - 1)[is_admitted]] // 2
+        admitted_at[is_admitted] = events[admitting_events, TIME]
+        lacking = np.maximum(lacking - counts, 0)
+        yield events, admitted_at
 
 
 def _between(source: Store | Graph, first: int, last: int) -> Iterator[Facts]:

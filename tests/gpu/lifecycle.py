@@ -11,7 +11,7 @@ import torch.distributed as dist
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service.datasets.sources import open_data, select
-from data_service.store import sharding
+from data_service.store import writing
 from data_service.store.store import Store
 from tests.support import (
     NO_DROPOUT,
@@ -40,7 +40,7 @@ class Case:
     zero_stage: int = 0
     offload: bool = False
     changes: dict = field(default_factory=dict)
-    shard_events: int = sharding.SHARD_EVENTS
+    shard_events: int = writing.SHARD_EVENTS
 
     def __str__(self):
         zero = f"zero{self.zero_stage}{'-offload' * self.offload}"
@@ -52,7 +52,7 @@ class Case:
 
     def live(self, folder, device):
         """Every rank calls this. The updated model is then in `folder / "run"`."""
-        with patch.object(sharding, "SHARD_EVENTS", self.shard_events):
+        with patch.object(writing, "SHARD_EVENTS", self.shard_events):
             self._live(folder, device)
 
     def _live(self, folder, device):

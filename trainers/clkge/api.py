@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
+from cluster.storage.versions import outlasts_clean
 from trainers.clkge.results import sections
 from trainers.clkge.settings import SCORERS, CLKGESettings, ModelSettings
 from trainers.clkge.spec import SPEC
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from trainers.clkge.embeddings import Embeddings
 
 
+@outlasts_clean
 def train(
     *,
     config: str = "default",
@@ -64,6 +66,7 @@ def update(run: Url, data: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     )
 
 
+@outlasts_clean
 def evaluate(run: Url) -> dict[str, Any]:
     """Evaluate the run's newest model in this process, on the CPU. Nothing is written.
 
@@ -76,6 +79,7 @@ def evaluate(run: Url) -> dict[str, Any]:
     )
 
 
+@outlasts_clean
 def load(run: Url) -> "Embeddings":
     """The run's newest model, for many calls of its `predict`. It needs no cluster."""
     from trainers.clkge.embeddings import Embeddings
@@ -83,6 +87,7 @@ def load(run: Url) -> "Embeddings":
     return Embeddings(_saved(run))
 
 
+@outlasts_clean
 def predict(
     run: Url,
     *,

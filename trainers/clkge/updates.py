@@ -11,6 +11,7 @@ from data_service.core.growth import Snapshot
 from data_service.datasets.snapshots import read_snapshot, snapshot_folders, warn_of_lookalikes
 from data_service.store.grown import GrownGraph
 from data_service.store.store import Store
+from data_service.store.writing import write_files
 from trainers.clkge.settings import CLKGESettings
 from trainers.clkge.spec import SPEC
 from trainers.config.settings import PLACEMENT, SCHEDULE
@@ -32,7 +33,8 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
         if changed := len(graph.new):
             update = UpdatePlan(digest_of(settings, graph), stage=graph.snapshots.count - 1)
             say(f"Snapshot {update.stage} changes {changed:,} of the graph's facts.")
-            store = Store.create(run.update_checkpoints(update.name) / "data", graph)
+            # Beside the model's own facts, of which only the last file changes.
+            store = Store(saved.folder, saved.version + 1, write_files(saved.versions, graph))
             saved = fit(Plan(SPEC, settings, store, run, update=update, launched=launched))
             run.remove_update_checkpoints()  # Also of abandoned ones, whose model is now outdated.
         else:

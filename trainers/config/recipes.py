@@ -5,9 +5,8 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from typing import Any
 
-import yaml
-
 from cluster.common.errors import InputError, did_you_mean
+from cluster.common.yaml_text import parse_yaml
 from cluster.storage.folder import Folder
 
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -51,13 +50,6 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
             raise InputError(f"{override!r} is not a setting. Write settings as key.path=value.")
         values[key.strip()] = parse_yaml(text, override)
     return flatten(values)
-
-
-def parse_yaml(text: str | bytes, place: object) -> Any:
-    try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InputError(f"{place} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

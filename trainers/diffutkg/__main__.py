@@ -102,7 +102,7 @@ def update(
 ) -> None:
     """Learn from the store's new events, after scoring the model on them. Safe to run from cron."""
     result = api.update(run, data=data, overrides=changes or ())
-    if as_json or result["new_events"]:
+    if as_json or result["new_events"] or result["withdrawn_events"]:
         print_result(result, latest_updates, as_json)
 
 

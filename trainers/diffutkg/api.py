@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
+from cluster.storage.versions import outlasts_clean
 from trainers.config.recipes import Overrides, parse_overrides
 from trainers.diffutkg.forecasting.new_events import events_to_forecast_from, last_followed
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from trainers.diffutkg.forecasting.forecaster import Forecaster
 
 
+@outlasts_clean
 def train(
     *,
     config: str = "default",
@@ -38,6 +40,7 @@ def train(
     return execute(plan_run(SPEC, config, overrides, data, run))
 
 
+@outlasts_clean
 def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     """Evaluate the run's model in this process, on the CPU. Nothing is written.
 
@@ -54,6 +57,7 @@ def evaluate(run: Url, *, overrides: Overrides = ()) -> dict[str, Any]:
     return result_of(folder, SPEC.learner_class().evaluate_saved(saved, settings))
 
 
+@outlasts_clean
 def load(run: Url, *, data: Url | None = None) -> "Forecaster":
     """The run's newest model with all events that its store has by now, for many forecasts.
 
@@ -66,6 +70,7 @@ def load(run: Url, *, data: Url | None = None) -> "Forecaster":
     return Forecaster(saved, events)
 
 
+@outlasts_clean
 def forecast(run: Url, *, data: Url | None = None, **question: Any) -> "pa.Table":
     """`load(run, data=data).forecast(**question)`."""
     return load(run, data=data).forecast(**question)
@@ -101,7 +106,7 @@ def forecast_file(
 def update(run: Url, *, data: Url | None = None, overrides: Overrides = ()) -> dict[str, Any]:
     """Score the model on its store's new events, learn from them, and publish the next version.
 
-    Returns as `train` does, with `new_events` and `held_back`. If none is new, nothing is done.
+    Returns as `train` does, with `new_events`, `withdrawn_events` and `held_back`.
     """
     return update_run(RunFolder(Folder.for_results(run)), data, parse_overrides(overrides))
 
@@ -111,6 +116,7 @@ def rollback(run: Url, *, to: int | None = None) -> dict[str, Any]:
     return roll_back(RunFolder(Folder.for_results(run)), to)
 
 
+@outlasts_clean
 def export(run: Url, to: Url, *, data: Url | None = None) -> list[str]:
     """Write named embeddings, and make `to` a run that forecasts on its own. Returns the URLs."""
     forecaster = load(run, data=data)

@@ -10,11 +10,13 @@ from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.storage.folder import Url
 from cluster.storage.lease import sole_writer
-from cluster.storage.versions import Versions
+from cluster.storage.versions import outlasts_clean
 from data_service.core.facts import TIME
+from data_service.core.histogram import Histogram, add_up
 from data_service.history.shards import EventShards
-from data_service.store.manifest import FORMAT, FollowedStore, Update
-from data_service.store.parquet import facts_table, parquet_bytes
+from data_service.store.extended import ExtendedEvents
+from data_service.store.manifest import FollowedStore, Update
+from data_service.store.parquet import add_table, facts_table
 from data_service.store.store import Store
 from trainers.config.settings import PLACEMENT
 from trainers.diffutkg.forecasting.new_events import NewEvents, find_new_events, followed_store
@@ -36,22 +38,28 @@ def update_run(
     _settings(run, _newest(run), changes)  # Or a lease would be left in a wrong folder.
     with sole_writer(run.folder):
         saved = _newest(run)
-        settings, store = _settings(run, saved, changes), followed_store(run, saved, data)
+        settings = _settings(run, saved, changes)
+        store, events = _changes_of_store(run, saved, data)
         if data:
             run.follow(store)
-        events = find_new_events(run, saved, store, whole_steps_only=True)
+        new, withdrawn = len(events.new), len(events.graph.withdrawn)
         if events.held_back:
             say(f"The last step is incomplete. Its {events.held_back:,} events wait until it is.")
-        if len(events.new):
-            say(f"Learning from {len(events.new):,} new events.")
+        if withdrawn:
+            say(f"The store has taken back {withdrawn:,} of the model's events.")
+        if new:
+            say(f"Learning from {new:,} new events.")
             plan = _plan(run, saved, settings, store, events)
             saved = fit(replace(plan, launched=launched))
-            run.remove_update_checkpoints()
+        elif withdrawn:
+            saved = _with_same_weights(saved, settings, _stored(saved, store, events))
         else:
             say("Nothing is new. The model stays as it is.")
+        if new or withdrawn:
+            run.remove_update_checkpoints()
         if not run.shows(saved):
             present(run, saved, SPEC.sections(saved.metrics))
-        counts = {"new_events": len(events.new), "held_back": events.held_back}
+        counts = {"new_events": new, "withdrawn_events": withdrawn, "held_back": events.held_back}
         return result_of(run, saved) | counts
 
 
@@ -63,8 +71,7 @@ def roll_back(run: RunFolder, version: int | None) -> dict[str, Any]:
             if (update := saved.manifest.data.update) is None:
                 raise InputError(f"The model in {run.folder} has no update to undo.")
             version = update.base
-        if not 1 <= version <= saved.version:
-            raise InputError(f"{run.folder} has the versions 1 to {saved.version}, not {version}.")
+        saved.versions.require(version)
         saved = saved.at(version).republish(run.model)
         run.remove_update_checkpoints()
         (run.folder / "tensorboard").remove_all()
@@ -72,6 +79,15 @@ def roll_back(run: RunFolder, version: int | None) -> dict[str, Any]:
         return present(run, saved, SPEC.sections(saved.metrics))
 
 
+@outlasts_clean
+def _changes_of_store(
+    run: RunFolder, saved: SavedModel, data: Url | None
+) -> tuple[Store, NewEvents]:
+    store = followed_store(run, saved, data)
+    return store, find_new_events(run, saved, store, whole_steps_only=True)
+
+
+@outlasts_clean
 def _newest(run: RunFolder) -> SavedModel:
     return SavedModel.open(run.model, DiffuTKGSettings.learner)
 
@@ -83,7 +99,8 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
     """
     stored = saved.manifest.settings.items()
     kept = {k: v for k, v in stored if k not in PLACEMENT and not k.startswith("update.")}
-    recipe = run.recorded_settings() or saved.at(1).manifest.settings  # An export has no config.
+    # An export has no config.yaml.
+    recipe = run.recorded_settings() or saved.at(saved.versions.numbers()[0]).manifest.settings
     usual = {k: v for k, v in recipe.items() if k.startswith("update.")}
     settings = DiffuTKGSettings.of(kept | usual | changes)
     if fixed := [key for key in changes if key not in PLACEMENT and not key.startswith("update.")]:
@@ -96,33 +113,59 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
 def _plan(
     run: RunFolder, saved: SavedModel, settings: DiffuTKGSettings, source: Store, events: NewEvents
 ) -> Plan:
-    """Store the old and the new events for the workers, with a record of which are new."""
     name = f"{saved.version}-{digest_of(settings, events.graph, of_update=True)}"
-    folder, timeline = run.update_checkpoints(name) / "data", events.graph.timeline
-    new_events = parquet_bytes(facts_table("events", events.new))
+    store = _stored(saved, source, events)
+    return Plan(UPDATE_SPEC, settings, store, run, update=UpdatePlan(name, saved.manifest.stages))
+
+
+def _stored(saved: SavedModel, source: Store, events: NewEvents) -> Store:
+    """Write the next version's events beside the model's, with a record of which are new."""
+    learned_before, new_file = _last_learned(events.graph), None
+    timeline = events.graph.timeline.replace(learned_until=learned_before)
+    if len(events.new):
+        new_file = add_table(saved.versions, "facts", facts_table("events", events.new))
+        # A quantile, because one row with a mistyped year must not make all later events late.
+        last = int(np.quantile(events.new[:, TIME], 0.99, method="higher"))
+        timeline = timeline.replace(learned_until=max(learned_before, last))
     update = Update(
-        stage=len(saved.manifest.results),
+        stage=saved.manifest.stages,
         base=saved.version,
         store_version=source.version,
-        learned_before=timeline.last_learned,
-        new_file=Versions(folder, FORMAT).add_file("facts", ".parquet", new_events),
+        learned_before=learned_before,
+        new_file=new_file,
         calibration=_calibration(saved),
     )
-    # A quantile, because one row with a mistyped year must not make all later events late.
-    last = int(np.quantile(events.new[:, TIME], 0.99, method="higher"))
-    timeline = timeline.replace(learned_until=max(timeline.last_learned, last))
-    followed = FollowedStore(**dict(source.names_digest()), store=str(source.folder))
-    graph = replace(events.graph, layout=timeline)
-    store = Store.create(folder, graph, update=update, followed=followed)
-    _reuse_summaries(saved, settings, store)
-    return Plan(UPDATE_SPEC, settings, store, run, update=UpdatePlan(name, update.stage))
+    followed = FollowedStore(
+        **dict(source.names_digest()), store=str(source.folder), version=source.version
+    )
+    manifest = replace(events.graph, layout=timeline).write_to(saved.folder)
+    return Store(
+        saved.folder, saved.version + 1, manifest.replace(update=update, followed=followed)
+    )
 
 
-def _reuse_summaries(saved: SavedModel, settings: DiffuTKGSettings, store: Store) -> None:
-    """Those of the shards that have not changed still hold."""
+def _last_learned(graph: ExtendedEvents) -> int:
+    """Withdrawn events do not count, or a retracted year 2204 would leave all others late."""
+    timeline = graph.timeline
+    if not len(graph.withdrawn):
+        return timeline.last_learned
+    kept = add_up([graph.store.times(), Histogram.of(graph.withdrawn[:, TIME]).negated()])
+    learned = kept.between(timeline.valid_from, timeline.last_learned).times
+    return int(learned.max(initial=timeline.valid_from - 1))
+
+
+def _with_same_weights(saved: SavedModel, settings: DiffuTKGSettings, store: Store) -> SavedModel:
+    """Publish the model with a corrected history. There is nothing to learn from."""
     from trainers.diffutkg.scoring.builder import needs_of  # It imports torch.
 
-    EventShards(store, needs_of(settings)).copy_summaries(saved.store.summaries, store.summaries)
+    shards = EventShards(store, needs_of(settings))
+    shards.build()
+    manifest = saved.manifest.replace(
+        data=store.manifest,
+        metrics=saved.manifest.metrics.replace(data=store.fingerprint),
+        summaries=shards.summary_names,
+    )
+    return replace(saved, manifest=manifest).republish(saved.folder)
 
 
 def _calibration(saved: SavedModel) -> dict[str, Any]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, fields
 
 from safetensors import SafetensorError
 
+from cluster.storage.errors import DamagedFileError
 from cluster.storage.folder import Folder
+from cluster.storage.integrity import BLANK_SEAL, check, seal_file
 from cluster.storage.versions import numbered, numbers_in, require_format
 from cluster.training.partition import WHOLE, RowPartition
 from cluster.training.ranks import Tensors
@@ -58,10 +60,11 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint, partition: RowPartit
     }
     values["history"] = [epoch.as_json() for epoch in checkpoint.history]
     values["results"] = [result.as_json() for result in checkpoint.results]
-    header = {"checkpoint": json.dumps({"format": FORMAT, **values})}
+    header = {"seal": BLANK_SEAL, "checkpoint": json.dumps({"format": FORMAT, **values})}
     with tensor_file(folder, tensors, partition, header) as file:
         if file is None:
             return
+        seal_file(file)
         earlier = numbers_in(folder, SUFFIX)
         newest = max(earlier, default=0) + 1
         folder.write(numbered(newest, SUFFIX), file)
@@ -78,8 +81,9 @@ def load_checkpoint(
         name = numbered(number, SUFFIX)
         with folder.on_disk(name) as file:
             try:
+                check(folder, name, file)
                 values = json.loads(read_metadata(file)["checkpoint"])
-            except SafetensorError:
+            except (DamagedFileError, SafetensorError, KeyError, ValueError):
                 damaged.append(name)
                 continue
             require_format(folder / name, values.pop("format"), FORMAT)

@@ -69,6 +69,14 @@ class RunMetrics(RunSummary, Evaluation):
     model_version: int | None = None
 
 
+class EarlierUpdates(Record):
+    """The updates of a forecaster whose records lie in files, and not in its manifest."""
+
+    files: list[str]
+    count: int
+    seconds: RunSeconds
+
+
 class TrainingRecord(Record):
     """How a model was trained, and how well it did."""
 
@@ -81,6 +89,14 @@ class TrainingRecord(Record):
     seconds: dict[str, float]
     """The wall time of each command that worked on the model, by when it started."""
     published: float | None = None
+    earlier_updates: EarlierUpdates | None = None
+    """They came between the first of `results` and the second."""
+    summaries: list[str] | None = None
+    """What the names of its cached summaries begin with. None if that was not recorded."""
+
+    @property
+    def stages(self) -> int:
+        return len(self.results) + (self.earlier_updates.count if self.earlier_updates else 0)
 
 
 class ModelManifest(TrainingRecord):

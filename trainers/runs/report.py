@@ -1,5 +1,6 @@
 """What a run folder shows of its newest model: report.html, metrics.json and the history."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ def result_of(run: RunFolder, saved: SavedModel) -> dict[str, Any]:
 
 
 def write_report(run: RunFolder, saved: SavedModel, sections: Sequence[Part]) -> None:
-    manifest, metrics, pinned = saved.manifest, saved.metrics, run.pinned()
+    manifest, metrics, pinned = saved.record, saved.metrics, run.pinned()
     subject, libraries = manifest.learner, ""
     if pinned:
         subject += f" on {pinned.data.source}"
@@ -51,15 +52,19 @@ def write_report(run: RunFolder, saved: SavedModel, sections: Sequence[Part]) ->
 def _draw_curves(figure: "Figure", history: list[EpochRecord]) -> None:
     loss, validation, speed = figure.subplots(1, 3)
     loss_names = dict.fromkeys(name for epoch in history for name in epoch.losses)
-    # Each stage has lines of its own, so that they break between stages.
-    for stage in sorted({epoch.stage for epoch in history}):
-        numbers = [number for number, epoch in enumerate(history, 1) if epoch.stage == stage]
-        epochs = [history[number - 1] for number in numbers]
-        for colour, name in enumerate(loss_names):
-            values = [epoch.losses.get(name) for epoch in epochs]
-            loss.plot(numbers, values, f"C{colour}.-", label=name if 1 in numbers else None)
-        validation.plot(numbers, [epoch.valid_mrr for epoch in epochs], "C0.-")
-        speed.plot(numbers, [epoch.queries_per_second for epoch in epochs], "C0.-")
+    # A NaN between two stages breaks each line there.
+    numbers: list[float] = []
+    epochs: list[EpochRecord] = []
+    for number, epoch in enumerate(history, 1):
+        if epochs and epoch.stage != epochs[-1].stage:
+            numbers.append(math.nan)
+            epochs.append(epoch)
+        numbers.append(number)
+        epochs.append(epoch)
+    for name in loss_names:
+        loss.plot(numbers, [epoch.losses.get(name) for epoch in epochs], ".-", label=name)
+    validation.plot(numbers, [epoch.valid_mrr for epoch in epochs], ".-")
+    speed.plot(numbers, [epoch.queries_per_second for epoch in epochs], ".-")
     for axes, title in ((loss, "Loss"), (validation, "Validation MRR"), (speed, "Queries/s")):
         plain_axes(axes, title, "epoch").locator_params(axis="x", integer=True)
     figure.legend(frameon=False, loc="outside lower left", ncols=6)

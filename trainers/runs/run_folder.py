@@ -8,12 +8,14 @@ from typing import Any
 import yaml
 
 from cluster.common.errors import InputError, redacted
-from cluster.storage.folder import Folder, MissingFileError, json_bytes
+from cluster.common.yaml_text import parse_yaml
+from cluster.storage.errors import MissingFileError
+from cluster.storage.folder import Folder, json_bytes
 from cluster.storage.versions import require_format
 from data_service.core.clock import time_label
 from data_service.core.graph import FactSource, Graph
 from data_service.store.store import Store
-from trainers.config.recipes import PINNED, flatten, parse_yaml
+from trainers.config.recipes import PINNED, flatten
 from trainers.config.settings import BATCH_SCALE, PLACEMENT, SCHEDULE, RunSettings
 from trainers.output.tensorboard import write_events
 from trainers.runs.records import EpochRecord, PinnedData, PinnedRun
@@ -33,7 +35,7 @@ class RunFolder:
 
     @property
     def own_store(self) -> Folder:
-        """Holds the run's facts, if they come from plain files or from a view of a store."""
+        """Holds the run's facts, so that it does not depend on what becomes of their source."""
         return self.folder / "data"
 
     @property
@@ -54,7 +56,7 @@ class RunFolder:
             config = parse_yaml(self.folder.read("config.yaml"), self.folder / "config.yaml")
         except MissingFileError:
             return None
-        if not isinstance(config, dict) or PINNED not in config:
+        if not isinstance(config, dict) or not isinstance(config.get(PINNED), dict):
             raise InputError(f"{self.folder} holds a config.yaml that is not a Tidegraph run's.")
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return config
@@ -114,11 +116,27 @@ class RunFolder:
             self._write_config(self.config() or {}, pinned.replace(data=data))
 
     def as_pinned(self, data: Store | Graph) -> Store | Graph:
-        """The version of a store that this run started on, however the store has grown since."""
+        """The version of a store that this run started on, however the store has changed since."""
         pinned = self.pinned()
-        if isinstance(data, Store) and pinned and pinned.data.store:
-            return data.at_most(pinned.data.version)
+        if not (isinstance(data, Store) and pinned and pinned.data.store):
+            return data
+        version, fingerprint = pinned.data.version, pinned.data.store_fingerprint
+        if found := data.at_most(version):
+            return found
+        is_same_store = str(data.folder) == pinned.data.store or (
+            pinned.data.names is not None and data.starts_with(pinned.data.names)
+        )
+        if is_same_store and Store.find(self.own_store):
+            return data.standing_in_for(version, fingerprint or pinned.data.fingerprint)
         return data
+
+    def facts_from(self, origin: Store | Graph) -> Store | None:
+        """The run's own facts, if it has taken them from this very version of a store."""
+        pinned, own = self.pinned(), Store.find(self.own_store)
+        if not (pinned and own and pinned.data.store):
+            return None
+        taken_from = pinned.data.store_fingerprint or pinned.data.fingerprint
+        return own if taken_from == origin.fingerprint else None
 
     def holds_earlier(self, settings: RunSettings) -> bool:
         """Whether such a run began here under an earlier default recipe, whatever its schedule."""
@@ -166,13 +184,13 @@ class RunFolder:
 
     def show(self, saved: SavedModel) -> None:
         """Make history.jsonl and metrics.json those of a published model."""
-        self.write_history(saved.manifest.history)
+        self.write_history(saved.record.history)
         self.folder.write("metrics.json", json_bytes(saved.metrics.as_json()))
 
     def shows(self, saved: SavedModel) -> bool:
         if not {"report.html", "metrics.json"} <= set(self.folder.names()):
             return False
-        return self.folder.read_json("metrics.json") == saved.metrics.as_json()
+        return self.folder.read("metrics.json") == json_bytes(saved.metrics.as_json())
 
     def _differences(self, pinned: PinnedRun, settings: RunSettings) -> dict[str, tuple[Any, Any]]:
         """The recorded and the given value of each setting that differs and decides the result."""

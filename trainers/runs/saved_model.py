@@ -4,20 +4,24 @@ A version stands alone: it also holds the vocabularies, the facts and the record
 """
 
 import time
+from bisect import bisect_right
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from cluster.storage.versions import Versions
+from cluster.storage.integrity import checked_on_disk
+from cluster.storage.versions import Versions, files_named, manifest_name
 from data_service.store.store import SUMMARIES, Store
+from trainers.runs.earlier_updates import moved_to_files, with_all_updates
 from trainers.runs.records import ModelManifest, RunMetrics, TrainingRecord
 
 if TYPE_CHECKING:
     from cluster.training.partition import RowPartition
     from cluster.training.ranks import Tensors
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class SavedModel:
         versions = Versions(folder, FORMAT)
         if not (version := version or versions.latest()):
             return None
-        return cls(folder, version, ModelManifest.parse(versions.manifest(version), folder))
+        place = folder / manifest_name(version)
+        return cls(folder, version, ModelManifest.parse(versions.manifest(version), place))
 
     @classmethod
     def open(cls, folder: Folder, learner: str, version: int | None = None) -> "SavedModel":
@@ -75,28 +80,35 @@ class SavedModel:
         }
         if partition is None or partition.ranks.is_main:
             store.copy_files_to(folder)
+            if store.manifest.update and (base := SavedModel.find(folder)):
+                record = moved_to_files(record, base.versions, base.manifest.earlier_updates)
             manifest = {"published": time.time()} | record.as_json() | files
             _commit(folder, ModelManifest.model_validate(manifest))
 
     def republish(self, folder: Folder) -> "SavedModel":
         """Make this model the next version in `folder`."""
         if folder != self.folder:
-            self.store.copy_files_to(folder)
-            for file in (self.manifest.weights_file, self.manifest.optimizer_file):
-                if file:
-                    self.folder.copy_to(folder, file)
+            for file in sorted(files_named(self.manifest.as_json())):
+                self.folder.copy_to(folder, file)
             for file in self.store.summaries.names():
                 self.store.summaries.copy_to(folder / SUMMARIES, file)
         return _commit(folder, self.manifest)
+
+    @property
+    def versions(self) -> Versions:
+        return Versions(self.folder, FORMAT, self.store.files)
 
     def at(self, version: int) -> "SavedModel":
         return self.open(self.folder, self.manifest.learner, version)
 
     def before_updates(self) -> "SavedModel":
-        """The version that a forecaster's updates go back to."""
-        saved = self
+        """The version that a forecaster's updates go back to. `clean` keeps it."""
+        saved, numbers = self, self.versions.numbers()
         while update := saved.manifest.data.update:
-            saved = saved.at(update.base)
+            # If the updates in between are cleaned away, the way goes on below them.
+            saved = saved.at(numbers[max(bisect_right(numbers, update.base) - 1, 0)])
+            if saved.version > update.base:
+                raise InputError(f"The first model in {self.folder} has been deleted.")
         return saved
 
     @property
@@ -105,14 +117,19 @@ class SavedModel:
         ends = (float(start) + length for start, length in self.manifest.seconds.items())
         return self.manifest.published or max(ends)
 
-    @property
+    @cached_property
     def store(self) -> Store:
         """The data as the model knows it."""
         return Store(self.folder, self.version, self.manifest.data)
 
+    @cached_property
+    def record(self) -> ModelManifest:
+        """The manifest, with the results and the epochs of all updates."""
+        return with_all_updates(self.manifest, self.folder)
+
     @property
     def metrics(self) -> RunMetrics:
-        return self.manifest.metrics.replace(model_version=self.version)
+        return self.record.metrics.replace(model_version=self.version)
 
     def weights(self, partition: "RowPartition | None" = None) -> "Tensors":
         return self._tensors(self.manifest.weights_file, partition)
@@ -127,7 +144,7 @@ class SavedModel:
 
         if not file:
             return {}
-        with self.folder.on_disk(file) as path:
+        with checked_on_disk(self.folder, file) as path:
             return read_tensors(path, partition or WHOLE)
 
 

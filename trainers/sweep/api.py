@@ -10,6 +10,7 @@ from cluster.common.shell import say
 from cluster.runtime.connection import ray_cluster
 from cluster.storage.folder import Folder, Url
 from cluster.storage.lease import sole_writer
+from cluster.storage.versions import outlasts_clean
 from trainers.config.recipes import Overrides, parse_overrides
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.preparation import open_source, prepare, selections
@@ -20,6 +21,7 @@ from trainers.sweep.trials import candidates_of
 from trainers.sweep.winner import evaluate_best, write_best_settings
 
 
+@outlasts_clean
 def tune(
     *,
     config: str = "demo",
@@ -48,7 +50,7 @@ def tune(
     folder = folder_of(sweep)
     source = folder.as_pinned(source)
     folder.check_can_take(sweep, source)
-    selected = selections(sweep, source)
+    selected = selections(sweep, source, folder.own_stores())
     remark = " (synthetic)" if source.synthetic else ""
     say(f"Data: {sweep.data}{remark}. Sweep folder: {folder.folder}")
 
@@ -56,14 +58,15 @@ def tune(
         folder.check_can_take(sweep, source)  # Another writer may have come and gone.
         if pinned := folder.pinned():
             started -= pinned.seconds  # Earlier commands have used some of the budget.
-        prepared, trials = prepare(sweep, source, selected, folder.folder / "data"), folder.trials()
+        prepared = prepare(sweep, source, selected, folder.folder / "data", has_begun=bool(pinned))
+        stores, trials = [one.store.fingerprint for one in prepared.values()], folder.trials()
         for trial in trials:
             if trial.worth_retrying:
                 trial.status, trial.cause, trial.worth_retrying = "running", "", False
         deadline = started + 60 * (sweep.budget.minutes or math.inf)
 
         def show() -> None:
-            folder.pin(sweep, source, time.monotonic() - started)
+            folder.pin(sweep, source, stores, time.monotonic() - started)
             if trials:
                 write_results(folder, sweep, trials, source.synthetic)
                 write_best_settings(folder, sweep, trials)

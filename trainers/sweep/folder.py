@@ -10,11 +10,13 @@ from pydantic import TypeAdapter
 
 from cluster.common.errors import InputError, redacted
 from cluster.common.records import Record
-from cluster.storage.folder import Folder, MissingFileError, default_storage, json_bytes
+from cluster.common.yaml_text import parse_yaml
+from cluster.storage.errors import MissingFileError
+from cluster.storage.folder import Folder, default_storage, json_bytes
 from cluster.storage.versions import numbered, numbers_in, require_format
 from data_service.core.graph import Graph
 from data_service.store.store import Store
-from trainers.config.recipes import PINNED, flatten, parse_yaml
+from trainers.config.recipes import PINNED, flatten
 from trainers.config.settings import PLACEMENT
 from trainers.runs.run_folder import RunFolder, require_empty
 from trainers.sweep.settings import Sweep
@@ -38,6 +40,8 @@ class PinnedSweep(Record):
     """Spent by all commands so far. The budget of minutes counts them."""
     decisive: dict[str, Any]
     """What must stay the same when the sweep resumes."""
+    stores: list[str] | None = None
+    """The folder in `data/` of each view. An earlier release did not record them."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class SweepFolder:
         except MissingFileError:
             require_empty(self.folder, "a sweep's folder")
             return None
-        if not isinstance(config, dict) or PINNED not in config:
+        if not isinstance(config, dict) or not isinstance(config.get(PINNED), dict):
             raise InputError(f"{self.folder} holds a sweep.yaml that no sweep wrote.")
         require_format(self.folder, config[PINNED].get("format"), FORMAT)
         return PinnedSweep.parse(config[PINNED], self.folder / "sweep.yaml")
@@ -71,7 +75,22 @@ class SweepFolder:
     def as_pinned(self, source: Store | Graph) -> Store | Graph:
         """The version of a store that this sweep started on."""
         pinned = self.pinned()
-        return source.at_most(pinned.version) if pinned and isinstance(source, Store) else source
+        if not (pinned and pinned.version and isinstance(source, Store)):
+            return source
+        if found := source.at_most(pinned.version):
+            return found
+        own = self.own_stores()
+        if own and all(set(store.entities) <= set(source.entities) for store in own):
+            return source.standing_in_for(pinned.version, pinned.fingerprint)
+        return source
+
+    def own_stores(self) -> list[Store]:
+        """The facts of each view, if the sweep has begun and it is known which is which."""
+        pinned, data = self.pinned(), self.folder / "data"
+        names = (pinned.stores or data.names()) if pinned else []
+        if pinned and not pinned.stores and len(names) > 1:
+            return []
+        return [store for name in names if (store := Store.find(data / name))]
 
     def holds_earlier(self, sweep: Sweep) -> bool:
         """Whether this sweep began here under an earlier default recipe."""
@@ -93,7 +112,7 @@ class SweepFolder:
                 "Repeat its settings to resume it, or choose another --run."
             )
 
-    def pin(self, sweep: Sweep, source: Store | Graph, seconds: float) -> None:
+    def pin(self, sweep: Sweep, source: Store | Graph, stores: list[str], seconds: float) -> None:
         before, todays_default = self.pinned(), len(sweep.spec.settings.earlier_defaults)
         pinned = PinnedSweep(
             format=FORMAT,
@@ -102,6 +121,7 @@ class SweepFolder:
             fingerprint=source.fingerprint,
             seconds=round(seconds),
             decisive=_decisive(sweep),
+            stores=stores,
         )
         config = sweep.model_dump(mode="json", exclude_none=True) | {"data": redacted(sweep.data)}
         text = yaml.safe_dump(

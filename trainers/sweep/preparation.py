@@ -1,6 +1,7 @@
 """The data of a sweep: one store for each view of it, which all its trials share."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,19 +36,31 @@ def open_source(sweep: Sweep) -> Store | Graph:
     return open_data(sweep.data, sweep.spec.kind, views_of(sweep)[0])
 
 
-def selections(sweep: Sweep, source: Store | Graph) -> dict[ViewSettings, FactSource]:
-    return {view: select(source, sweep.spec.kind, view) for view in views_of(sweep)}
+def selections(
+    sweep: Sweep, source: Store | Graph, stored: Sequence[Store] = ()
+) -> dict[ViewSettings, FactSource]:
+    """`stored` has the facts of each view, if the sweep has them already."""
+    views = views_of(sweep)
+    if len(stored) == len(views):
+        return dict(zip(views, stored, strict=True))
+    return {view: select(source, sweep.spec.kind, view) for view in views}
 
 
 def prepare(
-    sweep: Sweep, source: Store | Graph, selected: dict[ViewSettings, FactSource], folder: Folder
+    sweep: Sweep,
+    source: Store | Graph,
+    selected: dict[ViewSettings, FactSource],
+    folder: Folder,
+    has_begun: bool = False,
 ) -> dict[ViewSettings, Prepared]:
     prepared = {}
     for view, data in selected.items():
-        if isinstance(data, Store) and not data.manifest.shards:
+        place = folder / data.fingerprint
+        # Earlier releases read a store's facts where they were. Such a sweep goes on doing that.
+        if isinstance(data, Store) and has_begun and not Store.find(place):
             store = data
-        else:  # The trials write their shards' summaries beside it.
-            store = Store.create(folder / data.fingerprint, data)
+        else:
+            store = Store.create(place, data)
         prepared[view] = Prepared(
             store, source if isinstance(source, Store) else None, _queries(store)
         )

@@ -9,6 +9,7 @@ from cluster.runtime.connection import ray_cluster
 from cluster.storage.lease import sole_writer
 from data_service.store.store import Store
 from trainers.runs.report import present
+from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 from trainers.training.plan import Plan
 
@@ -29,13 +30,17 @@ def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
         else:
             if (shorter := SavedModel.find(run.model)) and shorter.metrics.schedule:
                 say("The longer schedule continues the last stage; earlier ones stay as they are.")
-            # Shards get summaries beside them, which must not be written into the user's store.
-            if not isinstance(data, Store) or (data is plan.origin and data.manifest.shards):
+            if not isinstance(data, Store) or (data is plan.origin and not _began_in_place(run)):
                 plan = replace(plan, data=Store.create(run.own_store, data))
             plan = replace(plan, settings=run.with_pinned_scale(settings))
             run.pin(plan.settings, source, plan.store, plan.origin)
             saved = fit(plan, watch)
         return present(run, saved, plan.spec.sections(saved.metrics))
+
+
+def _began_in_place(run: RunFolder) -> bool:
+    """Earlier releases read a store's facts where they were. Such a run goes on doing that."""
+    return run.pinned() is not None and Store.find(run.own_store) is None
 
 
 def fit(plan: Plan, watch: Watch = lambda _: None) -> SavedModel:

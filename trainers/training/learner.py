@@ -89,8 +89,9 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
         """Where each stage's batches come from. By default its sampler gets all facts at once."""
         return [WholeStream(store, sampler) for sampler in cls.samplers(settings, store)]
 
-    def publish_caches(self, model_folder: Folder) -> None:
-        """Give the model's folder whatever makes it quicker to use, before it is published."""
+    def publish_summaries(self, model_folder: Folder) -> list[str]:
+        """Give the model's folder its shards' summaries. Return what their names begin with."""
+        return []
 
     @abstractmethod
     def build(self, stage: int, carried: Tensors) -> AnyModel:

@@ -174,7 +174,7 @@ class Loop:
         )
         folder = self.plan.run.model
         if ranks.is_main:
-            self.learner.publish_caches(folder)
+            record = record.replace(summaries=self.learner.publish_summaries(folder))
         tensors = state.carried, state.carried_optimizer
         SavedModel.publish(folder, store, record, *tensors, self.learner.partition)
 

@@ -73,7 +73,8 @@ def plan_run(
     origin = given_run.as_pinned(newest) if given_run else newest
     if origin is not newest:
         say(f"{name} has grown. This run stays with the version that it started on.")
-    data = select(origin, spec.kind, settings.data)
+    own_facts = given_run.facts_from(origin) if given_run else None
+    data = own_facts or select(origin, spec.kind, settings.data)
 
     def run_of(reading: RunSettings) -> RunFolder:
         return given_run or RunFolder(default_folder(reading, name, data))

@@ -33,6 +33,10 @@ class Events:
     """How many seconds a time stands for, if the feed says so."""
     keys: NDArray[np.int64] | None = None
     """A number that an event keeps when the feed issues it again; 0 if it has none."""
+    links: Column | None = None
+    """The address of the article that each row is from."""
+    covers: NDArray[np.int64] | None = None
+    """[stretches, 2] of Unix time that the rows stand for, if not simply their first to last."""
 
 
 def plain_name(heading: str) -> str:

@@ -21,7 +21,7 @@ from data_service.readers.feeds.events import (
     widths_under,
 )
 from data_service.readers.feeds.options import FactOptions, FileOptions
-from data_service.readers.syntax.columns import Cells, Column
+from data_service.readers.syntax.columns import NULL_TEXT, Cells, Column
 from data_service.readers.syntax.files import NotEventsError
 from data_service.readers.syntax.layout import MISSING, Chunk, Sample, TableLayout
 
@@ -41,7 +41,8 @@ POSITIONS = {
     "eventrootcode": 28,
 }
 DATEADDED_IN_V1 = 56
-DATEADDED_IN_V2 = 59
+DATEADDED_IN_V2 = 59  # In both, SOURCEURL follows it.
+LONGEST_LINK = 2048
 # GDELT 1.0 has backfiles, made in 2013 from the news of every year since 1979, and daily files.
 BACKFILE_WIDTH = 57
 DAILY_WIDTH = 58
@@ -106,11 +107,25 @@ class Reader:
         subject = actor(cells, "subject", self._choices.actors, capitals=True)
         target = actor(cells, "object", self._choices.actors, capitals=True)
         relation = self._relations(cells)
+        if self._choices.date == "event":
+            times, duration = self._event_dates(cells["day"]), DAY
+            covers = _stretches(self._quarter_hours(cells), 15 * MINUTE)
+        else:
+            longest_date = pc.max(pc.utf8_length(cells["added"].values)).as_py() or 0
+            duration = DAY if longest_date <= len("2025-01-31") else 15 * MINUTE
+            times = self._known_dates(cells, chunk)
+            covers = _stretches(times, duration)
+        links = cells["link"].map(_web_addresses) if "link" in cells else None
+        return Events(subject, relation, target, times, True, duration, links=links, covers=covers)
+
+    def _quarter_hours(self, cells: Cells) -> Times:
+        """Return the distinct DATEADDED where it is as GDELT 2.0 writes it."""
         if "added" not in cells:
-            return Events(subject, relation, target, self._event_dates(cells["day"]), duration=DAY)
-        longest_date = pc.max(pc.utf8_length(cells["added"].values)).as_py() or 0
-        duration = DAY if longest_date <= len("2025-01-31") else 15 * MINUTE
-        return Events(subject, relation, target, self._known_dates(cells, chunk), duration=duration)
+            return np.zeros(0, np.int64)
+        added = cells["added"].values
+        return self._added_reader.seconds(
+            added.filter(pc.match_substring_regex(added, r"^\d{14}$"))
+        )
 
     def _relations(self, cells: Cells) -> Column:
         codes = cells["relation"]
@@ -152,6 +167,19 @@ class Reader:
         return times[days.codes]
 
 
+def _stretches(times: Times, duration: int) -> Times:
+    """Return the stretch of time of each of GDELT's own files that these rows are from."""
+    starts = np.unique(times[times != NO_TIME] // duration) * duration
+    return np.column_stack([starts, starts + duration])
+
+
+def _web_addresses(texts: pa.Array) -> pa.Array:
+    """Keep only what is safe to show as a link. Early rows name a broadcaster instead."""
+    is_address = pc.or_(pc.starts_with(texts, "https://"), pc.starts_with(texts, "http://"))
+    is_usable = pc.and_(is_address, pc.less_equal(pc.binary_length(texts), LONGEST_LINK))
+    return pc.if_else(is_usable, texts, NULL_TEXT)
+
+
 def _texts(values: pa.Array) -> list[str]:
     return values.fill_null("").to_pylist()
 
@@ -171,8 +199,10 @@ def _headings(choices: FactOptions, positions: dict[str, int]) -> dict[str, str]
         headings["root"] = "EventRootCode"
     if choices.date == "event" or "sqldate" in positions:
         headings["day"] = "SQLDATE"
-    if choices.date == "known":
+    if choices.date == "known" or "dateadded" in positions:
         headings["added"] = "DATEADDED"
+    if "sourceurl" in positions:
+        headings["link"] = "SOURCEURL"
     return headings
 
 
@@ -191,6 +221,7 @@ def _without_header(sample: Sample) -> tuple[tuple[int, ...], dict[str, int]] | 
 def _layout_of_events(events: Sample) -> tuple[tuple[int, ...], dict[str, int]]:
     width = Counter(map(len, events)).most_common(1)[0][0]
     positions = POSITIONS | {"dateadded": DATEADDED_IN_V1 if width < V2_WIDTH else DATEADDED_IN_V2}
+    positions["sourceurl"] = positions["dateadded"] + 1
     after_code = POSITIONS["eventcode"] + 1
     if any(re.search("[a-z]{3}", row[after_code]) for row in events):
         # A client has inserted a description of the code.

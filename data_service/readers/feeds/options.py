@@ -35,6 +35,7 @@ class FileOptions(Settings):
     date_order: DateOrder | None = None
     encoding: str = "utf-8"
     max_malformed: float = Field(default=0.05, ge=0, le=1)
+    keep_far_dates: bool = False
 
     @field_validator("encoding")
     @classmethod

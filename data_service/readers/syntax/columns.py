@@ -32,7 +32,7 @@ class Column:
     @classmethod
     def of(cls, cells: pa.Array, missing: Sequence[str]) -> "Column":
         """Encode and tidy the cells. Those that then equal a text in `missing` become null."""
-        encoded = cells.dictionary_encode()
+        encoded = cells.dictionary_encode(null_encoding="encode")  # A short row may lack a cell.
         values = tidy(encoded.dictionary)
         is_missing = pc.is_in(values, pa.array(missing, "str"))
         if is_missing.true_count:

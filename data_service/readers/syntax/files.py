@@ -97,8 +97,9 @@ def unpacked(file: File) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
             yield _members(file, file.url, raw, DEEPEST_NESTING)
     except DAMAGE as error:
         raise InputError(f"{file.url} is damaged or cut short: {error}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {file.url}: {error}") from error
+    except OSError:
+        with Folder(file.url).errors("read"):  # Which tells an outage from a wrong request.
+            raise
 
 
 def starts_with(stream: IO[bytes], magic: bytes) -> bool:

@@ -12,10 +12,12 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from cluster.common.errors import InputError
+from data_service.readers.syntax.blocks import LONGEST_LINE
 from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Malformed, Sample, TableLayout
 
 ROWS_AT_ONCE = 2**17
 BAD_JSON = "not a JSON object of plain values"
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 JSON_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
@@ -26,7 +28,10 @@ class Parquet:
 
     def __init__(self, name: str, stream: IO[bytes], check_size: Callable[[int], None]) -> None:
         self._name = name
-        self._file = pq.ParquetFile(stream)
+        # As dictionaries, so that a long cell is measured before it is repeated for many rows.
+        schema = pq.ParquetFile(stream).schema_arrow
+        texts = [field.name for field in schema if field.type in TEXT_TYPES]
+        self._file = pq.ParquetFile(stream, read_dictionary=texts)
         groups = map(self._file.metadata.row_group, range(self._file.num_row_groups))
         check_size(sum(group.total_byte_size for group in groups))
 
@@ -48,6 +53,10 @@ class Parquet:
             row = batch.slice(line - first_line, 1)
             return json.dumps({name: _sampled_column(row[name])[0] for name in row.column_names})
 
+        for name in names.values():
+            if _has_long_cell(batch[name]):
+                limit = f"{LONGEST_LINE // 2**20} MiB"
+                raise InputError(f"{self._name} has a cell of more than {limit} in {name!r}.")
         try:
             cells = {
                 role: _as_text(pa.chunked_array([batch[name]])).combine_chunks
@@ -144,7 +153,20 @@ def _sampled(value: Any) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
+def _has_long_cell(column: pa.Array) -> bool:
+    values = column.dictionary if pa.types.is_dictionary(column.type) else column
+    if values.nbytes <= LONGEST_LINE:
+        return False
+    try:
+        lengths = pc.binary_length(values.cast(pa.large_binary()))
+    except pa.ArrowException:  # It holds numbers or dates.
+        return False
+    return (pc.max(lengths).as_py() or 0) > LONGEST_LINE
+
+
 def _sampled_column(column: pa.Array) -> list[str]:
+    if _has_long_cell(column):  # This too matters only if the column is needed.
+        return ["?"] * len(column)
     try:
         return _as_text(pa.chunked_array([column])).to_pylist()
     except pa.ArrowException:  # Such as a list, which matters only if the column is needed.

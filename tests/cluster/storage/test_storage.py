@@ -10,7 +10,8 @@ from unittest.mock import Mock
 import pytest
 
 from cluster.common.errors import InputError
-from cluster.storage.folder import Folder, MissingFileError, StorageError, json_bytes
+from cluster.storage.errors import MissingFileError, StorageError
+from cluster.storage.folder import Folder, json_bytes
 from cluster.storage.lease import sole_writer
 from cluster.storage.versions import Versions
 from tests.support import command

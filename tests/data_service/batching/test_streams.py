@@ -13,7 +13,7 @@ from data_service.core.facts import TIME, with_inverses
 from data_service.core.layouts import Timeline
 from data_service.history.shards import EventShards
 from data_service.history.summary import Needs
-from data_service.store import sharding
+from data_service.store import writing
 from tests.support import small_events, store_of
 
 GRAPH = small_events(days=24)
@@ -23,7 +23,7 @@ TRAINING = GRAPH.facts[GRAPH.facts[:, TIME] < 20]
 @pytest.fixture
 def stream_of(tmp_path, monkeypatch):
     def make(shard_events, scale_for=lambda _: 1, **changes):
-        monkeypatch.setattr(sharding, "SHARD_EVENTS", shard_events)
+        monkeypatch.setattr(writing, "SHARD_EVENTS", shard_events)
         store = store_of(GRAPH, tmp_path / str(shard_events))
         select = partial(store.timeline.split, name="train")
         sampler = BatchSampler(select, (0,), 3, 5, by_time=True, add_inverses=True, **changes)
@@ -66,7 +66,7 @@ def test_each_epoch_has_every_row_once_at_its_position_in_the_whole(stream_of, r
 
 
 def test_times_within_one_step_share_their_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_EVENTS", 3)
+    monkeypatch.setattr(writing, "SHARD_EVENTS", 3)
     facts = np.array([[0, 0, 1, time] for time in (0, 3, 7, 10, 16, 17, 21, 28)])
     timeline = Timeline(origin=0, step=7, valid_from=21, test_from=28)
     store = store_of(replace(GRAPH, facts=facts, layout=timeline), tmp_path)
@@ -123,5 +123,5 @@ def test_batches_and_shards_arrive_through_tables_as_they_were_read(stream_of, t
 def test_a_tasks_error_reaches_the_worker_as_itself(stream_of, through_tables):
     stream = stream_of(40)
     stream.shards.store.folder.write(stream.shards.store.fact_files[1], b"not Parquet")
-    with pytest.raises(StorageError, match="holds a damaged file"):
+    with pytest.raises(StorageError, match="is damaged"):
         through_tables(stream, 0, 1)

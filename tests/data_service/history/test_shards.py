@@ -15,7 +15,7 @@ from data_service.core.layouts import Timeline
 from data_service.history.index import History
 from data_service.history.shards import EventShards
 from data_service.history.summary import Needs
-from data_service.store import sharding
+from data_service.store import writing
 from data_service.store.store import Store
 
 ENTITIES, RELATIONS = 7, 2
@@ -24,7 +24,7 @@ NEEDS = Needs(half_lives=(1.0, 5.0), events_per_entity=3, events_per_pair=2, lat
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_EVENTS", 12)
+    monkeypatch.setattr(writing, "SHARD_EVENTS", 12)
 
 
 def graph_of(seed, size=130):
@@ -152,9 +152,9 @@ def test_shards_end_with_the_step_that_fills_them_however_events_arrive(by_step,
     timeline = Timeline(origin=0, step=7, valid_from=0, test_from=0)
     expected = [0]
     for count in np.unique(times, return_counts=True)[1]:
-        if expected[-1] >= sharding.SHARD_EVENTS:
+        if expected[-1] >= writing.SHARD_EVENTS:
             expected.append(0)
         expected[-1] += count
-    shards = list(sharding.cut_into_shards(np.split(events, sorted(cuts)), timeline))
+    shards = list(writing.cut_into_shards(np.split(events, sorted(cuts)), timeline))
     assert list(map(len, shards)) == expected
     assert np.array_equal(np.concatenate(shards), events)

@@ -321,8 +321,9 @@ def test_what_holds_no_events_is_refused_alone_and_listed_in_a_folder(tmp_path, 
         (zipped({"a.csv": text_of(GDELT)})[:-30], "damaged"),
         (gzip.compress(text_of(GDELT).encode())[:-30], "damaged"),
         (as_parquet({"s": ["a"]})[:-9], "not a whole Parquet file"),
+        (as_parquet({"head": ["a" * 2**21], "type": ["r"], "tail": ["b"]}), "more than 1 MiB"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_limits_and_damage(read, monkeypatch, content, message):
     monkeypatch.setattr(files, "ALWAYS_ALLOWED", 2**22)

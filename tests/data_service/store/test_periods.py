@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from data_service import ingest
 from data_service.core.growth import ROLE, SNAPSHOT
-from tests.data_service.stores import view_of
+from tests.data_service.stores import table, view_of
 from tests.support import small_events, write_benchmark
 
 
@@ -22,3 +23,14 @@ def test_a_period_holds_the_triples_that_first_occur_in_it(tmp_path):
     assert np.bincount(cut.facts[:, ROLE]) / len(rows) == pytest.approx([0.8, 0.1, 0.1], abs=0.05)
     for snapshot, size in enumerate(cut.snapshots.entities):
         assert cut.facts[cut.facts[:, SNAPSHOT] <= snapshot][:, [0, 2]].max() == size - 1
+
+
+def test_later_periods_do_not_decide_who_is_in_earlier_ones(tmp_path):
+    def first_snapshots(name, later_days):
+        files = [table(tmp_path / "a", range(1, 21)), table(tmp_path / "b", later_days, ["rare"])]
+        ingest(files, tmp_path / name)
+        cut = view_of(tmp_path / name, "snapshots", period=5, min_count=3)
+        return {(cut.entities[s], snapshot) for s, _, _, snapshot, _ in cut.facts.tolist()}
+
+    rare, frequent = first_snapshots("rare", [1]), first_snapshots("frequent", [1, 11, 12, 13])
+    assert frequent - rare == {("rare", 2)}

@@ -88,5 +88,5 @@ def test_a_store_without_a_shard_size_is_one_shard(tmp_path):
     """So is every store of release 0.2.0, whose runs then resume in their own order."""
     store = store_of(graph_of(snapshots()), tmp_path)
     assert "shard_facts" not in store.manifest.as_json()
-    with patch("data_service.store.sharding.SHARD_EVENTS", 8):
+    with patch("data_service.store.writing.SHARD_EVENTS", 8):
         assert SnapshotRows(store, 0, 3).shard_count == 1

@@ -4,8 +4,11 @@ import sys
 import pytest
 
 from cluster.common.errors import InputError
+from tests.data_service.stores import twenty_days
 from tests.support import command, small_events, write_benchmark
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.spec import SPEC
+from trainers.training.plan import plan_run
 
 load = DiffuTKGSettings.load
 
@@ -32,6 +35,9 @@ def test_overrides_beat_the_file_which_beats_the_default(tmp_path):
         ("default", "inference.steps=201", "more than the diffusion.steps"),
         ("default", "epochs", "key.path=value"),
         ("default", "seed=[", "not valid YAML"),
+        ("default", "seed=!!bool maybe", "not valid YAML"),
+        ("default", "seed=&a [*a]", "refers to itself"),
+        pytest.param("default", "seed=" + "[" * 1000 + "]" * 1000, "nested more than", id="deep"),
         ("papre", "seed=1", "Did you mean 'paper'"),
         ("absent.yaml", "seed=1", r"absent\.yaml: no such file"),
     ],
@@ -39,6 +45,21 @@ def test_overrides_beat_the_file_which_beats_the_default(tmp_path):
 def test_bad_settings_are_named(config, override, message):
     with pytest.raises(InputError, match=message):
         load(config, [override])
+
+
+def test_aliases_are_followed_up_to_a_limit(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("seed: &n 7\ntrain: {epochs: *n}\n")
+    assert load(str(file)).train.epochs == 7
+    levels = (f"k{n}: &k{n} {{a: *k{n - 1}, b: *k{n - 1}}}\n" for n in range(1, 30))
+    file.write_text("k0: &k0 1\n" + "".join(levels))
+    with pytest.raises(InputError, match="more than 100,000 values"):
+        load(str(file))
+
+
+def test_a_day_that_does_not_exist_is_named(tmp_path):
+    with pytest.raises(InputError, match="2024-02-30"):
+        plan_run(SPEC, "default", ["data.since=2024-02-30"], twenty_days(tmp_path), None)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service.datasets.sources import open_data, select
-from data_service.store import sharding
+from data_service.store import writing
 from data_service.store.store import Store
 from tests.support import NO_DROPOUT, TINY, Run, final_weights, fit_here, losses_of
 from tests.trainers.diffutkg.forecasting.helpers import NAMES, add, events, update
@@ -28,7 +28,7 @@ ASK = {"subject": NAMES[0], "relation": "visits", "top": 99}
 @pytest.fixture(scope="module", autouse=True)
 def small_shards():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sharding, "SHARD_EVENTS", SHARD_EVENTS)
+        patch.setattr(writing, "SHARD_EVENTS", SHARD_EVENTS)
         patch.setattr("trainers.diffutkg.scoring.baseline.RECENT_EVENTS", 40)
         yield
 
@@ -47,7 +47,7 @@ def trained(alone, small_shards, tmp_path_factory):
     assert len(store.parts) >= 7
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sharding, "SHARD_EVENTS", 10**6)
+        patch.setattr(writing, "SHARD_EVENTS", 10**6)
         single = Store.create(whole.own_store, view)
     saved = SavedModel.find(run.model)
     SavedModel.publish(whole.model, single, saved.manifest, saved.weights())
@@ -138,7 +138,7 @@ def test_an_update_scores_the_same_and_keeps_the_summaries_that_still_hold(folde
     after = {file.name: file.stat().st_ino for file in (folder / "run/model/summaries").iterdir()}
     assert before.items() < after.items()
 
-    monkeypatch.setattr(sharding, "SHARD_EVENTS", 10**6)
+    monkeypatch.setattr(writing, "SHARD_EVENTS", 10**6)
     expected = update(folder / "whole")
     assert (found["new_events"], found["data"]) == (expected["new_events"], expected["data"])
     (online,), (expected_online,) = found["online"], expected["online"]

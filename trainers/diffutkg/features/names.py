@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -36,16 +37,22 @@ class NameWords:
 
     @classmethod
     def of(
-        cls, names: list[str], device: torch.device | str = "cpu", trained: int | None = None
+        cls,
+        names: list[str],
+        device: torch.device | str = "cpu",
+        trained: int | None = None,
+        untrained: Collection[int] = (),
     ) -> "NameWords":
         """Split the names into words.
 
         Only the first `trained` names make the vocabulary, so that entities which are added later
-        change no word's id or rarity.
+        change no word's id or rarity. Nor do the `untrained` among them, which would tell the
+        model who appears in validation and test.
         """
         # The keys of a dictionary drop a name's repeated words, and keep their order.
         name_words = [dict.fromkeys(WORD.findall(name.casefold())) for name in names]
-        uses = Counter(word for words in name_words[:trained] for word in words)
+        counted = (words for at, words in enumerate(name_words[:trained]) if at not in untrained)
+        uses = Counter(word for words in counted for word in words)
         shared = [word for word, count in uses.items() if count > 1]
         word_ids = {word: number for number, word in enumerate(shared)}
 

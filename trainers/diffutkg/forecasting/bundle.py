@@ -1,12 +1,11 @@
 """A model to take away: its named embeddings, and all that it needs to forecast elsewhere."""
 
-from tempfile import TemporaryDirectory
-
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
+from cluster.storage.lease import sole_writer
 from data_service.history.shards import EventShards
 from data_service.store.manifest import FollowedStore
-from data_service.store.store import SUMMARIES, Store
+from data_service.store.store import Store
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.metrics import ForecastResult
 from trainers.diffutkg.scoring.builder import needs_of
@@ -27,15 +26,16 @@ def write_bundle(forecaster: Forecaster, followed: FollowedStore, folder: Folder
     if "config.yaml" in folder.names() or Store.find(folder):
         raise InputError(f"{folder} is a run folder or a store. Export to a place of its own.")
     # An old model has no stored calibration, so the one in use is written into the last result.
-    *earlier, last = saved.manifest.results
+    *earlier, last = saved.record.results
     calibrated = StageResult.of(last, ForecastResult(calibration=forecaster.calibration.as_json()))
-    record = saved.manifest.replace(results=[*earlier, calibrated], published=saved.published)
-    with TemporaryDirectory() as scratch:
-        store = Store.create(Folder(scratch), graph, followed=followed.replace(store=None))
+    record = saved.record.replace(results=[*earlier, calibrated], published=saved.published)
+    with sole_writer(folder):
+        manifest = graph.write_to(model_folder).replace(followed=followed.replace(store=None))
+        store = Store(model_folder, 0, manifest)
         shards = EventShards(store, needs_of(DiffuTKGSettings.of(saved.manifest.settings)))
         shards.copy_summaries(saved.store.summaries, store.summaries)
         shards.build()
-        shards.copy_summaries(store.summaries, model_folder / SUMMARIES)
+        record = record.replace(summaries=shards.summary_names)
         SavedModel.publish(model_folder, store, record, forecaster.weights)
 
     relation_table = forecaster.model.relations

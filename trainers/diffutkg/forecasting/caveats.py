@@ -23,7 +23,7 @@ class EventSteps:
     def last_learned(self) -> int:
         """The last step with events that the model has been trained on."""
         limit = self._timeline.step_of(self._timeline.last_learned)
-        return int(self._steps[self._steps <= limit][-1])
+        return int(self._steps[self._steps <= limit].max(initial=min(self.first, limit)))
 
     def last_before(self, now: int) -> int:
         """Return the latest step before `now`, which must lie after the first."""

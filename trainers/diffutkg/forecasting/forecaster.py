@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from torch import Tensor
 from cluster.common.errors import InputError
 from cluster.common.shell import say
 from cluster.training.ranks import Ranks
-from data_service.core.facts import in_order
-from data_service.history.shards import EventShards
+from data_service.core.facts import Facts, in_order
+from data_service.history.shards import EventShards, assemble
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.caveats import EventSteps
 from trainers.diffutkg.forecasting.evidence import evidence_column, supporting_events
@@ -61,15 +60,18 @@ class Forecaster:
         self.saved = saved
         self.graph = events.graph
         self.timeline = self.graph.timeline
-        self.entities = Vocabulary(self.graph.entities, "entity")
+        self.entities = Vocabulary(self.graph.entities, "entity", joined=events.joined)
         self.relations = Vocabulary(self.graph.relations, "relation")
         self._settings = DiffuTKGSettings.of(saved.manifest.settings)
         self._store_warning = events.warning
         self.weights = saved.weights()
-        self._steps = EventSteps(self.graph.distinct_times(), self.timeline)
+        self._steps = EventSteps(self.graph.times().times, self.timeline)
         self.next_step = self._steps.last + 1
-        self._shards = EventShards(saved.store, needs_of(self._settings))
+        self._shards = EventShards(saved.store, needs_of(self._settings), self.graph.withdrawn)
         self._indexed: _Indexed | None = None
+        # These are read now, because `clean` may delete this version's files while it is in use.
+        self._untrained = saved.store.untrained_entities
+        self._last_shard: Facts | None = self._shards.events(len(self._shards) - 1)
 
     def forecast(
         self,
@@ -154,7 +156,11 @@ class Forecaster:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the model: a task builds them quicker than it receives them."""
-        state = vars(self) | {"calibration": self.calibration, "_indexed": None}
+        state = vars(self) | {
+            "calibration": self.calibration,
+            "_indexed": None,
+            "_last_shard": None,
+        }
         return {name: value for name, value in state.items() if name not in ("builder", "model")}
 
     @cached_property
@@ -163,8 +169,7 @@ class Forecaster:
 
     @cached_property
     def builder(self) -> ModelBuilder:
-        graph = self.graph
-        return ModelBuilder(self._settings, graph.entities, len(graph.relations), self.timeline)
+        return ModelBuilder(self._settings, self.graph, self._untrained)
 
     @cached_property
     def model(self) -> DiffuTKG:
@@ -183,9 +188,12 @@ class Forecaster:
         if indexed or not number or len(np.unique(subjects)) > FEW_SUBJECTS:
             chosen = None
         self._indexed = indexed = None  # Or two indexes would be in memory at once.
-        shard = self._shards.read(number, chosen)
+        events = self._last_shard
+        if events is None or number < len(self._shards) - 1:
+            events = self._shards.events(number)
         if len(self.graph.new):
-            shard = replace(shard, events=in_order(np.concatenate([shard.events, self.graph.new])))
+            events = in_order(np.concatenate([events, self.graph.new]))
+        shard = assemble(number, events, list(self._shards.opening_parts(number, chosen)))
         predictor = Predictor(self.model, self.builder.context(shard), always_candidates=0)
         self._indexed = _Indexed(number, chosen, predictor)
         return predictor

@@ -1,20 +1,32 @@
-"""The events that a run's store has gained since training, in the ids of the run's model."""
+"""The events that a run's store has gained or lost since training, in its model's ids."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
 from cluster.common.errors import InputError
+from cluster.storage.errors import StorageError
 from cluster.storage.folder import Url
+from cluster.storage.versions import outlasts_clean
 from data_service.core.clock import time_of
-from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, in_order, row_keys
+from data_service.core.facts import (
+    OBJECT,
+    RELATION,
+    SUBJECT,
+    TIME,
+    Facts,
+    are_among,
+    in_order,
+    no_events,
+)
 from data_service.core.layouts import Timeline
+from data_service.provenance.aliases import Aliases
 from data_service.store.extended import ExtendedEvents
 from data_service.store.manifest import EARLIEST, LATEST, FollowedStore
 from data_service.store.store import Store, open_store
-from data_service.store.views import ViewSettings, is_whole
+from data_service.store.views import ViewSettings, admission_times, is_whole
 from trainers.config.recipes import section
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
@@ -27,6 +39,8 @@ class NewEvents:
     held_back: int = 0
     """How many events were left out, because the last time step is not complete."""
     warning: str = ""
+    joined: dict[str, str] = field(default_factory=dict)
+    """The name that each of some entities has been merged into."""
 
     @property
     def new(self) -> Facts:
@@ -40,7 +54,8 @@ def last_followed(run: RunFolder, saved: SavedModel) -> FollowedStore:
     if followed := saved.manifest.data.followed:
         return followed.replace(store=url or followed.store)
     names = (pinned.data.names if pinned else None) or saved.store.names_digest()
-    return FollowedStore(**dict(names), store=url)
+    version = pinned.data.version if pinned and url else 0
+    return FollowedStore(**dict(names), store=url, version=version)
 
 
 def followed_store(run: RunFolder, saved: SavedModel, data: Url | None) -> Store:
@@ -51,15 +66,20 @@ def followed_store(run: RunFolder, saved: SavedModel, data: Url | None) -> Store
             f"{run.folder} was not trained on a store. Ingest its data, and give --data."
         )
     try:
-        store = open_store(url)
-        if store.kind != "events" or not store.starts_with(followed):
-            raise InputError(f"{store.folder} has other ids than the store that the model learned.")
-        if store.clock != saved.store.clock:
-            raise InputError(f"{store.folder} has another time step than this model.")
+        return _open_matching(url, followed, saved.store.clock)
     except InputError as error:
         if data:
             raise
         raise InputError(f"{error} If the run's store has moved, give --data.") from None
+
+
+@outlasts_clean
+def _open_matching(url: Url, followed: FollowedStore, clock: str | None) -> Store:
+    store = open_store(url)
+    if store.kind != "events" or not store.starts_with(followed):
+        raise InputError(f"{store.folder} has other ids than the store that the model learned.")
+    if store.clock != clock:
+        raise InputError(f"{store.folder} has another time step than this model.")
     return store
 
 
@@ -69,7 +89,7 @@ def events_to_forecast_from(run: RunFolder, saved: SavedModel, data: Url | None)
     if data or last_followed(run, saved).store:
         try:
             store = followed_store(run, saved, data)
-        except InputError as error:
+        except (InputError, StorageError) as error:
             if data:
                 raise
             warning = f"The model's own history is used. {error}"
@@ -85,6 +105,7 @@ def find_new_events(
     own, last_own = saved.store, int(saved.store.times()[0][-1])
     view = ViewSettings.checked(section(saved.manifest.settings, "data"))
     graph, held_back = _unextended(own), 0
+    is_corrected = _is_corrected_since(last_followed(run, saved), store)
     if view.until is not None or not _is_as_trained(run, saved, store):
         first = EARLIEST if view.since is None else time_of(view.since, store.clock)
         last = LATEST
@@ -96,46 +117,55 @@ def find_new_events(
             trained = own.entities[: own.timeline.trained_entities]
             is_trained = _ids_in(trained, store.entities) >= 0
             chunks = _without_rare_newcomers(chunks, is_trained, view.min_count)
-        elif own.manifest.shards and _is_later_version(run, store):
+        elif own.manifest.times_files and not is_corrected and _is_later_version(run, store):
             chunks = _changed_steps(own, store, first, last)
         new = _absent_from(own, store, chunks)
-        if len(new):
+        withdrawn = _absent_from(store, own, own.chunks()) if is_corrected else no_events()
+        if len(new) or len(withdrawn):
             entities = _renumber(new, [SUBJECT, OBJECT], store.entities, own.entities)
             relations = _renumber(new, [RELATION], store.relations, own.relations)
-            timeline = _extended(own, last_own, int(new[:, TIME].min()))
-            graph = ExtendedEvents(own, in_order(new), entities, relations, timeline)
+            timeline = _extended(own, last_own, int(new[:, TIME].min(initial=last_own)))
+            graph = ExtendedEvents(own, in_order(new), entities, relations, timeline, {}, withdrawn)
+    if not len(times := graph.times().times):
+        raise InputError(f"Every event that the model could use was retracted from {store.folder}.")
     if store.clock:
-        last_time = int(graph.new[:, TIME].max(initial=last_own))
-        timeline = graph.layout.replace(last_step_is_whole=is_whole(store, last_time))
+        timeline = graph.layout.replace(last_step_is_whole=is_whole(store, int(times[-1])))
         graph = replace(graph, layout=timeline)
-    return NewEvents(graph, held_back)
+    joined = Aliases.of(store).renamed(graph.entities) if store.manifest.last_correction else {}
+    return NewEvents(graph, held_back, joined=joined)
+
+
+def _is_corrected_since(followed: FollowedStore, store: Store) -> bool:
+    """Whether the store may have lost events that the model has."""
+    # A store at another place may be a copy, whose versions have gone their own way.
+    seen = followed.version if followed.store == str(store.folder) else 0
+    return (store.manifest.last_correction or 0) > seen
 
 
 def _absent_from(own: Store, store: Store, chunks: Iterator[Facts]) -> Facts:
-    """Those of the store's events that `own` lacks, in the store's ids."""
+    """Those of the store's events in `chunks` that `own` lacks, in the store's ids."""
     entity_ids = _ids_in(own.entities, store.entities)
     relation_ids = _ids_in(own.relations, store.relations)
     events_of = lru_cache(maxsize=1)(own.events_of)  # Many chunks may lie within one of its parts.
-    absent = [np.zeros((0, 4), np.int64)]
+    absent = [no_events()]
     for events in chunks:
         if len(events):
             translated = events.copy()  # An unknown name becomes -1, so its events match none.
             translated[:, [SUBJECT, OBJECT]] = entity_ids[events[:, [SUBJECT, OBJECT]]]
             translated[:, RELATION] = relation_ids[events[:, RELATION]]
-            first, last, known = events[0, TIME], events[-1, TIME], []
+            first, last, known = events[0, TIME], events[-1, TIME], [no_events()]
             for part in own.parts:
                 if part.first <= last and part.last >= first:
                     of_part = events_of(part)
                     known.append(of_part[(of_part[:, TIME] >= first) & (of_part[:, TIME] <= last)])
-            keys = row_keys(np.concatenate([translated, *known]))
-            absent.append(events[~np.isin(keys[: len(events)], keys[len(events) :])])
+            absent.append(events[~are_among(translated, np.concatenate(known))])
     return np.concatenate(absent)
 
 
 def _changed_steps(own: Store, store: Store, first: int, last: int) -> Iterator[Facts]:
     """The store's events of the time steps that have gained some.
 
-    Events are only ever added to a store, so a step with as many as the model has is unchanged.
+    Without a correction events are only added, so a step with as many as the model has is the same.
     """
     own_counts = dict(zip(*(column.tolist() for column in own.times()), strict=True))
     counts = zip(*(column.tolist() for column in store.times()), strict=True)
@@ -152,7 +182,7 @@ def _is_later_version(run: RunFolder, store: Store) -> bool:
     pinned = run.pinned()
     if pinned is None:
         return False
-    return store.at_most(pinned.data.version).fingerprint == pinned.data.store_fingerprint
+    return run.as_pinned(store).fingerprint == pinned.data.store_fingerprint
 
 
 def _is_as_trained(run: RunFolder, saved: SavedModel, store: Store) -> bool:
@@ -169,16 +199,7 @@ def _without_rare_newcomers(
 
     Its earlier ones stay out, so that no later event decides what was known earlier.
     """
-    admitted_at = np.where(is_trained, -np.inf, np.inf)
-    lacking = np.where(is_trained, 0, min_count)
-    for events in chunks:
-        ends = events[:, [SUBJECT, OBJECT]].ravel()  # Entries 2i and 2i + 1 are from event i.
-        counts = np.bincount(ends, minlength=len(lacking))
-        by_entity, starts = ends.argsort(kind="stable"), counts.cumsum() - counts
-        is_admitted = (lacking > 0) & (counts >= lacking)
-        admitting_events = by_entity[(starts + lacking - 1)[is_admitted]] // 2
-        admitted_at[is_admitted] = events[admitting_events, TIME]
-        lacking = np.maximum(lacking - counts, 0)
+    for events, admitted_at in admission_times(chunks, np.where(is_trained, 0, min_count)):
         yield events[events[:, TIME] >= admitted_at[events[:, [SUBJECT, OBJECT]]].max(1)]
 
 
@@ -192,8 +213,7 @@ def _extended(own: Store, last_own: int, first_new: int) -> Timeline:
 
 
 def _unextended(own: Store) -> ExtendedEvents:
-    no_events = np.zeros((0, 4), np.int64)
-    return ExtendedEvents(own, no_events, own.entities, own.relations, own.timeline, own.dropped)
+    return ExtendedEvents(own, no_events(), own.entities, own.relations, own.timeline, own.dropped)
 
 
 def _ids_in(known: list[str], names: list[str]) -> np.ndarray:

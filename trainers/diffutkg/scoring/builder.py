@@ -1,12 +1,13 @@
 """Models, indexes and predictors for one graph's entities and relations."""
 
 import math
+from collections.abc import Collection
 
 import torch
 
 from cluster.training.partition import WHOLE, RowPartition
 from cluster.training.ranks import Tensors
-from data_service.core.layouts import Timeline
+from data_service.core.graph import FactSource
 from data_service.history.index import History
 from data_service.history.shards import Shard
 from data_service.history.summary import Needs
@@ -37,18 +38,18 @@ class ModelBuilder:
     def __init__(
         self,
         settings: DiffuTKGSettings,
-        names: list[str],
-        relations: int,
-        timeline: Timeline,
+        graph: FactSource,
+        untrained: Collection[int],
         device: torch.device | str = "cpu",
     ) -> None:
+        """`untrained` are the entities that no event of the first training names."""
         self._settings = settings
-        self._timeline = timeline
+        self._timeline = graph.timeline
         self._device = device
-        self._entity_count = len(names)
-        self._relation_count = relations
-        names_to_read = names if settings.model.name_words else []
-        self._words = NameWords.of(names_to_read, device, timeline.trained_entities)
+        self._entity_count = len(graph.entities)
+        self._relation_count = len(graph.relations)
+        names = graph.entities if settings.model.name_words else []
+        self._words = NameWords.of(names, device, graph.timeline.trained_entities, untrained)
 
     def model(self, weights: Tensors, partition: RowPartition = WHOLE) -> DiffuTKG:
         """Make a new model or, given `weights`, that model with its tables grown to this graph."""

@@ -34,9 +34,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     def __init__(self, settings: DiffuTKGSettings, store: Store, ranks: Ranks) -> None:
         super().__init__(settings, store, ranks)
         self.timeline = store.timeline
-        self.builder = ModelBuilder(
-            settings, store.entities, len(store.relations), self.timeline, ranks.device
-        )
+        self.builder = ModelBuilder(settings, store, store.untrained_entities, ranks.device)
         self.histories = Histories(EventShards(store, needs_of(settings)), self.builder)
         self.evaluator = SplitEvaluator(self.histories, ranks)
         self._graphs = LookupGraphs(settings.cluster, ranks.device)
@@ -75,7 +73,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     def streams(cls, settings: DiffuTKGSettings, store: Store) -> list[EventStream]:
         shards, (times, counts) = EventShards(store, needs_of(settings)), cls.training_times(store)
         scale_for, samplers = cls.training_of(settings).scale_for, cls.samplers(settings, store)
-        return [EventStream(sampler, scale_for, shards, times, counts) for sampler in samplers]
+        return [EventStream(samplers[-1], scale_for, shards, times, counts)] * len(samplers)
 
     @classmethod
     def training_times(cls, store: Store) -> tuple[Facts, Facts]:
@@ -84,8 +82,9 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
         is_training = times < store.timeline.valid_from
         return times[is_training], counts[is_training]
 
-    def publish_caches(self, model_folder: Folder) -> None:
+    def publish_summaries(self, model_folder: Folder) -> list[str]:
         self.histories.shards.copy_summaries(self.store.summaries, model_folder / SUMMARIES)
+        return self.histories.shards.summary_names
 
     def build(self, stage: int, carried: Tensors) -> DiffuTKG:
         return self.builder.model(carried, self.partition)

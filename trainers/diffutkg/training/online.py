@@ -193,4 +193,6 @@ def _update_of(store: Store) -> Update:
 
 
 def _read_new_events(store: Store) -> Facts:
-    return to_facts(read_parquet(store.folder, _update_of(store).new_file))
+    file = _update_of(store).new_file
+    assert file, "An update without new events starts no workers."
+    return to_facts(read_parquet(store.folder, file))

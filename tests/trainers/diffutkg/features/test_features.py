@@ -6,8 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cluster.training.ranks import Ranks
+from data_service.core.graph import event_graph
 from data_service.history.index import History
 from data_service.tensors.padding import EXACT
+from tests.support import TINY, store_of
 from tests.trainers.diffutkg.features.small_history import (
     HISTORY,
     NOW,
@@ -29,6 +32,8 @@ from trainers.diffutkg.features.shortlist import (
     top_k_by_query,
 )
 from trainers.diffutkg.scoring.baseline import HALF_LIVES
+from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.ops.randomness import key_of
 
 
@@ -170,6 +175,17 @@ def test_names_added_after_training_change_no_word():
     words = NameWords.of(["Army (Peru)", "Court (Peru)", "Army (Chad)", "Peru"], trained=2)
     assert (words.entity.tolist(), words.word.tolist()) == ([0, 1, 3], [0, 0, 0])
     assert words.rarity.tolist() == pytest.approx([2**-0.5] * 3)
+
+
+def test_a_name_that_only_test_has_makes_no_word(tmp_path):
+    def weight_count(held_out_name):
+        names = ["Army (Peru)", "Court (Peru)", held_out_name]
+        events = np.array([[0, 0, 1, 0], [0, 0, 1, 1], [0, 0, 2, 2]])
+        store = store_of(event_graph(events, names, ["visits"], 1, 2), tmp_path / held_out_name)
+        model = DiffuTKGLearner(DiffuTKGSettings.load("default", TINY), store, Ranks()).build(0, {})
+        return sum(parameter.numel() for parameter in model.parameters())
+
+    assert weight_count("Army (Chad)") == weight_count("Oman")
 
 
 def test_the_summary_describes_the_past_answers_and_the_subjects_events():

@@ -22,6 +22,13 @@ from trainers.diffutkg.training.online import OnlineLearner
 from trainers.runs.saved_model import SavedModel
 
 
+def as_if_trained_with(run, changes):
+    saved = SavedModel.find(Folder.at(run / "model"))
+    manifest = saved.manifest.replace(settings=saved.manifest.settings | changes)
+    (run / "model/manifests/000001.json").unlink()
+    saved.versions.commit(1, manifest.as_json())
+
+
 def test_an_update_scores_first_and_takes_late_events_but_no_incomplete_step(places):
     store, run = places
     assert update(run)["new_events"] == 0
@@ -127,8 +134,7 @@ def test_a_model_of_format_1_forecasts_and_is_updated(alone, tmp_path):
 
 def test_a_newcomer_counts_from_when_it_has_enough_events(places):
     store, run = places
-    manifest = run / "model/manifests/000001.json"
-    manifest.write_text(manifest.read_text().replace('"data.min_count": 1', '"data.min_count": 2'))
+    as_if_trained_with(run, {"data.min_count": 2})
     add(store, [[NAMES[0], "visits", "Newcomer", "2025-01-16"]])
     before = diffutkg.forecast(run, **ASK, top=99)
     add(store, [[NAMES[0], "visits", "Newcomer", "2025-01-25"]])
@@ -141,9 +147,7 @@ def test_an_update_takes_the_same_steps_if_the_training_joined_batches(places):
     store, run = places
     add(store, events([17, 18, 19]))
     joined = shutil.copytree(run, run.with_name("joined"))
-    manifest, key = joined / "model/manifests/000001.json", '"train.joined_batches": '
-    assert f"{key}1" in manifest.read_text()
-    manifest.write_text(manifest.read_text().replace(f"{key}1", f"{key}2"))
+    as_if_trained_with(joined, {"train.joined_batches": 2})
     update(run)
     update(joined)
     torch.testing.assert_close(*(final_weights(Run(Folder.at(r))) for r in (run, joined)))
