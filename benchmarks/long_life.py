@@ -80,7 +80,7 @@ def main(scratch: Path, append_count: int = 3000) -> None:
     print_costs("An update", updates)
     last = SavedModel.open(folder.model, "diffutkg")
     for saved in (last.at(11), last):
-        weights = (run / "model" / saved.manifest.weights_file).stat().st_size / 1e3
+        weights = (run / "model" / str(saved.manifest.weights_file)).stat().st_size / 1e3
         sizes = saved.store.manifest.counts
         print(f"{sizes.facts:,} facts, {sizes.entities:,} actors, {weights:,.0f} kB of weights")
 

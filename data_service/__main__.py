@@ -36,7 +36,7 @@ Encoding = Annotated[Text, option(READING, "NAME", "Default: utf-8.")]
 def ingest(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, folders or globs: plain, zip or gzip."),
+        typer.Argument(metavar="SOURCE...", help="Files, folders or globs, packed or not."),
     ],
     to: Annotated[str, typer.Option(metavar="URL", help="The store: a path or any fsspec URL.")],
     step: Annotated[Text, option(FIXED, "STEP", "15min, hour, day (default) ... year.")] = None,
@@ -53,11 +53,24 @@ def ingest(
         typer.Option(
             "--format",
             metavar="NAME",
-            help="gdelt, icews, tgb, table, jsonl, parquet or benchmark. Default: as recognised.",
+            help="gdelt, icews, acled, ucdp, polecat, tgb, table, jsonl, parquet, rdf or "
+            "benchmark. Default: as recognised.",
             rich_help_panel=READING,
         ),
     ] = None,
     columns: Columns = None,
+    relation: Annotated[Text, option(READING, "NAME", "Of every row of an edge list.")] = None,
+    header: Annotated[
+        bool | None,
+        typer.Option(help="Whether the first row is one.", rich_help_panel=READING),
+    ] = None,
+    na: Annotated[Text, option(READING, "AS", "What NA and None are: missing or name.")] = None,
+    each_step: Annotated[
+        bool,
+        typer.Option(
+            "--each-step", help="A fact at each step from start to end.", rich_help_panel=READING
+        ),
+    ] = False,
     date_order: DateOrder = None,
     encoding: Encoding = None,
     max_malformed: Annotated[
@@ -90,6 +103,10 @@ def ingest(
         max_malformed=max_malformed,
         keep_far_dates=keep_far_dates,
         replace=replace,
+        relation=relation,
+        na=na,
+        header=header,
+        each_step=each_step,
     )
     _print(result, as_json)
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import signal
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,8 @@ import typer
 from cluster.common.errors import TidegraphError, redacted
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+# Control characters but for tab and line feed, and the marks that turn the direction of text.
+UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def new_app(summary: str) -> typer.Typer:
@@ -43,13 +46,23 @@ def _is_option_or_setting(argument: str) -> bool:
     return argument != "--help" and (argument.startswith("-") or "=" in argument)
 
 
+def printable(text: str) -> str:
+    """Escape, as JSON does, what would steer a terminal. Any name or file name may hold that."""
+    return UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def show(line: str) -> None:
+    """Print a line of a result."""
+    print(printable(line))
+
+
 def say(line: str) -> None:
     """Print a line of progress to standard error, with the secrets of URLs hidden."""
-    print(redacted(line), file=sys.stderr, flush=True)
+    print(printable(redacted(line)), file=sys.stderr, flush=True)
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, ensure_ascii=False))
+    show(json.dumps(result, indent=2, ensure_ascii=False))
 
 
 def print_fields(result: Mapping[str, Any], as_json: bool) -> None:
@@ -61,4 +74,4 @@ def print_fields(result: Mapping[str, Any], as_json: bool) -> None:
     for name, value in result.items():
         if isinstance(value, Mapping):
             value = ", ".join(f"{key}: {item}" for key, item in value.items()) or "none"
-        print(f"{name.replace('_', ' '):<{width}}  {value}")
+        show(f"{name.replace('_', ' '):<{width}}  {value}")

@@ -23,6 +23,7 @@ def newest(versions: Versions, keep: int) -> list[int]:
 
 def delete_unneeded(
     versions: Versions,
+    subfolders: Collection[str],
     kept: Collection[int],
     dry_run: bool,
     also_needed: Collection[str] = (),
@@ -30,8 +31,8 @@ def delete_unneeded(
 ) -> dict[str, Any]:
     """Return an account of what is deleted. Unless `dry_run`, there must be no other writer.
 
-    Manifests go first, so that a kill leaves only whole versions. Files of other names than
-    Tidegraph's own are left alone.
+    Manifests go first, so that a kill leaves only whole versions. Only files that are named after
+    a hash, in Tidegraph's own `subfolders`, and its drafts, are ever deleted.
     """
     folder = versions.folder
     needed = set(also_needed).union(*(files_named(versions.manifest(number)) for number in kept))
@@ -40,7 +41,11 @@ def delete_unneeded(
     files = [
         name
         for name in sizes
-        if ("/" in name and HASHED_NAME.fullmatch(name) and name not in needed)
+        if (
+            name.partition("/")[0] in subfolders
+            and HASHED_NAME.fullmatch(name)
+            and name not in needed
+        )
         or f"/{DRAFT}" in f"/{name}"
         or name in also_unneeded
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from cluster.common.errors import InputError
-from cluster.common.shell import print_json
+from cluster.common.shell import print_json, show
 from cluster.common.yaml_text import parse_yaml
 from cluster.storage.errors import DamagedFileError, MissingFileError
 from cluster.storage.folder import Folder, Url
@@ -71,8 +71,8 @@ def print_verdict(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
     else:
-        print(
-            *problems, f"{len(problems):,} of {result['files']:,} files have a problem.", sep="\n"
-        )
+        for problem in problems:
+            show(problem)
+        show(f"{len(problems):,} of {result['files']:,} files have a problem.")
     if problems:
         sys.exit(1)

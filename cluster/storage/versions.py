@@ -77,8 +77,8 @@ class Versions:
         content = self.folder.read(name)
         manifest = parse_json(content, self.folder / name)
         found = manifest.get("format") if isinstance(manifest, dict) else None
-        require_format(self.folder / name, found, self.format)
         check(self.folder, name, content)
+        require_format(self.folder / name, found, self.format)
         if not str(manifest.get("seal", SEAL_MARK)).startswith(SEAL_MARK):
             raise DamagedFileError(f"{self.folder / name} is damaged: its seal is broken.")
         return {key: value for key, value in manifest.items() if key not in ("seal", "nonce")}

@@ -5,11 +5,12 @@ from itertools import takewhile
 from typing import Any
 
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, delete_unneeded, newest
+from cluster.storage.errors import DamagedFileError
 from cluster.storage.folder import Folder, Url
 from cluster.storage.lease import without_shared_writers
 from cluster.storage.versions import Versions, outlasts_clean
 from data_service.provenance.ledger import Ledger
-from data_service.store.store import Store, open_store
+from data_service.store.store import FOLDERS, Store, open_store
 
 FIRST_FORMAT_THAT_RUNS_COPY = 3
 
@@ -23,7 +24,7 @@ def clean(url: Url, *, keep: int = KEPT_BY_DEFAULT, dry_run: bool = False) -> di
         kept = {*newest(versions, keep), *_read_in_place(versions)}
         side_files = set().union(*(_side_files(versions.folder, version) for version in kept))
         return {"store": str(versions.folder)} | delete_unneeded(
-            versions, kept, dry_run, side_files
+            versions, FOLDERS, kept, dry_run, side_files
         )
 
 
@@ -34,7 +35,10 @@ def _read_in_place(versions: Versions) -> list[int]:
     """
 
     def is_such(version: int) -> bool:
-        manifest = versions.manifest(version)
+        try:
+            manifest = versions.manifest(version)
+        except DamagedFileError:  # No run can use it.
+            return False
         return manifest["format"] < FIRST_FORMAT_THAT_RUNS_COPY and not manifest.get("parts")
 
     return list(takewhile(is_such, versions.numbers()))

@@ -14,10 +14,17 @@ from cluster.storage.folder import Folder, Url
 from data_service.commands.correcting import publish_correction
 from data_service.core.clock import Clock, time_of
 from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts, no_events
+from data_service.core.growth import UNKNOWN_ID
 from data_service.corrections.applying import corrected
 from data_service.corrections.changes import Correction, RetractFacts, RetractTimes, WithdrawSources
 from data_service.ingestion import stamps
-from data_service.ingestion.appending import TIME_FORMAT_WORDS, Request, make_parser, parse
+from data_service.ingestion.appending import (
+    TIME_FORMAT_WORDS,
+    Request,
+    make_parser,
+    parse,
+    with_copies,
+)
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.committing import time_format_of
 from data_service.provenance.coverage import QUARTER_HOUR
@@ -29,6 +36,7 @@ from data_service.readers.vocabulary import Vocabulary
 from data_service.store.manifest import EARLIEST, LATEST
 from data_service.store.store import Store
 
+MOST_UNKNOWN = 50  # With more, it is likely to be a file for another store.
 Moment = str | int | None
 
 
@@ -57,7 +65,7 @@ def retract(
 
     def correction_for(store: Store) -> Correction:
         if source is not None:
-            return WithdrawSources(_entries_of(store, source))
+            return WithdrawSources(_entries_of(store, _files_named(store, source)))
         if facts is not None:
             return _listed_facts(store, Folder.at(facts), reading)
         return _time_range(store, since, until)
@@ -66,7 +74,11 @@ def retract(
         changed = corrected(store, correction_for(store))
         if changed is store:
             raise InputError(f"{store.folder} holds no such fact. Nothing was changed.")
-        return changed
+        if source is None:
+            return changed
+        named = _files_named(store, source)
+        stamps.forget(store.folder, named)
+        return with_copies(store, changed, named)
 
     result = publish_correction(url, change)
     if source is not None:
@@ -74,37 +86,39 @@ def retract(
     return result
 
 
-def _entries_of(store: Store, source: Url) -> list[Entry]:
+def _files_named(store: Store, source: Url) -> set[str]:
     """Find a file, the files in an archive or folder, or those of a glob. They need not exist."""
-    entries, place = Ledger(store).entries(), Folder.at(source)
-    if not entries:
+    sources = [entry.source for entry in Ledger(store).entries()]
+    if not sources:
         raise InputError(f"{store.folder} was made from a benchmark, not from files. {OTHER_WAYS}")
-    _, copied = stamps.read_cache(store.folder).get(place.url, ("", []))
-    ways = (
-        lambda entry: entry.is_in({place.url}),
-        lambda entry: (
-            fnmatchcase(entry.source, place.url) or fnmatchcase(entry.source, f"{place.url}/*")
-        ),
-        lambda entry: entry.digest in dict(copied),
-    )
-    chosen = next(filter(None, (list(filter(matches, entries)) for matches in ways)), None)
-    chosen = chosen or _by_last_name(store, entries, os.fspath(source))
+    known, place = [*sources, *stamps.read_cache(store.folder)], Folder.at(source).url
+    if inside := {name for name in known if f"{name}/".startswith(f"{place}/")}:
+        return inside
+    if matching := {name for name in known if fnmatchcase(f"{name}/", f"{place}/*")}:
+        return matching
+
+    # It may be named without its folder, if only one has that name.
+    tail = f"/{os.fspath(source).strip('/')}/"
+    matching = {name for name in known if tail in f"{name}/"}
+    files = sorted({f"{name}/".partition(tail)[0] + tail[:-1] for name in matching})
+    if len(files) > 1:
+        raise InputError(f"{source} could be {files[0]} or {files[1]}. Give its whole path.")
+    if not files:
+        hint = did_you_mean(place, sources[-1000:])
+        raise InputError(f"{store.folder} has not ingested {source}.{hint}")
+    return matching
+
+
+def _entries_of(store: Store, files: set[str]) -> list[Entry]:
+    """All versions of these files or, for a copy, of the file that it is a copy of."""
+    entries, cache = Ledger(store).entries(), stamps.read_cache(store.folder)
+    copied = {digest for name in files & cache.keys() for digest, _ in cache[name][1]}
+    chosen = [entry for entry in entries if entry.source in files or entry.digest in copied]
+    if not chosen:
+        raise InputError(f"{store.folder} no longer has any fact from {min(files)}.")
     require_traced(chosen)
     numbers = {entry.number for entry in chosen}
     return [entry for entry in entries if entry.number in numbers]
-
-
-def _by_last_name(store: Store, entries: list[Entry], name: str) -> list[Entry]:
-    """Find a file that is named without its folder, if only one has that name."""
-    tail = f"/{name.strip('/')}/"
-    matches = [entry for entry in entries if tail in f"{entry.source}/"]
-    files = sorted({f"{entry.source}/".partition(tail)[0] + tail[:-1] for entry in matches})
-    if len(files) > 1:
-        raise InputError(f"{name} could be {files[0]} or {files[1]}. Give its whole path.")
-    if not files:
-        hint = did_you_mean(Folder.at(name).url, [entry.source for entry in entries[-1000:]])
-        raise InputError(f"{store.folder} has not ingested {name}.{hint}")
-    return matches
 
 
 def _time_range(store: Store, since: Moment, until: Moment) -> RetractTimes:
@@ -163,7 +177,17 @@ def _listed_facts(store: Store, file: Folder, reading: FileOptions) -> RetractFa
 
 def _in_store_ids(block: Block, entities: Vocabulary, relations: Vocabulary) -> Facts:
     def ids(vocabulary: Vocabulary, names: pa.Array) -> np.ndarray:
-        return np.array([vocabulary.id_of(name) for name in names.to_pylist()])
+        found = np.full(len(names), UNKNOWN_ID)
+        for position, name in enumerate(names.to_pylist()):
+            try:
+                found[position] = vocabulary.id_of(name)
+            except InputError as error:
+                say(f"Warning: rows with {name!r} are passed over. {error}")
+                if (found[: position + 1] == UNKNOWN_ID).sum() > MOST_UNKNOWN:
+                    raise InputError(
+                        f"The store lacks more than {MOST_UNKNOWN} of the names."
+                    ) from None
+        return found
 
     facts = facts_of(block.rows())
     ends = [SUBJECT, OBJECT]

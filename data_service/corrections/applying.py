@@ -3,8 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
 from cluster.common.errors import InputError
-from data_service.corrections.changes import Correction
+from data_service.core.clock import Clock
+from data_service.corrections.changes import Correction, RetractTimes
 from data_service.corrections.events import as_ingested, correct_events
 from data_service.corrections.snapshots import correct_snapshots
 from data_service.provenance.accounts import (
@@ -17,7 +20,7 @@ from data_service.provenance.accounts import (
 )
 from data_service.provenance.feeds import read_feeds, with_feeds
 from data_service.provenance.ledger import Entry, Ledger, with_untraced_end
-from data_service.store.manifest import StoreManifest
+from data_service.store.manifest import LATEST, StoreManifest
 from data_service.store.store import Store
 
 
@@ -30,6 +33,9 @@ def corrected(store: Store, correction: Correction) -> Store:
     if correction.manifest(manifest) == store.manifest and changed == entries:
         return store
 
+    manifest = with_untraced_end(manifest)
+    if cut := _time_after_last_fact(store, manifest):
+        manifest, changed = cut.manifest(manifest), [one and cut.entry(one) for one in changed]
     lost = count_roots(lost_by_relation, store.relations)
     if store.kind == "snapshots":  # Their rows are not counted by root.
         lost = Counter({NO_ROOT: lost.total()})
@@ -38,7 +44,7 @@ def corrected(store: Store, correction: Correction) -> Store:
         if successor is None:
             withdrawn += entry.row_outcomes
     outcomes = after_correction(outcomes_in(store.manifest), lost, correction.reason, withdrawn)
-    manifest = correction.manifest(with_untraced_end(with_outcomes(manifest, outcomes)))
+    manifest = correction.manifest(with_outcomes(manifest, outcomes))
     if entries:
         manifest = _with_ledger(store, manifest, [entry for entry in changed if entry])
     if named_by := read_feeds(store):
@@ -70,6 +76,14 @@ def rolled_back(store: Store, version: int | None) -> Store:
         with_names = replace(earlier, manifest=manifest)
         manifest = as_ingested(with_names, earlier.parts, earlier.times(), earlier.checksum)
     return _next_version(store, manifest.replace(restores=manifest.restores or version))
+
+
+def _time_after_last_fact(store: Store, manifest: StoreManifest) -> RetractTimes | None:
+    """If the latest facts have gone, such as one of 2204, the files no longer reach that far."""
+    if not (store.clock and manifest.parts) or manifest.parts[-1].last >= store.times().times[-1]:
+        return None
+    first = manifest.parts[-1].last + 1
+    return RetractTimes(first, LATEST, (int(Clock.of(store.clock).starts(np.array(first))), LATEST))
 
 
 def _with_ledger(store: Store, manifest: StoreManifest, entries: list[Entry]) -> StoreManifest:

@@ -49,7 +49,7 @@ class WithdrawSources(Correction):
     reason = REPEAT  # Their rows leave the accounts altogether.
 
     def __init__(self, entries: Collection[Entry]) -> None:
-        self._numbers = {entry.number for entry in entries}
+        self._numbers = {entry.number for entry in entries if entry.number is not None}
         self._stamps = {entry.stamp for entry in entries}
         self.first = min(entry.times[0] for entry in entries)
         self.last = max(entry.times[1] for entry in entries)

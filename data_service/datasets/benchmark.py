@@ -11,10 +11,12 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from data_service.core.facts import COLUMNS, OBJECT, RELATION, SPLITS, SUBJECT, TIME, Facts
 from data_service.core.graph import Graph, event_graph
+from data_service.readers.id_maps import SPARE_COLUMNS
 from data_service.readers.syntax.files import find_file
 from data_service.readers.tables import Table, read_table
 
 FILES = ("train.txt", "valid.txt", "test.txt", "entity2id.txt", "relation2id.txt")
+INGEST_FIRST = "Other files go into a store first: python -m data_service ingest FILES --to STORE"
 ROLES = COLUMNS["events"]
 # Spreadsheets and data frames write 12 as 12.0. `1.000` is left out: it may be a thousand.
 WHOLE_NUMBER = r"^(?P<number>[+-]?[0-9]{1,15})(?:[.,]00?)?$"
@@ -63,7 +65,9 @@ def _find_files(folder: Folder) -> dict[str, str]:
     for name in FILES:
         found = find_file(folder, name, present)
         if not found:
-            raise InputError(f"{folder / name} is missing. The layout is: {', '.join(FILES)}.")
+            raise InputError(
+                f"{folder / name} is missing. The layout is: {', '.join(FILES)}. {INGEST_FIRST}"
+            )
         files[name.removesuffix(".txt")] = found
     return files
 
@@ -100,7 +104,7 @@ def _check_ids(table: Table, events: Facts, column: int, count: int, names_file:
 
 def _read_names(folder: Folder, file: str) -> list[str]:
     """Return the names in the order of their ids."""
-    table = _read_filled(folder, file, ("name", "id"))
+    table = _read_filled(folder, file, ("name", "id"), SPARE_COLUMNS)
     names = table.columns["name"].texts()
     ids = _whole_numbers(table, "id").tolist()
     line_of_id: dict[int, int] = {}

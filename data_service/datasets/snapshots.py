@@ -8,8 +8,10 @@ from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from data_service.core.graph import Graph
 from data_service.core.growth import ANY, Snapshot, SnapshotBuilder, Triple
+from data_service.datasets.benchmark import INGEST_FIRST
+from data_service.readers.splits import find_split_folders, split_named
 from data_service.readers.syntax.files import find_file
-from data_service.readers.tables import read_table
+from data_service.readers.tables import TRIPLE, check_order, read_table
 
 PARTS = ("train", "valid", "test", "removed")
 
@@ -61,25 +63,35 @@ def warn_of_lookalikes(*vocabularies: list[str]) -> None:
 
 
 def read_snapshot(place: Folder) -> Snapshot:
-    """Read a folder with any of the PARTS as .txt files, or one file of training facts."""
+    """Read a folder with files for any of the PARTS, or one file of training facts."""
     if place.is_file():
-        return Snapshot(train=_triples(place.parent, place.name))
+        if split_named(place.name) in ("valid", "test"):
+            say(f"Warning: {place} is trained on, whatever its name says.")
+        return Snapshot(train=_triples(place.parent, place.name, "train"))
     present = [name for name in place.names() if not name.startswith(".")]
-    files = {part: find_file(place, f"{part}.txt", present) for part in PARTS}
-    if present and not files["train"] and not files["removed"]:
+    files = {file: part for part in PARTS if (file := find_file(place, f"{part}.txt", present))}
+    folder = next(iter(find_split_folders(present)), None)
+    files |= folder.splits if folder else {}
+    if present and not {"train", "removed"} & set(files.values()):
         raise InputError(f"{place / 'train.txt'} is missing. The folder holds {present[0]}.")
-    parts = {
-        part: _triples(place, file, are_patterns=part == "removed")
-        for part, file in files.items()
-        if file
-    }
-    return Snapshot(**parts)
+    if folder and folder.is_openke:
+        raise InputError(f"{place} has OpenKE's layout. {INGEST_FIRST}")
+
+    snapshot = Snapshot()
+    for file, part in files.items():
+        getattr(snapshot, part).extend(_triples(place, file, part))
+    has_ids = snapshot.train and all(map(str.isdecimal, snapshot.train[0]))
+    if folder and folder.maps and has_ids and "train.txt" not in files:
+        raise InputError(f"{place} has ids, whose names are in other files. {INGEST_FIRST}")
+    return snapshot
 
 
-def _triples(folder: Folder, file: str, are_patterns: bool = False) -> list[Triple]:
-    table = read_table(folder, file, ("subject", "relation", "object"))
+def _triples(folder: Folder, file: str, part: str) -> list[Triple]:
+    table = read_table(folder, file, TRIPLE)
+    if part == "train":
+        check_order(table)
     triples = cast(list[Triple], table.rows())
     everything = (ANY, ANY, ANY)
-    if are_patterns and everything in triples:
+    if part == "removed" and everything in triples:
         table.refuse(triples.index(everything), "this would remove every fact.")
     return triples

@@ -7,11 +7,12 @@ from cluster.common.errors import InputError, did_you_mean
 from cluster.storage.folder import Folder, Url, default_storage
 from data_service.core.facts import Kind
 from data_service.core.graph import FactSource, Graph
-from data_service.datasets.benchmark import FILES, read_benchmark
+from data_service.datasets.benchmark import FILES, INGEST_FIRST, read_benchmark
 from data_service.datasets.catalogue import Entry, catalogue, download
 from data_service.datasets.demo_events import demo_events
 from data_service.datasets.demo_graph import demo_snapshots
 from data_service.datasets.snapshots import read_snapshots, snapshot_folders
+from data_service.readers.splits import find_split_folders
 from data_service.readers.syntax.files import find_file
 from data_service.store.periods import cut_by_period, hold_out
 from data_service.store.store import Store
@@ -19,7 +20,6 @@ from data_service.store.views import View, ViewSettings
 
 DEMO = "demo"
 WHOLE = ViewSettings()
-INGEST_FIRST = "Raw files go into a store first: python -m data_service ingest FILES --to STORE"
 
 
 def open_data(source: Url, kind: Kind, view: ViewSettings = WHOLE) -> Store | Graph:
@@ -78,7 +78,8 @@ def read_files(place: Folder, expected: Kind | None = None) -> Graph:
         )
     if not find_file(place, "train.txt", present) and snapshot_folders(place):
         return read_snapshots(place)
-    if not any(find_file(place, name, present) for name in (*FILES, "removed.txt")):
+    has_layout = any(find_file(place, name, present) for name in (*FILES, "removed.txt"))
+    if not (has_layout or find_split_folders(present)):
         raise InputError(f"{place} is no store, and has no train.txt. {INGEST_FIRST}")
     is_events = expected == "events" or find_file(place, "entity2id.txt", present)
     return read_benchmark(place) if is_events else read_snapshots(place)

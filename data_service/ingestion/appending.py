@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,16 +17,21 @@ from cluster.storage.lease import shared_writer
 from cluster.storage.versions import Versions, outlasts_clean
 from data_service.core.clock import Clock
 from data_service.core.histogram import add_up
-from data_service.ingestion import stamps
+from data_service.ingestion import intake, stamps
 from data_service.ingestion.blocks import Block
-from data_service.ingestion.committing import ParsedFiles, Taken, time_format_of
-from data_service.ingestion.far_dates import plausible_seconds
-from data_service.ingestion.parsing import Parser, Report, TimeFormat, most_malformed, rows_read
-from data_service.provenance.accounts import RowCounts, counts_of
+from data_service.ingestion.committing import ParsedFiles, Taken, lost_tables, time_format_of
+from data_service.ingestion.parsing.far_dates import plausible_seconds
+from data_service.ingestion.parsing.parser import Parser
+from data_service.ingestion.parsing.report import Report, TimeFormat, most_malformed, rows_read
+from data_service.ingestion.readings import Reading, mention_readings, readings_of
+from data_service.provenance.accounts import REVISED, RowCounts, counts_of
 from data_service.provenance.aliases import Aliases
 from data_service.provenance.ledger import Ledger
 from data_service.readers.feeds.options import FactOptions, FileOptions
-from data_service.readers.syntax.files import File
+from data_service.readers.id_maps import IdMaps
+from data_service.readers.recognition import EMPTY
+from data_service.readers.splits import SplitFolder
+from data_service.readers.syntax.files import File, list_files
 from data_service.store.manifest import FORMAT
 from data_service.store.store import Store, publish_change, require_room
 
@@ -52,6 +57,7 @@ class Request:
     aliases: Folder | None
     replace: bool = False
     """Withdraw the files' earlier versions."""
+    split_folders: Sequence[tuple[SplitFolder, IdMaps]] = ()
 
 
 class FileCounts(Record):
@@ -64,6 +70,7 @@ class FileCounts(Record):
     """The reason for each file that could not be used."""
     replaced: list[str] | None = None
     """With `--replace`, the files whose earlier versions were withdrawn."""
+    read_as: list[Reading]
 
 
 class IngestOutcome(RowCounts, FileCounts):
@@ -80,7 +87,7 @@ def append(request: Request) -> tuple[Store, IngestOutcome]:
         confirm = stack.enter_context(shared_writer(request.folder)) if exists else None
         store = Store.find(request.folder)
         parser, files = make_parser(request, store), request.files
-        if not request.replace:
+        if not (request.replace or request.split_folders):  # Splits are judged together.
             files = stamps.files_to_fetch(parser, Ledger(store), files)
         parsed = _parse_all(parser, files, store, stack, is_only_file=len(request.files) == 1)
         confirm = confirm or stack.enter_context(shared_writer(request.folder))
@@ -92,21 +99,66 @@ def append(request: Request) -> tuple[Store, IngestOutcome]:
                     f"Another ingest has just changed {request.folder}. Run this again."
                 )
             _skip_misfits(parsed.reports, newest, is_only_table=False)
-            return parsed.replacing_in(newest) if request.replace else parsed.added_to(newest)
+            ledger = Ledger(newest)
+            intake.require_same_standing(ledger, parsed.reports, request.replace)
+            if not request.replace:
+                changed, taken = parsed.added_to(newest)
+                lost = lost_tables(ledger, parsed.reports, taken.new)
+                return changed, replace(taken, warnings=taken.warnings + lost)
+            changed, taken = parsed.replacing_in(newest)
+            if newest and taken.replaced:
+                changed = with_copies(newest, changed, {file.url for file in request.files})
+            return changed, taken
 
         store, taken = publish_change(request.folder, change, confirm)
         new = {report.name for report in taken.new}
         if in_vain := {report.file for report in parsed.usable if report.name not in new}:
             stamps.remember(parser, Ledger(store), [r for r in parsed.usable if r.file in in_vain])
+    readings = readings_of(taken.new)
+    mention_readings(readings)
     _mention(taken, request.folder)
     counts = FileCounts(
         files=len(taken.new),
         known_files=len(parsed.usable) - len(taken.new) + len(request.files) - len(files),
         skipped={report.name: report.skipped for report in parsed.reports if report.skipped},
+        read_as=readings,
     )
     if request.replace:
         counts = counts.replace(replaced=taken.replaced)
     return store, IngestOutcome.of(counts, counts_of(taken.outcomes))
+
+
+def with_copies(before: Store, after: Store, withdrawn_files: set[str]) -> Store:
+    """Take again the texts that a withdrawal has dropped, from other files that have them too.
+
+    A copy has no reports of its own, so it is read in place of the file that it was a copy of.
+    """
+    ledger = Ledger(after)
+    left = {entry.digest for entry in ledger.entries()}
+    gone = [entry for entry in Ledger(before).entries() if entry.digest not in left]
+    digests = {entry.digest for entry in gone}
+    cache = stamps.read_cache(before.folder)
+    copies = {url for url, (_, tables) in cache.items() if digests & dict(tables).keys()}
+    copies |= {entry.source for entry in gone if not entry.is_in(withdrawn_files)}
+    changed = after
+    for url in sorted(copies - withdrawn_files):
+        try:
+            request = Request(list_files([Folder.at(url)]), before.folder, {}, FileOptions(), None)
+            parser, here = make_parser(request, changed), TaskRunner(on_cluster=False)
+            blocks, reports = parse(parser, request.files, here, cores=1)
+            if same := [report for report in reports if report.digest in digests]:
+                changed, _ = ParsedFiles(parser, blocks, same, here).added_to(changed)
+                say(f"{url} has the same text, so its facts stay.")
+        except InputError as error:
+            say(f"Warning: {url} had the same text, but its facts go. {error}")
+
+    for entry in ledger.entries():
+        overlaps = any(
+            a <= entry.times[1] and b >= entry.times[0] for a, b in (e.times for e in gone)
+        )
+        if overlaps and any(outcome == REVISED for _, outcome in entry.row_outcomes):
+            say(f"{entry.source} may revise events that are gone now. --replace would take those.")
+    return replace(changed, version=after.version)
 
 
 def parse(
@@ -163,7 +215,14 @@ def make_parser(request: Request, store: Store | None) -> Parser:
                 f"{getattr(choices, name)!r}. Leave the option out, or start a new store."
             )
     aliases = Aliases.of(store, request.aliases)
-    return Parser(choices, request.reading, aliases, Versions(request.folder, FORMAT))
+    return Parser(
+        choices,
+        request.reading,
+        aliases,
+        Versions(request.folder, FORMAT),
+        remembered=store.manifest.columns_by_header if store else {},
+        split_folders=request.split_folders,
+    )
 
 
 @contextmanager
@@ -203,6 +262,10 @@ def _skip_misfits(reports: list[Report], store: Store | None, is_only_table: boo
                 f"a table with {TIME_FORMAT_WORDS[report.time]}, "
                 f"and the store has {TIME_FORMAT_WORDS[time_format]}."
             )
+    for report in reports:
+        # The other splits alone would be another data set.
+        if report.split and report.skipped not in ("", EMPTY):
+            raise InputError(f"{report.name} is {report.skipped}")
     if reports and all(report.skipped for report in reports):
         problem = f"{reports[0].name} is {reports[0].skipped}"
         if is_only_table:

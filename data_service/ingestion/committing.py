@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+import pyarrow.compute as pc
+
 from cluster.common.errors import InputError
 from cluster.runtime.tasks import TaskRunner
 from data_service.corrections.applying import corrected
@@ -10,8 +12,11 @@ from data_service.corrections.changes import WithdrawSources
 from data_service.ingestion import intake
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.events import EventAppend
+from data_service.ingestion.held_out import layout_with_splits
 from data_service.ingestion.intake import Appended, Sources
-from data_service.ingestion.parsing import Parser, Report, TimeFormat, rows_read
+from data_service.ingestion.parsing.far_dates import FEW_ROWS
+from data_service.ingestion.parsing.parser import Parser
+from data_service.ingestion.parsing.report import Report, TimeFormat, rows_read
 from data_service.ingestion.triples import append_snapshots
 from data_service.provenance.accounts import (
     RowOutcomes,
@@ -106,13 +111,25 @@ class ParsedFiles:
             choices=parser.choices.model_dump(),
             clock=parser.choices.step if time_format == "dates" else None,
             aliases_file=parser.aliases.write(versions),
+            columns_by_header=self._remembered_columns(store),
         )
         changed = Store(versions.folder, store.version + 1 if store else 1, manifest)
+        if changed.kind == "events" and any(report.split for report in new):
+            manifest = manifest.replace(layout=layout_with_splits(changed, self.usable))
+            changed = replace(changed, manifest=manifest)
         warnings = _lost_rows(ledger, sources, appended.lost) if continues else []
         return changed, Taken(new, appended.outcomes(), warnings=warnings)
 
+    def _remembered_columns(self, store: Store | None) -> dict[str, str]:
+        remembered = dict(store.manifest.columns_by_header if store else {})
+        if columns := self.parser.reading.columns:
+            remembered |= {r.header_key: columns for r in self.usable if r.header_key}
+        return remembered
+
     def _check(self, new: list[Report], time_format: TimeFormat | None) -> None:
         malformed = sum(report.malformed for report in new)
+        if any(report.time for report in new):  # A mistyped year does not refuse a short file.
+            malformed -= min(sum(report.far_dates for report in new), FEW_ROWS)
         if malformed > self.parser.reading.max_malformed * rows_read(new):
             raise self.parser.too_many_malformed(new)
         name = new[0].name
@@ -175,17 +192,38 @@ def _accounted(store: Store | None, appended: Appended, entries: list[Entry]) ->
 def _lost_rows(ledger: Ledger, sources: Sources, lost: Counter[int]) -> list[str]:
     warnings = []
     for name, entries in ledger.by("source", sources.numbers).items():
-        if entries[-1].number is None:
+        if any(entry.number is None for entry in entries):
             warnings.append(
                 f"{name} has changed since an earlier release ingested it. If it has lost rows, "
                 "their facts stay. `retract --facts FILE` takes them back."
             )
-        elif count := lost[entries[-1].number]:
+        elif count := lost[sources.numbers[name]]:
             warnings.append(
                 f"{name} has lost rows: it no longer states {count:,} of its facts, which stay in "
                 "the store. To withdraw them, ingest it again with --replace."
             )
     return warnings
+
+
+def lost_tables(ledger: Ledger, reports: list[Report], new: list[Report]) -> list[str]:
+    """Warn of a file that now has another known text, and of a member that an archive has lost."""
+    names = {report.name for report in reports}
+    latest = {name: entries[-1] for name, entries in ledger.by("source", names).items()}
+    known = latest.keys() - {report.name for report in new}
+    lost = [
+        report.name
+        for report in reports
+        if report.name in known and latest[report.name].digest != report.digest
+    ]
+    for archive in {report.file for report in reports if report.file != report.name}:
+        sources = ledger.table["source"]
+        members = sources.filter(pc.starts_with(sources, f"{archive}/")).to_pylist()
+        lost += sorted(set(members) - names)
+    return [
+        f"{name} has lost rows or gone, and its facts stay in the store. To withdraw them, ingest "
+        "it again with --replace."
+        for name in lost
+    ]
 
 
 def _texts(ledger: Ledger) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.common.errors import InputError
-from data_service.ingestion.parsing import Report
+from data_service.ingestion.parsing.report import Report
 from data_service.provenance.accounts import KEPT, RowOutcomes, nested, reclassify
 from data_service.provenance.ledger import Entry, Ledger, require_traced
 from data_service.provenance.reports import compare, no_reports
@@ -94,6 +94,21 @@ def unknown(ledger: Ledger, reports: list[Report], reading: FileOptions) -> list
     return list(new.values())
 
 
+def require_same_standing(ledger: Ledger, reports: list[Report], replaces: bool) -> None:
+    """Refuse a table that would lose its facts by being skipped, or its split by coming alone."""
+    earlier = ledger.by("source", (report.name for report in reports))
+    for report in (report for report in reports if report.name in earlier):
+        last = earlier[report.name][-1]
+        if report.skipped and replaces:
+            raise InputError(
+                f"{report.name} cannot replace its earlier version: it is {report.skipped}"
+            )
+        if last.split and not (report.split or report.skipped) and last.digest != report.digest:
+            raise InputError(
+                f"{report.name} is the {last.split} split of a data set. Ingest all its splits."
+            )
+
+
 def replaced_by(ledger: Ledger, reports: list[Report], reading: FileOptions) -> list[Entry]:
     """Find the entries of these tables' files, and of copies that were read as other dates."""
     files, by_digest = {r.file for r in reports}, {r.digest: r for r in reports}
@@ -131,6 +146,7 @@ def entry_of(report: Report, number: int, outcomes: RowOutcomes, reading: FileOp
         dates_digest=report.dates_digest,
         outcomes=json.dumps(nested(outcomes), separators=(",", ":")),
         covers=report.covers.tolist(),
+        split=report.split,
     )
 
 

@@ -1,8 +1,9 @@
-"""The second stage, for ICEWS, which reissues events with other names. The first version is kept.
+"""The second stage, for ICEWS and ACLED, which reissue events. The first version is kept.
 
 A later correction is knowledge from the future, and ids and facts never change. An issue is one
 appearance of an event in a file. Its `key` identifies the event, and its `version` is a hash of
-its subject, relation and object.
+its subject, relation and object. ACLED may also change an event's date. That is seen as long as
+both dates lie in one part of the store.
 """
 
 from collections import Counter
@@ -80,11 +81,12 @@ def _compare(old: list[pa.Table], new: Issues) -> tuple[Mask, Mask]:
     stored = [np.column_stack(table.columns) for table in old]
     issues = np.concatenate([*stored, new[:, : len(STORED_COLUMNS)]])
     _, first_issues, events = np.unique(issues[:, KEY], return_index=True, return_inverse=True)
-    is_revised = issues[:, VERSION] != issues[first_issues[events], VERSION]
+    contents = issues[:, [VERSION, TIME]]
+    is_revised = (contents != contents[first_issues[events]]).any(1)
 
     # Ranks, unlike the 64-bit hashes themselves, are small enough to share one integer key.
     _, version_ranks = np.unique(issues[:, VERSION], return_inverse=True)
-    pairs = row_keys(np.column_stack([events, version_ranks]))
+    pairs = row_keys(np.column_stack([events, version_ranks, issues[:, TIME]]))
     _, first_of_each_version = np.unique(pairs, return_index=True)
     is_unseen = np.zeros(len(issues), bool)
     is_unseen[first_of_each_version] = True

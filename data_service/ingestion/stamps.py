@@ -11,7 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from cluster.storage.errors import MissingFileError
 from cluster.storage.folder import Folder, json_bytes
 from data_service.ingestion.intake import holds_reading
-from data_service.ingestion.parsing import Parser, Report
+from data_service.ingestion.parsing.parser import Parser
+from data_service.ingestion.parsing.report import Report
 from data_service.provenance.ledger import Entry, Ledger
 from data_service.readers.syntax.files import File
 
@@ -58,6 +59,11 @@ def remember(parser: Parser, ledger: Ledger, reports: list[Report]) -> None:
     if noted:
         folder = parser.versions.folder
         folder.write(CACHE, json_bytes(read_cache(folder) | noted))
+
+
+def forget(folder: Folder, urls: set[str]) -> None:
+    if urls & (cache := read_cache(folder)).keys():
+        folder.write(CACHE, json_bytes({url: cache[url] for url in cache.keys() - urls}))
 
 
 def read_cache(folder: Folder) -> Cache:

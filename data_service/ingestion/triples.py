@@ -12,7 +12,7 @@ from data_service.corrections.snapshots import snapshot_reports
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.intake import Appended, Sources
-from data_service.ingestion.parsing import Report
+from data_service.ingestion.parsing.report import Report
 from data_service.provenance.accounts import NO_ROOT, RowOutcomes, before_merging
 from data_service.provenance.reports import no_reports, reports_table, tally
 from data_service.store.parquet import add_rows
@@ -33,7 +33,7 @@ def append_snapshots(
     """
     builder = SnapshotBuilder(store.graph() if store else None)
     triples = _triples_by_table(blocks, reports)
-    added = sum(builder.add(Snapshot(train=some), skip_if_empty=True) for some in triples.values())
+    added = sum(builder.add(one, skip_if_empty=True) for one in _snapshots(triples, reports))
     graph = builder.graph()
     warn_of_lookalikes(graph.entities, graph.relations)
 
@@ -51,6 +51,18 @@ def append_snapshots(
         for (_, outcome), count in before_merging([report.rows]).items():
             by_table[report.name][NO_ROOT, outcome] += count
     return Appended(manifest, by_table, Counter({NO_ROOT: added}), lost)
+
+
+def _snapshots(triples: dict[str, list[Triple]], reports: list[Report]) -> list[Snapshot]:
+    """A table is a snapshot for training, and so are the splits of one folder together."""
+    parts: dict[str, dict[str, list[Triple]]] = {}
+    for report in reports:
+        splits = parts.setdefault(report.split_folder or report.name, {})
+        splits.setdefault(report.split or "train", []).extend(triples[report.name])
+    numbers = {place: place.rpartition("/")[2] for place in parts}
+    if all(map(str.isdecimal, numbers.values())):  # Folder 10 comes after folder 9.
+        parts = {place: parts[place] for place in sorted(parts, key=lambda at: int(numbers[at]))}
+    return [Snapshot(**splits) for splits in parts.values()]
 
 
 def _reports_of(graph: Graph, triples: dict[str, list[Triple]], sources: Sources) -> pa.Table:

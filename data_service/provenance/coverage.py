@@ -58,8 +58,9 @@ def _missing(covered: Stretches, clock: Clock, untraced_until: int | None) -> di
     first, end = covered[0, 0], covered[-1, 1]
     steps = clock.steps(np.array([first, end - 1]))
     start, end_of_step = clock.starts(steps + np.arange(2)).tolist()
+    start = start if untraced_until is None else untraced_until
     gaps = np.column_stack([np.append(start, covered[:-1, 1]), covered[:, 0]])
-    gaps = within(gaps, start if untraced_until is None else untraced_until, end) // QUARTER_HOUR
+    gaps = within(gaps, start, end) // QUARTER_HOUR
     lengths = gaps[:, 1] - gaps[:, 0]
     longest = np.sort(np.argsort(-lengths, kind="stable")[:MOST_LISTED])
     return {

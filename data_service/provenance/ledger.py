@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("rows", "malformed"), "int64"),
         "side_file": "str",
         **dict.fromkeys(("number", "first", "last", "covered_until", "far_dates"), "int64"),
-        **dict.fromkeys(("date_order", "dates_digest", "outcomes"), "str"),
+        **dict.fromkeys(("date_order", "dates_digest", "outcomes", "split"), "str"),
         "covers": pa.list_(pa.list_(pa.int64())),
     }
 )
@@ -58,6 +58,8 @@ class Entry:
     """Its rows by root and outcome, as JSON. Those that became facts are counted as repeats."""
     covers: list[list[int]] | None
     """Stretches of Unix time, each from its first second up to its end."""
+    split: str | None
+    """`train`, `valid` or `test`, if it came in a folder of splits."""
 
     @property
     def row_outcomes(self) -> RowOutcomes:

@@ -11,8 +11,9 @@ from cluster.storage.folder import Folder
 from data_service.readers.feeds.events import HEADER_ROWS, plain_name, widths_under
 from data_service.readers.feeds.options import FileOptions
 from data_service.readers.recognition import syntax_of
+from data_service.readers.syntax.archives import unpacked
 from data_service.readers.syntax.blocks import BLANK
-from data_service.readers.syntax.files import NotEventsError, list_files, unpacked
+from data_service.readers.syntax.files import NotEventsError, list_files
 from data_service.readers.syntax.headers import positions_in
 from data_service.readers.syntax.layout import Syntax, TableLayout
 
@@ -34,7 +35,7 @@ def read_columns(
             raise InputError(f"{place} must be one file.")
         name, stream = member
         try:
-            syntax = syntax_of(file, name, stream, FileOptions(), on_read=lambda _: None)
+            syntax = syntax_of(file, name, stream, FileOptions())
         except NotEventsError as error:
             raise InputError(f"{place} is {error}") from None
         layout = _layout(place, syntax, roles, needed)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from cluster.common.records import Record
 from data_service.core.facts import Kind
 from data_service.core.layouts import Layout
@@ -99,6 +101,8 @@ class StoreManifest(Record):
     feeds_file: str | None = None
     entities_by_feed: dict[str, int] | None = None
     aliases_file: str | None = None
+    columns_by_header: dict[str, str] = Field(default_factory=dict)
+    """The `--columns` that were given for tables with a header, by a hash of that header."""
     report_files: list[str] | None = None
     """Which sources state each fact of a store of snapshots."""
     untraced_until: int | None = None

@@ -7,10 +7,23 @@ from trainers.clkge.metrics import ContinualMetrics, SnapshotCost
 from trainers.output.sections import Part, Section, metrics_section
 from trainers.runs.records import RunMetrics
 
+NOTHING_HELD_OUT = (
+    "So there are no scores. For those, train a new run with data.held_out=0.1, which keeps a "
+    "tenth of the facts for validation and a tenth for test."
+)
+
 
 def sections(metrics: RunMetrics, others: Mapping[str, RunMetrics] | None = None) -> list[Part]:
     """`others` holds the metrics of runs to compare forgetting with, by name."""
     own, runs = ContinualMetrics.of(metrics), {"this run": metrics, **(others or {})}
+    snapshots = Section(
+        "Snapshots",
+        ["", "Entities", "Relations", "Training rows", "Training, s", "Other, s"],
+        [_snapshot(str(at), snapshot) for at, snapshot in enumerate(own.snapshots)],
+        "Other: transfer, validation, checkpoints and evaluation.",
+    )
+    if not (own.valid.queries or own.test.queries):
+        return [snapshots, Section("Nothing is held out", [], [], NOTHING_HELD_OUT)]
     unions = {
         "validation": own.valid,
         "test": own.test,
@@ -43,12 +56,7 @@ def sections(metrics: RunMetrics, others: Mapping[str, RunMetrics] | None = None
             "Forward transfer is the mean MRR on a test set before training on its snapshot. "
             "Backward transfer is the mean change since then. Higher is better for both.",
         ),
-        Section(
-            "Snapshots",
-            ["", "Entities", "Relations", "Training rows", "Training, s", "Other, s"],
-            [_snapshot(str(at), snapshot) for at, snapshot in enumerate(own.snapshots)],
-            "Other: transfer, validation, checkpoints and evaluation.",
-        ),
+        snapshots,
     ]
 
 

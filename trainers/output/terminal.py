@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cluster.common.shell import printable
 from trainers.output.sections import Part, Section, as_text
 
 LOG_WIDTH = 140  # A job's log scrolls sideways, so its tables need not fit 80 columns.
@@ -18,11 +19,19 @@ def print_sections(sections: Sequence[Part], synthetic: bool) -> None:
         console.width = LOG_WIDTH
     for section in (part for part in sections if isinstance(part, Section)):
         title = f"{section.title} (synthetic data)" if synthetic else section.title
+        if not section.rows:
+            console.print(printable(f"{title}. {section.note}"))
+            continue
         table = Table(
-            title=Text(title), title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True
+            title=Text(printable(title)),
+            title_justify="left",
+            box=box.SIMPLE_HEAD,
+            collapse_padding=True,
         )
         for index, column in enumerate(section.columns):
-            table.add_column(column, justify="right" if index else "left", overflow="fold")
+            table.add_column(
+                printable(column), justify="right" if index else "left", overflow="fold"
+            )
         for row in section.rows:
-            table.add_row(*map(as_text, row))
+            table.add_row(*(printable(as_text(cell)) for cell in row))
         console.print(table)

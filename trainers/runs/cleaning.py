@@ -8,9 +8,11 @@ from cluster.storage.cleaning import KEPT_BY_DEFAULT, delete_unneeded, newest
 from cluster.storage.folder import DRAFT, Folder, Url
 from cluster.storage.lease import sole_writer
 from cluster.storage.versions import outlasts_clean
-from data_service.store.store import SUMMARIES
+from data_service.store.store import FOLDERS, SUMMARIES
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
+
+MODEL_FOLDERS = (*FOLDERS, "weights", "optimizer", "updates")
 
 
 @outlasts_clean
@@ -29,7 +31,7 @@ def clean(url: Url, *, keep: int = KEPT_BY_DEFAULT, dry_run: bool = False) -> di
                 first = model.before_updates()
                 kept[first.version] = first
         stale = _stale_summaries(run.model, list(kept.values()))
-        result = delete_unneeded(saved.versions, kept, dry_run, also_unneeded=stale)
+        result = delete_unneeded(saved.versions, MODEL_FOLDERS, kept, dry_run, also_unneeded=stale)
         if not dry_run:
             run.checkpoints.remove_many([n for n in run.checkpoints.sizes() if DRAFT in n])
     return {"run": str(run.folder), **result}

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cluster.common.shell import print_json
+from cluster.common.shell import print_json, show
 from trainers.output.sections import Part
 from trainers.output.terminal import print_sections
 from trainers.runs.records import RunMetrics
@@ -37,11 +37,11 @@ def print_result(
         return
     metrics = RunMetrics.model_validate(result)
     print_sections(sections(metrics), metrics.synthetic)
-    print(f"Report: {result['run']}/report.html")
+    show(f"Report: {result['run']}/report.html")
 
 
 def print_files(files: list[str], as_json: bool) -> None:
     if as_json:
         print_json(files)
     else:
-        print(*files, sep="\n")
+        show("\n".join(files))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.common.shell import JsonFlag, new_app, print_json, run_app
+from cluster.common.shell import JsonFlag, new_app, print_json, run_app, show
 from trainers.output.terminal import print_sections
 from trainers.runs.commands import Changes
 from trainers.sweep import api
@@ -34,7 +34,7 @@ def sweep(
         print_json(result)
     else:
         print_sections(leaderboard(result["candidates"], most=10), result["synthetic"])
-        print(f"Best settings: {result['run']}/best.yaml\nReport: {result['run']}/report.html")
+        show(f"Best settings: {result['run']}/best.yaml\nReport: {result['run']}/report.html")
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ AMBIGUOUS = (
 )
 SPELLINGS = (
     COMPACT,
-    rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",  # 2025-01-31
+    rf"\+?(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}",  # 2025-01-31
     AMBIGUOUS,
     COMPACT_HOUR,
     rf"{_WEEKDAY}{_DAY}[- /]?{_MONTH_NAME}[- /,]*{_YEAR}{_TIME}",  # Fri, 31 Jan 2025
@@ -54,6 +54,9 @@ UNIX = r"^(?P<number>-?\d{9,10})(?:\d{3}|\d{6}|\d{9})?(?:\.\d+)?$"  # From secon
 STEP_NUMBER = r"^\+?(?P<number>-?\d{1,7})(?:[.,]00?)?$"
 SERIAL = r"^(?P<number>[2-5]\d{4})$"  # A spreadsheet's count of days, from 1954 to 2064.
 SERIAL_OF_1970 = 25_569
+# YAGO writes ## for an unknown month or day, and Wikidata 00.
+UNKNOWN_MONTH = r"^\+?(\d{4})-(##|00)-(##|00)([T ].*)?$"
+UNKNOWN_DAY = r"^\+?(\d{4}-\d\d)-(##|00)([T ].*)?$"
 ROUNDED = r"^\d[.,]\d+[eE]\+?\d+$"  # 2.02E+13, as a spreadsheet saves a long number.
 
 
@@ -135,6 +138,13 @@ class DateReader:
             f"{self._file}: {example!r} could have its day or its month first. "
             "Say which with --date-order dmy or --date-order mdy."
         )
+
+
+def completed(values: pa.Array, months_per_step: int) -> pa.Array:
+    """Fill in the unknown parts of dates, as far as any choice would lie in the same time step."""
+    if months_per_step == 12:
+        values = pc.replace_substring_regex(values, UNKNOWN_MONTH, r"\1-01-01")
+    return pc.replace_substring_regex(values, UNKNOWN_DAY, r"\1-01") if months_per_step else values
 
 
 def step_numbers(values: pa.Array) -> Times:

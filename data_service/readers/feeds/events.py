@@ -33,6 +33,8 @@ class Events:
     """How many seconds a time stands for, if the feed says so."""
     keys: NDArray[np.int64] | None = None
     """A number that an event keeps when the feed issues it again; 0 if it has none."""
+    ends: Times | None = None
+    """Where facts last from `times` on: their last time, or NO_TIME if that is not known."""
     links: Column | None = None
     """The address of the article that each row is from."""
     covers: NDArray[np.int64] | None = None

@@ -23,7 +23,13 @@ from data_service.readers.feeds.events import (
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.columns import NULL_TEXT, Cells, Column
 from data_service.readers.syntax.files import NotEventsError
-from data_service.readers.syntax.layout import MISSING, Chunk, Sample, TableLayout
+from data_service.readers.syntax.layout import (
+    DATA_FRAME_MISSING,
+    MISSING,
+    Chunk,
+    Sample,
+    TableLayout,
+)
 
 # Where the columns stand in a file without a header.
 POSITIONS = {
@@ -59,7 +65,6 @@ CODE_HEADINGS = {
     "base": ("EventCode", "EventBaseCode"),
     "root": ("EventCode", "EventBaseCode", "EventRootCode"),
 }
-DATA_FRAME_MISSING = ("NA", "NaN", "nan", "None", "null")
 HINTS = {
     "added": " --date event takes the event's own date instead.",
     "object": " A table with no second actor holds no facts.",

@@ -9,8 +9,9 @@ from cluster.common.settings import Settings
 from data_service.core.clock import Clock
 from data_service.readers.feeds.codebooks import Level
 from data_service.readers.feeds.dates import DateOrder
+from data_service.readers.syntax.layout import Feed
 
-Format = Literal["gdelt", "icews", "tgb", "table", "csv", "tsv", "jsonl", "parquet", "benchmark"]
+Format = Literal[Feed, "tgb", "csv", "tsv", "jsonl", "parquet", "rdf", "benchmark"]
 
 
 class FactOptions(Settings):
@@ -36,6 +37,18 @@ class FileOptions(Settings):
     encoding: str = "utf-8"
     max_malformed: float = Field(default=0.05, ge=0, le=1)
     keep_far_dates: bool = False
+    relation: str | None = Field(default=None, pattern=r"\S")
+    """The relation of every row of an edge list."""
+    na: Literal["missing", "name"] | None = None
+    header: bool | None = None
+    each_step: bool = False
+
+    @property
+    def further_readings(self) -> str:
+        """Those of the last four options that are given, each of which makes other facts."""
+        options = {"relation", "na", "header", "each_step"}
+        given = self.model_dump(include=options, exclude_defaults=True)
+        return repr(given) if given else ""
 
     @field_validator("encoding")
     @classmethod

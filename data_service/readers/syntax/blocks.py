@@ -1,9 +1,10 @@
 """A stream of text as blocks of whole rows, in UTF-8 and with LF ends, within the size limits."""
 
 import codecs
+import io
 import re
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, cast
 
 import pyarrow as pa
 
@@ -13,6 +14,13 @@ BLOCK_BYTES = 16 * 2**20
 LONGEST_LINE = 2**20
 # What a spreadsheet leaves of an empty row.
 BLANK = re.compile(r"""[\s,;|"]*""")
+UNDECODED = "\uffff"
+"""Stands for bytes that are not UTF-8. Unlike U+FFFD it is no character, so no name has it."""
+codecs.register_error("undecoded", lambda error: (UNDECODED, cast(UnicodeDecodeError, error).end))
+
+
+class Utf8Text(io.BytesIO):
+    """Text that was made of another format, and that `--encoding` does not apply to."""
 
 
 def text_blocks(
@@ -37,6 +45,13 @@ def text_blocks(
             yield _as_utf8(block)
 
 
+def whole_text(
+    name: str, stream: IO[bytes], encoding: str, check_size: Callable[[int], None]
+) -> bytes:
+    """Read a document that need not have lines, such as a JSON array."""
+    return _as_utf8(b"".join(text for text, _ in _pieces(name, stream, encoding, check_size)))
+
+
 def is_binary(start: bytes) -> bool:
     """Tell by its zero bytes whether a file is binary, or UTF-16."""
     return start.count(b"\0", 0, 1000) > 3
@@ -46,7 +61,7 @@ def _pieces(
     name: str, stream: IO[bytes], encoding: str, check_size: Callable[[int], None]
 ) -> Iterator[tuple[bytes, bool]]:
     """Yield the text in pieces that end anywhere, each with whether it is the last."""
-    if encoding != "utf-8":
+    if encoding != "utf-8" and not isinstance(stream, Utf8Text):
         stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
     size = 0
     follows_cr = False
@@ -96,12 +111,12 @@ def _last_row_end(block: bytes) -> int:
 
 
 def _as_utf8(block: bytes) -> bytes:
-    """Replace bytes that are not UTF-8 by U+FFFD, which sets their row aside if it is in a name."""
+    """Replace bytes that are not UTF-8 by UNDECODED, which in a name sets its row aside."""
     # Seen as one Arrow string, the block is validated without a copy.
     offsets = pa.array([0, len(block)], pa.int64()).buffers()[1]
     text = pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(block)])
     try:
         text.validate(full=True)
     except pa.ArrowInvalid:
-        return block.decode(errors="replace").encode()
+        return block.decode(errors="undecoded").encode()
     return block

@@ -45,8 +45,8 @@ class Column:
     def texts(self) -> list[str]:
         return np.array(self.values.to_pylist(), object)[self.codes].tolist()
 
-    def filter(self, is_kept: Mask) -> "Column":
-        return Column(self.codes[is_kept], self.values)
+    def filter(self, rows: Mask | NDArray[np.int64]) -> "Column":
+        return Column(self.codes[rows], self.values)
 
     def where(self, value_passes: pa.Array) -> Mask:
         """Turn a test of `values` into a mask of the rows."""

@@ -11,7 +11,7 @@ from pyarrow.csv import InvalidRow
 
 from data_service.readers.syntax.blocks import BLANK
 from data_service.readers.syntax.columns import may_contain
-from data_service.readers.syntax.layout import Chunk, Malformed, TableLayout
+from data_service.readers.syntax.layout import MOST_FIELDS, Chunk, Malformed, TableLayout
 from data_service.readers.syntax.regular import cut_regular
 
 WRONG_FIELDS = "wrong number of fields"
@@ -112,6 +112,11 @@ class _Block:
 
     def _has_allowed_width(self, row: InvalidRow) -> bool:
         """Tell whether the layout allows the row. Separators at its end do no harm."""
+        is_longer = self._usual_width < row.actual_columns <= MOST_FIELDS
+        # As in `Washington, D.C.`, a separator before a space is likely to be part of a name.
+        is_whole = self._separator == "\t" or f"{self._separator} " not in row.text
+        if self._layout.takes_longer_rows and is_longer and is_whole:
+            return True
         trailing = len(row.text) - len(row.text.rstrip(self._separator))
         return any(0 <= row.actual_columns - width <= trailing for width in self._layout.widths)
 

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from http import HTTPStatus
 from itertools import chain, islice
 
 from data_service.readers.syntax.blocks import BLANK, LONGEST_LINE
@@ -12,6 +13,12 @@ from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Sample, Table
 
 SEPARATORS = ("\t", ";", "|", ",")  # The rarest within names comes first.
 SAMPLE_SEARCH_LINES = 10_000  # How far to look for rows that are not empty.
+
+HTTP_ERRORS = "|".join(status.phrase for status in HTTPStatus if status >= 400)
+ERROR_MESSAGE = re.compile(
+    rf"(?i)\b({HTTP_ERRORS}|error|invalid|denied|rate limit|exceeded|expired|timed out|upstream)\b"
+    r"|^\s*[45]\d\d: |^version https://git-lfs".encode()
+)
 
 # A quoted field of the sample may span several of the longest lines.
 csv.field_size_limit(max(csv.field_size_limit(), 16 * LONGEST_LINE))
@@ -25,16 +32,19 @@ class Delimited:
 
     has_header = False
 
-    def __init__(self, first_block: bytes, rest: Iterator[bytes], min_width: int = 3) -> None:
+    def __init__(
+        self, first_block: bytes, rest: Iterator[bytes], min_width: int = 3, has_tabs: bool = False
+    ) -> None:
         self._first_block = first_block
         self._rest = rest
         self._min_width = min_width
+        self._has_tabs = has_tabs  # Known, as for the text of a sheet.
         self.separator = "\t"
         self._sample_lines: list[int] = []  # The line, from 0, that each sampled row starts on.
 
     def samples(self) -> Iterator[Sample]:
         lines = _first_filled_lines(self._first_block)
-        for separator in _likely_separators(lines, self._min_width):
+        for separator in ["\t"] if self._has_tabs else _likely_separators(lines, self._min_width):
             self.separator = separator
             self._sample_lines, rows = _cut_sample(lines, separator)
             yield rows
@@ -49,6 +59,16 @@ class Delimited:
             if text := _without_padding(block, self.separator):
                 chunk, next_line = cut_block(text, next_line, self.separator, layout)
                 yield chunk
+
+
+def is_error_page(text: bytes) -> bool:
+    """Tell what a server sent in place of a file: a web page, or a line such as `Bad Gateway`."""
+    if re.match(rb"(?i)\s*<(!doctype html|html|head>|\?xml[^>]*>\s*<(error|html|!doctype))", text):
+        return True
+    is_short = len(text) < 500 and text.strip().count(b"\n") < 3
+    has_separator = re.search(rb"\t|[,;|]\S|^\s*[<@{[]", text)
+    first_line = text.strip().partition(b"\n")[0]
+    return is_short and not has_separator and bool(ERROR_MESSAGE.search(first_line))
 
 
 def _first_filled_lines(block: bytes) -> dict[int, str]:
@@ -78,6 +98,8 @@ def _likely_separators(lines: dict[int, str], min_width: int) -> Iterator[str]:
     if "\t" in common:  # A tab is never part of a name, as the others may be.
         common.remove("\t")
         yield "\t"
+        if 2 * sum("\t" in line.strip() for line in lines.values()) >= len(lines):
+            return  # Unless the tabs only pad the lines, the others are parts of names.
     yield from sorted(common, key=regularity, reverse=True) or [" "]
 
 

@@ -1,28 +1,22 @@
-"""From paths, folders and globs to files, and from files to the unpacked streams in them."""
+"""From paths, folders and globs to files."""
 
-import gzip
-import io
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from glob import has_magic
-from typing import IO, Any
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 
-SMALL_FILE = 16 * 2**20  # Fetched in one request.
 # The limits on what an archive may unpack to.
 LARGEST_UNPACKED = 64 * 2**30
 ALWAYS_ALLOWED = 256 * 2**20
 HIGHEST_RATIO = 200  # Real feeds shrink by a factor under 15.
-DEEPEST_NESTING = 3  # Dataverse sends a zip of zips.
-GZIP_START = b"\x1f\x8b"
-ZIP_START = b"PK\x03\x04"
-ZIP_ENCRYPTED_FLAG = 1
-DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, NotImplementedError)
 
 
 class NotEventsError(InputError):
@@ -43,6 +37,23 @@ class File:
     size: int
     stamp: str | None
     """Changes when the file does, so that a known file need not be fetched again."""
+    content: bytes | None = None
+    """Of a table that a program has handed over, and that is on no file system."""
+
+    @classmethod
+    def of_table(cls, table: Any) -> "File":
+        """Take a pandas, Polars or Arrow table as a Parquet file that is named after its hash."""
+        sink = pa.BufferOutputStream()
+        try:
+            arrow = pa.table(table)
+            pq.write_table(arrow, sink)
+        except (pa.ArrowException, ValueError) as error:
+            raise InputError(f"Arrow cannot take this table: {error}") from None
+        if any("period" in str(field.type) for field in arrow.schema):  # Arrow has only its number.
+            raise InputError("A column holds pandas periods. Give dates, by `.dt.to_timestamp()`.")
+        content = sink.getvalue().to_pybytes()
+        url = f"python://table-{xxhash.xxh3_64_hexdigest(content)}"
+        return cls(Folder(url), url, url, len(content), None, content)
 
     @property
     def limit(self) -> int:
@@ -82,32 +93,6 @@ def find_file(folder: Folder, name: str, present: Sequence[str]) -> str | None:
     return matches[0] if matches else None
 
 
-@contextmanager
-def unpacked(file: File) -> Iterator[Iterator[tuple[str, IO[bytes]]]]:
-    """Give the name and the stream of each table in a file. Taking the next closes a stream."""
-    file.check_size(file.size)
-    filesystem, _ = file.source.locate()
-    try:
-        with Folder(file.url).errors("read"):
-            if file.size <= SMALL_FILE:
-                raw = io.BytesIO(filesystem.cat_file(file.path))
-            else:
-                raw = filesystem.open(file.path)
-        with raw:
-            yield _members(file, file.url, raw, DEEPEST_NESTING)
-    except DAMAGE as error:
-        raise InputError(f"{file.url} is damaged or cut short: {error}.") from None
-    except OSError:
-        with Folder(file.url).errors("read"):  # Which tells an outage from a wrong request.
-            raise
-
-
-def starts_with(stream: IO[bytes], magic: bytes) -> bool:
-    found = stream.read(len(magic))
-    stream.seek(0)
-    return found == magic
-
-
 def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
     """Return fsspec's details of the files that a path, a folder or a glob stands for."""
     named = {}
@@ -121,7 +106,7 @@ def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
             entries[name] = entry
             continue
         for inner, details in filesystem.find(name, detail=True).items():
-            if details["type"] != "directory" and not _is_hidden(inner.removeprefix(name)):
+            if details["type"] != "directory" and not is_hidden(inner.removeprefix(name)):
                 entries[inner] = details
     for name, entry in entries.items():
         if entry.get("islink"):  # A link's own size and time say nothing about its target.
@@ -129,25 +114,5 @@ def _entries(filesystem: Any, path: str) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def _is_hidden(path: str) -> bool:
+def is_hidden(path: str) -> bool:
     return any(part.startswith((".", "__MACOSX", "_SUCCESS")) for part in path.split("/"))
-
-
-def _members(
-    file: File, name: str, stream: IO[bytes], depth: int
-) -> Iterator[tuple[str, IO[bytes]]]:
-    """Unpack archives within archives, up to `depth` of them. A spreadsheet's zip stays shut."""
-    if depth and starts_with(stream, GZIP_START):
-        inner: Any = gzip.GzipFile(fileobj=stream)
-        yield from _members(file, name, inner, depth - 1)
-    elif depth and starts_with(stream, ZIP_START) and not name.endswith((".xlsx", ".ods")):
-        with zipfile.ZipFile(stream) as archive:
-            file.check_size(sum(member.file_size for member in archive.infolist()))
-            for member in sorted(archive.infolist(), key=lambda member: member.filename):
-                if member.flag_bits & ZIP_ENCRYPTED_FLAG:
-                    raise InputError(f"{name} needs a password. Unpack it first.")
-                if not member.is_dir() and not _is_hidden(member.filename.removeprefix("./")):
-                    with archive.open(member) as inner:
-                        yield from _members(file, f"{name}/{member.filename}", inner, depth - 1)
-    else:
-        yield name, stream

@@ -15,6 +15,7 @@ HEADINGS = {
 }
 # `Head Entity` and `subject_id` name the same column as `head`.
 SUFFIXES = {"id", "name", "entity", "step"}
+NEO4J = {"start_id": "subject", "type": "relation", "end_id": "object"}
 
 
 def positions_in(header: list[str], roles: Sequence[str]) -> list[int] | None:
@@ -39,6 +40,8 @@ def _words(heading: str) -> list[str]:
     """Split a heading into a word and its SUFFIXES. Any other heading has no words."""
     text = re.sub(r"^(# ?)*(event[\s_-]*(?=date|time|type))?", "", heading.casefold())
     text = re.sub(r"^(relation|predicate|edge)[\s_-]*type$", "relation", text)
+    if neo4j := re.fullmatch(r"\w*:(start_id|end_id|type)(\(.*\))?", text):
+        text = NEO4J[neo4j[1]]
     words = re.split(r"[\s_-]+", text)
     return words if set(words[1:]) <= SUFFIXES else []
 

@@ -1,5 +1,6 @@
 """The types that pass between the readers of a file's syntax and the readers of its meaning."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -8,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-Feed = Literal["gdelt", "icews", "table"]
+Feed = Literal["gdelt", "icews", "acled", "ucdp", "polecat", "table"]
 Sample = list[list[str]]
 """The cells of a table's first rows, without the empty rows."""
 SAMPLE_ROWS = 50
+MOST_FIELDS = 1000  # Of a row that is longer than its layout.
 MISSING = ("", "NULL", "\\N")  # How databases export a missing value.
+DATA_FRAME_MISSING = ("NA", "NaN", "nan", "None", "null")  # How R and Python may.
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,21 @@ class TableLayout:
     header: list[str] | None = None
     missing: tuple[str, ...] = MISSING
     """The texts that stand for a missing value."""
+    takes_longer_rows: bool = False
+    """Whether a row may also have further fields than `widths` allow."""
+    guessed: frozenset[str] = frozenset()
+    """The roles whose columns neither the user nor a feed has named, so that they are checked."""
+    sure: frozenset[str] = frozenset()
+    """Those of them that have a heading such as `predicate`. Only strong evidence counts there."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about this reading, in sentences."""
+
+    def heading(self, position: int) -> str:
+        """A column as `--columns` would name it: by its heading, or else by its number."""
+        headings = [cell.strip('" ') for cell in self.header or []]
+        heading = headings[position] if position < len(headings) else ""
+        is_usable = headings.count(heading) == 1 and not re.search(r"[,=]|^\d*$", heading)
+        return heading if is_usable else str(position + 1)
 
 
 class Malformed(NamedTuple):
@@ -56,10 +74,12 @@ class Chunk:
     """The rows that could not be cut into cells."""
     widths: NDArray[np.int64] | int = 0
     """The number of fields in each row, or in all. Only delimited text has one."""
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many well-formed rows were left out, by reason."""
 
 
 class Syntax(Protocol):
-    """A reader for one open file of CSV, JSON Lines or Parquet."""
+    """A reader for one open file of CSV, JSON, Parquet or RDF."""
 
     has_header: bool
     """Whether the first row of a sample is certain to name the columns."""

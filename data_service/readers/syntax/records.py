@@ -1,4 +1,4 @@
-"""Tables whose columns have names and types of their own: Parquet and JSON Lines."""
+"""Tables whose columns have names and types of their own: Parquet and JSON."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from cluster.common.errors import InputError
 from data_service.readers.syntax.blocks import LONGEST_LINE
+from data_service.readers.syntax.files import NotEventsError
+from data_service.readers.syntax.headers import positions_in
 from data_service.readers.syntax.layout import SAMPLE_ROWS, Chunk, Malformed, Sample, TableLayout
 
 ROWS_AT_ONCE = 2**17
@@ -93,6 +95,26 @@ class JsonLines:
             texts = pc.split_pattern(pa.array([block.removesuffix(b"\n")], "str"), "\n").flatten()
             yield _json_chunk(texts, first_line, names)
             first_line += len(texts)
+
+
+def json_lines_of(text: bytes) -> bytes:
+    """Write an array of objects one on each line. An API may have put the array in an object."""
+    first_line, _, rest = text.strip().partition(b"\n")
+    if (first := _record(first_line)) and (
+        rest or positions_in(list(first), ("subject", "object"))
+    ):
+        return text  # It is JSON Lines, whose first row has an array.
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise NotEventsError(
+            f"neither one JSON array nor JSON Lines, which has an object on each line: {error}."
+        ) from None
+    values = document.values() if isinstance(document, dict) else [document]
+    arrays = [one for one in values if isinstance(one, list) and one and isinstance(one[0], dict)]
+    if len(arrays) != 1:
+        raise NotEventsError("JSON, but neither one array of objects nor JSON Lines.")
+    return "".join(json.dumps(record) + "\n" for record in arrays[0]).encode()
 
 
 def _json_chunk(texts: pa.Array, first_line: int, names: dict[str, str]) -> Chunk:

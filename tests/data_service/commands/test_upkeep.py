@@ -77,7 +77,7 @@ def test_verify_exits_with_1_for_a_missing_file(store):
 
 def test_clean_leaves_the_kept_versions_and_files_that_are_not_ours(store):
     facts = {version: named_facts(store, version) for version in (3, 4)}
-    (store / "notes.txt").write_text("mine")
+    mine = write(store / f"inbox/{32 * 'a'}.json", [["mine"]])
     (store / "facts/.draft-of-a-killed-writer").write_text("half")
     before = stored_bytes(store)
     planned = clean(store, keep=2, dry_run=True)
@@ -87,12 +87,17 @@ def test_clean_leaves_the_kept_versions_and_files_that_are_not_ours(store):
     gone = before.keys() - stored_bytes(store).keys()
     assert (planned["deleted_files"], planned["deleted_versions"]) == (len(gone), 2)
     assert planned["deleted_bytes"] == sum(before[file] for file in gone)
-    assert store / "facts/.draft-of-a-killed-writer" in gone and (store / "notes.txt").exists()
+    assert store / "facts/.draft-of-a-killed-writer" in gone and mine.exists()
     assert {version: named_facts(store, version) for version in (3, 4)} == facts
     with pytest.raises(InputError, match="has deleted version 2"):
         rollback(store, to=2)
     with pytest.raises(InputError, match="--keep 0"):
         clean(store, keep=0)
+
+
+def test_clean_deletes_a_damaged_old_version(store):
+    flip_bit(store / "manifests/000001.json", 3000)
+    assert clean(store, keep=1)["deleted_versions"] == 3
 
 
 def test_clean_keeps_the_malformed_rows_of_a_file_that_stays(store, tmp_path):

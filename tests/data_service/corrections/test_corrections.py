@@ -207,3 +207,53 @@ def test_the_commands_work_on_either_storage(folder, tmp_path):
     assert run("clean", folder, "--keep", 1)["deleted_versions"] == 3
     assert run("verify", folder)["problems"] == []
     assert named_facts(folder.url) == sorted([TYPO, RIGHT, OTHER])
+
+
+def test_a_rotated_file_keeps_its_facts_when_its_old_name_is_replaced(store, tmp_path):
+    (tmp_path / "log.tsv").rename(tmp_path / "log1.tsv")
+    ingest([write(tmp_path / "log.tsv", [HEADER, RIGHT]), tmp_path / "log1.tsv"], store)
+    assert ingest(tmp_path / "log.tsv", store, replace=True)["version"] == 3
+    assert named_facts(store) == [RIGHT, TYPO, OTHER]
+
+
+@pytest.mark.parametrize("order", [("log.tsv", "copy.tsv"), ("copy.tsv", "log.tsv")])
+def test_the_facts_of_two_copies_go_with_the_second(store, tmp_path, order):
+    copy = shutil.copy(tmp_path / "log.tsv", tmp_path / "copy.tsv")
+    ingest([copy, write(tmp_path / "more.tsv", [HEADER, RIGHT])], store)
+    assert [retract(store, source=name)["facts"] for name in order] == [3, 1]
+
+
+def test_a_file_that_has_gone_back_and_an_archive_that_has_lost_a_member_are_named(
+    store, tmp_path, capsys
+):
+    for rows in ([TYPO, OTHER, RIGHT], [TYPO, OTHER]):
+        ingest(write(tmp_path / "log.tsv", [HEADER, *rows]), store)
+    assert "log.tsv has lost rows" in capsys.readouterr().err
+    for members in ({"a": RIGHT, "b": OTHER}, {"a": RIGHT}):
+        with zipfile.ZipFile(tmp_path / "both.zip", "w") as archive:
+            for name, fact in members.items():
+                archive.writestr(name, text_of([HEADER, fact]))
+        ingest(tmp_path / "both.zip", store)
+    assert "both.zip/b has lost rows" in capsys.readouterr().err
+
+
+def test_a_file_that_cannot_be_read_replaces_nothing(store, tmp_path):
+    files = [write(tmp_path / "log.tsv", [["oops"]]), write(tmp_path / "b.tsv", [HEADER, RIGHT])]
+    with pytest.raises(InputError, match=r"log\.tsv cannot replace"):
+        ingest(files, store, replace=True)
+
+
+def test_a_test_split_is_not_replaced_alone(tmp_path):
+    triples(tmp_path / "set/train.tsv", "ab", "bc")
+    triples(tmp_path / "set/test.tsv", "ac")
+    ingest(tmp_path / "set", tmp_path / "store")
+    with pytest.raises(InputError, match="is the test split"):
+        ingest(triples(tmp_path / "set/test.tsv", "ac", "ca"), tmp_path / "store", replace=True)
+
+
+def test_a_retracted_far_date_takes_its_coverage_along(store, tmp_path, capsys):
+    far = ("Ada", "visits", "Cy", "2204-01-01")
+    ingest(write(tmp_path / "far.tsv", [HEADER, RIGHT, far]), store, keep_far_dates=True)
+    wrong = write(tmp_path / "wrong.tsv", [HEADER, far, ("Nobody", *far[1:])])
+    assert retract(store, facts=wrong)["covered"][-1]["until"].startswith("2025-01-05")
+    assert "'Nobody' are passed over" in capsys.readouterr().err

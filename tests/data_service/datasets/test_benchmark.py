@@ -51,6 +51,7 @@ def test_a_clean_folder_is_read_exactly(tmp_path):
         {"train": "Events of 2014\n\nSubject\tRelation\tObject\tTime\n0\t0\t1\t24\n1\t1\t2\t48\n"},
         {"train": "ts,head_id,tail_id,relation_id\n24,0,1,0\n48,1,2,1\n"},
         {"train": "s\tr\to\tt\n0\t0\t1\t24\ns\tr\to\tt\n1\t1\t2\t48\n"},
+        {"relation2id": "2\n010\t0\t1900-##-##\t####-##-##\n10\t1\t1950-01-02\t1960-##-##\n"},
         {"train": None, "Train": CLEAN["train.txt"]},
         {"entity2id": '"Ann ""Q"" Lee"\t0\r\nNA\t2\r\nKorea, South\t1\r\n'},
         {"entity2id": 'entity_id,entity_name\n0,"Ann ""Q"" Lee"\n1,"Korea, South"\n2,NA\n'},

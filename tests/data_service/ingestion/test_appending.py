@@ -233,6 +233,7 @@ def test_events_without_an_id_are_not_revisions_of_each_other(tmp_path):
 def test_a_new_store_takes_the_tables_with_time_however_many_rows_the_others_have(tmp_path):
     triples = write(tmp_path / "triples", [["a", "r", name] for name in "bcdef"])
     result = ingest([triples, table(tmp_path / "events", [1])], tmp_path / "store")
+    assert len(result["ingested"].pop("read_as")) == 1
     assert result["ingested"] == {
         "files": 1,
         "known_files": 0,

@@ -7,7 +7,7 @@ import pytest
 
 from cluster.common.errors import InputError
 from data_service import ingest, retract
-from data_service.ingestion import parsing
+from data_service.ingestion.parsing import parser
 from tests.data_service.feeds import named_facts, write
 from tests.data_service.stores import HEADER, table
 
@@ -23,8 +23,8 @@ def march(days=24):
 @pytest.fixture
 def fetched(monkeypatch):
     """The URLs of the files that are opened."""
-    urls, unpacked = [], parsing.unpacked
-    monkeypatch.setattr(parsing, "unpacked", lambda file: urls.append(file.url) or unpacked(file))
+    urls, unpacked = [], parser.unpacked
+    monkeypatch.setattr(parser, "unpacked", lambda file: urls.append(file.url) or unpacked(file))
     return urls
 
 
@@ -42,7 +42,7 @@ def test_a_far_date_is_set_aside_with_its_line_unless_it_is_kept(tmp_path, year,
 
 def test_far_dates_at_both_ends_are_all_found(tmp_path):
     file = dated(tmp_path / "a", [*march(), "2204-03-01", "0025-03-01", "9999-12-31"])
-    assert ingest(file, tmp_path / "store", max_malformed=1)["dropped"] == {"far-off date": 3}
+    assert ingest(file, tmp_path / "store")["dropped"] == {"far-off date": 3}
 
 
 def test_a_small_file_is_judged_by_the_dates_of_the_store(tmp_path):

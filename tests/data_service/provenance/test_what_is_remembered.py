@@ -2,8 +2,10 @@
 
 import pytest
 
+from cluster.storage.folder import Folder
 from data_service import describe, ingest, retract
 from data_service.commands.description import print_description
+from data_service.store.store import Store
 from tests.data_service.feeds import gdelt_row, named_reports, write
 from tests.data_service.stores import table
 
@@ -63,3 +65,12 @@ def test_a_table_covers_the_time_between_its_rows_until_that_is_retracted(tmp_pa
     assert days(ingest(files, tmp_path / "store")) == [(1, 11), (20, 21)]
     result = retract(tmp_path / "store", since="2025-01-04", until="2025-01-05")
     assert days(result) == [(1, 4), (6, 11), (20, 21)]
+
+
+def test_a_gap_after_the_files_of_an_earlier_format_is_missing(tmp_path):
+    ingest(quarter_hour(tmp_path, "0000"), tmp_path / "store", step="15min")
+    store = Store.find(Folder.at(tmp_path / "store"))
+    earlier = store.manifest.without("source_files", "untraced_until")
+    store.versions.commit(2, earlier.as_json())
+    result = ingest(quarter_hour(tmp_path, "0100"), tmp_path / "store")
+    assert result["gdelt"]["missing_quarter_hours"] == 3

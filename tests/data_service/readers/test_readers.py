@@ -18,7 +18,6 @@ from tests.data_service.feeds import (
     ICEWS_HEADER,
     gdelt_row,
     icews_row,
-    named_facts,
     text_of,
     write,
 )
@@ -43,18 +42,6 @@ TABLE = [
     ["007", "None", "NA", "2025-01-31"],
 ]
 TABLE_FACTS = sorted(map(tuple, TABLE[1:]))
-
-
-@pytest.fixture
-def read(tmp_path):
-    """From a file's content to its facts. The store's description is kept as `read.result`."""
-
-    def read(content, name="file.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        read.result = ingest(tmp_path / name, tmp_path / "store", **options)
-        return named_facts(tmp_path / "store")
-
-    return read
 
 
 def changed(rows, change):

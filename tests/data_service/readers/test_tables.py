@@ -89,7 +89,7 @@ def test_a_spare_column_may_start_after_the_sample(read):
         ('a,p,b\nc,p,"d\ne,p,f\n', "line 2: unclosed quote"),
         ("a,p,b\nc,\\N,d\n", r"line 2: the relation is \\N"),
         (b"a,p,b\r\xe9,p,b\r", "line 2: not UTF-8"),
-        ("a,p,b\n".encode("utf-16-le"), "line 1: not UTF-8"),
+        ("a,p,b\n".encode("utf-16-le"), "is not UTF-8"),
     ],
     ids=range(8),
 )
@@ -100,7 +100,7 @@ def test_nothing_is_lost_silently(read, text, message):
 
 def export_names(names, folder):
     growth = SnapshotBuilder()
-    growth.add(Snapshot([(name, name, "x") for name in names]))
+    growth.add(Snapshot([(name, name, name) for name in names]))
     store_of(growth.graph(), folder / "store")
     export(folder / "store", folder / "files")
     return growth.graph()

@@ -154,7 +154,7 @@ def test_views_are_prepared_once_and_compared_by_their_queries(load, tmp_path):
 
 def test_another_sweep_is_refused_but_a_larger_budget_is_not(load, tmp_path):
     folder, tree = SweepFolder(Folder.at(tmp_path / "s")), {"space": {RATE: [1, 2]}}
-    folder.pin(load(**tree), graph := small_events(), 0)
+    folder.pin(load(**tree), graph := small_events(), [], 0)
     folder.check_can_take(load(["budget.minutes=3", "cluster.workers=2"], **tree), graph)
     folder.check_can_take(Sweep.load(str(tmp_path / "s/sweep.yaml")), graph)
     with pytest.raises(InputError, match=r"train\.epochs is 4 there and 1 here"):
@@ -191,7 +191,7 @@ def test_a_grid_in_another_order_is_another_sweep(load, tmp_path, order):
         "space": {RATE: [1, 2], "model.heads": [2, 4]},
     }
     folder, graph = SweepFolder(Folder.at(tmp_path / "s")), small_events()
-    folder.pin(load(**tree), graph, 0)
+    folder.pin(load(**tree), graph, [], 0)
     folder.check_can_take(load(**tree), graph)
 
     key = "variants" if order == "variants" else "space"

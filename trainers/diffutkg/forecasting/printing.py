@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cluster.common.shell import say
+from cluster.common.shell import say, show
 
 ROLES = ("subject", "relation", "object")
 SECONDS_IN = {"day": 86_400, "hour": 3600, "minute": 60}
@@ -12,19 +12,19 @@ def print_forecast(result: dict[str, Any]) -> None:
     """`result` is what `forecast --json` prints."""
     question = " → ".join(result[role] or "?" for role in ROLES)
     synthetic = " (synthetic data)" if result["synthetic"] else ""
-    print(f"{question}, for {_when(result['time'])}{synthetic}")
-    print(
+    show(f"{question}, for {_when(result['time'])}{synthetic}")
+    show(
         f"Last event: {_when(result['last_event'])}. Model: version {result['model_version']}, "
         f"{_duration(result['model_age_seconds'])} old, "
         f"trained on events up to {_when(result['learned_until'])}."
     )
-    print(
+    show(
         f"If that happens, the chance that the answer is a new one is {result['chance_new']:.0%}.\n"
     )
     for answer in result["answers"]:
-        print(f"{answer['rank']:>3}  {answer['probability']:>6.1%}  {answer['entity']}")
+        show(f"{answer['rank']:>3}  {answer['probability']:>6.1%}  {answer['entity']}")
         for event in answer.get("evidence", []):
-            print(f"{'':15}{_when(event['time'])}: {' → '.join(event[role] for role in ROLES)}")
+            show(f"{'':15}{_when(event['time'])}: {' → '.join(event[role] for role in ROLES)}")
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
 

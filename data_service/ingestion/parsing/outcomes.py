@@ -11,12 +11,11 @@ from data_service.provenance.accounts import KEPT, NO_ROOT, RowOutcomes
 from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.feeds.dates import NO_TIME
 from data_service.readers.feeds.events import Events
-from data_service.readers.syntax.blocks import BLANK
+from data_service.readers.syntax.blocks import BLANK, UNDECODED
 from data_service.readers.syntax.columns import Cells, Column, Mask, may_contain
 from data_service.readers.syntax.layout import Chunk, TableLayout
 
 NOT_UTF8, FAR_DATE = "not UTF-8", "far-off date"
-REPLACEMENT_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # What bytes that do not decode are read as.
 
 PARSING_OUTCOMES = (KEPT, "no actor", "no relation", NOT_UTF8, "bad date", "bad code", FAR_DATE)
 OutcomeCodes = NDArray[np.int64]
@@ -43,7 +42,8 @@ def classify_rows(events: Events, cells: Cells, chunk: Chunk, layout: TableLayou
     reason_codes = [PARSING_OUTCOMES.index(reason) for reason in applies]
     codes = np.select(list(applies.values()), reason_codes, KEPT_CODE)
 
-    has_no_names = np.all([column.is_missing for column in names], axis=0)
+    has_no_relation = events.relation.is_missing | ("relation" not in cells)
+    has_no_names = events.subject.is_missing & events.object.is_missing & has_no_relation
     for row in np.flatnonzero(has_no_names):
         if BLANK.fullmatch(chunk.text_of(chunk.lines[row])):
             codes[row] = NOT_A_ROW
@@ -67,11 +67,9 @@ def count_by_root(relation: Column, codes: OutcomeCodes) -> RowOutcomes:
 
 def _has_undecodable_name(names: Iterable[Column]) -> Mask | np.bool_:
     masks = [
-        column.where(pc.match_substring(column.values, REPLACEMENT_CHARACTER))
+        column.where(pc.match_substring(column.values, UNDECODED))
         for column in names
-        if may_contain(
-            column.values, REPLACEMENT_CHARACTER
-        )  # Much faster, and nearly always false.
+        if may_contain(column.values, UNDECODED)  # Much faster, and nearly always false.
     ]
     return np.any(masks, axis=0)
 

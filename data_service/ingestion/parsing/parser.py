@@ -1,10 +1,10 @@
-"""The first stage: files become blocks of events, and every row that does not is given a reason."""
+"""Files become blocks of events, and every row that does not is given a reason."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import IO, Literal
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,11 @@ import xxhash
 
 from cluster.common.errors import InputError
 from cluster.storage.versions import Versions
-from data_service.core.clock import Clock
+from data_service.core.clock import Clock, time_label
 from data_service.core.histogram import Histogram, add_up
 from data_service.ingestion.blocks import BlockSummary, Piece, make_block
-from data_service.ingestion.outcomes import (
+from data_service.ingestion.parsing.intervals import at_each_step
+from data_service.ingestion.parsing.outcomes import (
     FAR_DATE,
     FIRST_MALFORMED_CODE,
     KEPT_CODE,
@@ -25,59 +26,28 @@ from data_service.ingestion.outcomes import (
     classify_rows,
     count_by_root,
 )
-from data_service.provenance.accounts import NO_ROOT, RowOutcomes
+from data_service.ingestion.parsing.report import Report, most_malformed, rows_read
+from data_service.provenance.accounts import NO_ROOT
 from data_service.provenance.aliases import Aliases
-from data_service.provenance.coverage import Stretches, as_stretches, joined, within
+from data_service.provenance.coverage import as_stretches, joined, within
+from data_service.readers import recognition
 from data_service.readers.feeds.events import Events
 from data_service.readers.feeds.options import FactOptions, FileOptions
-from data_service.readers.recognition import READERS, layout_of, syntax_of
+from data_service.readers.id_maps import IdMaps
+from data_service.readers.plain.doubts import notes_on_names
+from data_service.readers.splits import SplitFolder
+from data_service.readers.syntax.archives import unpacked
+from data_service.readers.syntax.blocks import UNDECODED
 from data_service.readers.syntax.columns import Cells, Mask
-from data_service.readers.syntax.files import File, NotEventsError, unpacked
-from data_service.readers.syntax.layout import Chunk, Feed, Malformed, TableLayout
+from data_service.readers.syntax.files import File, NotEventsError
+from data_service.readers.syntax.layout import Chunk, Malformed, TableLayout
 from data_service.store.manifest import EARLIEST, LATEST
 
 BLOCK_ROWS = 2**19
 # Malformed rows wait in memory. Past this many, a file's share of them is checked as it is read.
 EARLY_CHECK_MALFORMED = 100_000
 HINTS = {NOT_UTF8: " Give its --encoding.", FAR_DATE: " If it is right, give --keep-far-dates."}
-
-TimeFormat = Literal["dates", "numbers", "none"]
-"""How a table or a store tells time. Triples without time have `none`."""
-
-
-@dataclass
-class Report:
-    """What parsing found in one table, which is a file or a member of an archive."""
-
-    name: str
-    file: str
-    """The URL of its file."""
-    stamp: str | None
-    """Identifies its file without reading it. See `Parser.stamp`."""
-    skipped: str = ""
-    """If it cannot be used, the reason, as the end of a sentence that begins "It is"."""
-    digest: str = ""
-    """A hash of its text, by which a copy under another name is recognised."""
-    feed: Feed = "table"
-    time: TimeFormat | None = None
-    """None until a row has been kept."""
-    rows: RowOutcomes = field(default_factory=Counter)
-    malformed: int = 0
-    first_malformed: str = ""
-    """A sentence for messages, which quotes the first malformed row."""
-    side_file: str | None = None
-    """The file in the store that lists its malformed rows."""
-    covered_until: int | None = None
-    """The second up to which its events reach."""
-    covers: Stretches = field(default_factory=lambda: as_stretches([]))
-    times: Histogram = field(default_factory=lambda: add_up([]))
-    """Of the rows that were kept, in the store's unit."""
-    dates_digest: str = ""
-    """A hash of the rows' times, far-off ones too, which tells two orders of dates apart."""
-
-    @property
-    def far_dates(self) -> int:
-        return sum(count for (_, outcome), count in self.rows.items() if outcome == FAR_DATE)
+PARTIAL_DATE_HINT = " An unknown month needs --step year, and an unknown day --step month or year."
 
 
 @dataclass(frozen=True)
@@ -90,10 +60,14 @@ class Parser:
     versions: Versions
     plausible: tuple[int, int] = (EARLIEST, LATEST)
     """A date outside this stretch of Unix time is far off."""
+    remembered: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The store's earlier `--columns`, by the hash of the header that they were given for."""
+    split_folders: Sequence[tuple[SplitFolder, IdMaps]] = field(default=(), compare=False)
 
     def stamp(self, file: File) -> str | None:
         """Hash a file's URL, size and modification time, and the options that change its text."""
         options = repr([self.reading.columns, self.reading.encoding, self.reading.format])
+        options += self.reading.further_readings
         return file.stamp and xxhash.xxh3_128_hexdigest((file.stamp + options).encode())
 
     def __call__(
@@ -130,15 +104,28 @@ class Parser:
                 reports.append(Report(file.url, file.url, stamp=None, skipped="an empty archive."))
 
     def _read_table(self, file: File, stream: IO[bytes], report: Report) -> Iterator[Piece]:
+        name, reading, id_maps = report.name, self.reading, None
+        for folder, maps in self.split_folders:
+            if folder.holds(name):
+                report.split, report.split_folder, id_maps = (
+                    folder.split_of(name),
+                    folder.path,
+                    maps,
+                )
+                if folder.is_openke and not reading.columns:
+                    reading = reading.model_copy(update={"columns": "1,3,2"})
         digest, dates_digest = xxhash.xxh3_128(), xxhash.xxh3_64()
-        syntax = syntax_of(file, report.name, stream, self.reading, digest.update)
-        layout = layout_of(report.name, syntax, self.choices, self.reading)
-        reader = READERS[layout.feed](report.name, layout, self.choices, self.reading)
-        report.feed = layout.feed
+        syntax = recognition.syntax_of(file, name, stream, reading, digest.update)
+        layout = recognition.layout_of(name, syntax, self.choices, reading, self.remembered)
+        if report.split in ("valid", "test"):  # They may be too short to show their relations.
+            layout = replace(layout, sure=layout.sure | {"relation"})
+        reader = recognition.reader_of(name, layout, self.choices, reading)
+        self._note_layout(report, layout)
         malformed: list[Malformed] = []
-        for chunk in syntax.chunks(layout):
+        for chunk in recognition.chunks_of(name, syntax, layout):
             malformed += chunk.malformed
             report.rows.update((NO_ROOT, row.reason) for row in chunk.malformed)
+            report.rows.update({(NO_ROOT, reason): n for reason, n in chunk.dropped.items() if n})
             if len(chunk.lines):
                 cells = Cells(chunk.cells, layout.missing)
                 events = reader(cells, chunk)
@@ -146,20 +133,48 @@ class Parser:
                 if events.times is not None and events.dated:
                     dates_digest.update(events.times[codes == KEPT_CODE].tobytes())
                     self._mark_far_dates(events.times, codes)
-                    self._note_coverage(report, layout, events, events.times[codes == KEPT_CODE])
-                report.rows.update(count_by_root(events.relation, codes))
                 malformed += _malformed_rows(chunk, codes)
-                is_kept = codes == KEPT_CODE
-                if is_kept.any():
-                    yield self._piece(report, events, is_kept)
-            allowed = self.reading.max_malformed * report.rows.total()
+                if layout.feed == "table":
+                    report.notes += notes_on_names(cells, reading)
+                events = id_maps.named(name, events) if id_maps else events
+                yield from self._kept_rows(report, layout, chunk, events, codes)
+            allowed = reading.max_malformed * report.rows.total()
             if len(malformed) > max(EARLY_CHECK_MALFORMED, allowed):
                 self._set_aside(report, malformed)
                 raise self.too_many_malformed([report])
         if layout.feed == "table":  # Other columns of the same file are other facts.
             digest.update(repr(sorted(layout.columns.items())).encode())
+        digest.update(reading.further_readings.encode())
         report.digest, report.dates_digest = digest.hexdigest(), dates_digest.hexdigest()
         self._set_aside(report, malformed)
+
+    def _note_layout(self, report: Report, layout: TableLayout) -> None:
+        report.feed, report.notes = layout.feed, list(layout.notes)
+        report.columns = recognition.columns_taken(layout, self.choices)
+        report.header_key = recognition.header_key(layout.header) if layout.header else None
+
+    def _kept_rows(
+        self, report: Report, layout: TableLayout, chunk: Chunk, events: Events, codes: OutcomeCodes
+    ) -> Iterator[Piece]:
+        """Count the classified rows, and yield those that are kept."""
+        if events.ends is not None:
+            clock, before = Clock.of(self.choices.step), report.rows.total()
+            events, codes = at_each_step(report.name, chunk, events, codes, clock, before)
+        is_kept = codes == KEPT_CODE
+        if events.times is not None and events.dated:
+            self._note_coverage(report, layout, events, events.times[is_kept])
+        report.rows.update(count_by_root(events.relation, codes))
+        if is_kept.any():
+            piece = self._piece(report, events, is_kept)
+            report.example = report.example or self._first_fact(report, piece)
+            yield piece
+
+    def _first_fact(self, report: Report, piece: Piece) -> list[str | int]:
+        subject, relation, target, time = (column[0].as_py() for column in piece.rows.columns[:4])
+        names = piece.entities[subject], piece.relations[relation], piece.entities[target]
+        clock = self.choices.step if report.time == "dates" else None
+        times = [] if report.time == "none" else [time_label(time, clock)]
+        return [*(name.as_py() for name in names), *times]
 
     def _mark_far_dates(self, seconds: np.ndarray, codes: OutcomeCodes) -> None:
         start, end = self.plausible
@@ -219,8 +234,11 @@ class Parser:
         """Write a table's malformed rows to the store, for the user to look at."""
         if not malformed:
             return
+        malformed = [row._replace(text=row.text.replace(UNDECODED, "\ufffd")) for row in malformed]
         first = min(malformed)
         hint = HINTS.get(first.reason, "")
+        if first.reason == "bad date" and re.search(r"\d{4}(-\d\d)?-(##|00)", first.text):
+            hint = PARTIAL_DATE_HINT
         report.malformed = len(malformed)
         report.first_malformed = (
             f"{report.name}, line {first.line}: {first.reason} in {first.text[:120]!r}.{hint}"
@@ -238,14 +256,6 @@ class Parser:
             f"{worst.first_malformed} "
             f"That file's are listed in {self.versions.folder / str(worst.side_file)}"
         )
-
-
-def rows_read(reports: list[Report]) -> int:
-    return sum(report.rows.total() for report in reports)
-
-
-def most_malformed(reports: list[Report]) -> Report:
-    return max(reports, key=lambda report: report.malformed)
 
 
 def _malformed_rows(chunk: Chunk, codes: OutcomeCodes) -> Iterator[Malformed]:
