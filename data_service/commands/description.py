@@ -87,7 +87,8 @@ def print_description(result: dict[str, Any]) -> None:
 def _missing_files(gdelt: dict[str, Any]) -> str:
     longest = sorted(gdelt["missing"], key=lambda gap: -gap["quarter_hours"])[:GAPS_PRINTED]
     gaps = [gap["from"] + f" to {gap['to']}" * (gap["quarter_hours"] > 1) for gap in longest]
-    text = f"{gdelt['missing_quarter_hours']:,} quarter-hours of GDELT"
+    count = gdelt["missing_quarter_hours"]
+    text = f"{count:,} quarter-hour{'' if count == 1 else 's'} of GDELT"
     if gaps:
         text += f"{', most in' if len(gdelt['missing']) > len(gaps) else ':'} {'; '.join(gaps)}"
     if to_come := gdelt["quarter_hours_to_come"]:
