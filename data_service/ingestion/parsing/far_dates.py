@@ -8,7 +8,7 @@ from data_service.core.clock import DAY, Clock, Times
 from data_service.core.histogram import Histogram
 
 YEAR = 366 * DAY
-WIDEST_GAP = 20 * YEAR  # GDELT really reports events ten years late.
+WIDEST_GAP = 50 * YEAR  # A few of GDELT's backfiles, from 1979 on, may lie beside today's files.
 CENTURY = 99 * YEAR
 FEW_ROWS, FEW_SHARE = 3, 0.05
 

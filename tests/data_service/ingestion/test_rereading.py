@@ -55,10 +55,10 @@ def test_a_small_file_is_judged_by_the_dates_of_the_store(tmp_path):
     "dates",
     [
         [f"{year}-01-01" for year in (1066, 1415, 1648, 1815, 1914, 1945, 1989, 2020)],
-        [*march(), "2015-03-01"],
+        [*march(), "1982-03-01"],
         [*march(), *(date.replace("2025", "1960") for date in march())],
     ],
-    ids=["centuries", "ten years late", "two eras"],
+    ids=["centuries", "a backfile", "two eras"],
 )
 def test_dates_that_are_only_spread_out_are_kept(tmp_path, dates):
     assert ingest(dated(tmp_path / "a", dates), tmp_path / "store")["facts"] == len(dates)
