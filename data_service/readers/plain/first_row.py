@@ -13,6 +13,7 @@ RELATION_WORDS |= {"link", "interaction"}
 OTHER_WORDS = {"actor", "code", "description", "who", "what", "whom", "node", "item", "product"}
 OTHER_WORDS |= {"value", "key", "start", "end", "parent", "child", "user", "left", "right", "col"}
 OTHER_WORDS |= {"column", "sender", "receiver", "recipient", "origin", "destination", "category"}
+OBJECT_WORDS = {"value", "whom", "receiver", "recipient", "destination", "end", "right"}
 HEADER_WORDS = {word for words in HEADINGS.values() for word in words if len(word) > 2}
 HEADER_WORDS |= {word for word in RELATION_WORDS if len(word) > 2} | OTHER_WORDS
 HEADING_LIKE = re.compile(r"[#:]? ?[^\W\d][\w -]{0,24}")
@@ -64,7 +65,7 @@ def has_usual_order(header: list[str]) -> bool:
         return True
     first, middle, last = map(_stem, header)
     not_ends = {*HEADINGS["time"], *RELATION_WORDS}
-    is_reversed = first in HEADINGS["object"] or last in HEADINGS["subject"]
+    is_reversed = first in (*HEADINGS["object"], *OBJECT_WORDS) or last in HEADINGS["subject"]
     return middle in RELATION_WORDS and not {first, last} & not_ends and not is_reversed
 
 

@@ -133,7 +133,9 @@ def _layout_by_position(sample: Sample, has_header: bool | None, wanted: Wanted)
 
     if has_header is None:
         has_header = len(sample[first]) == width and _is_header(rows, columns, wanted)
-    is_clear = len(wanted.names) == len(columns) == 2 or has_usual_order(rows[0])
+    is_clear = len(wanted.names) == len(columns) == 2 or has_usual_order(
+        [rows[0][at] for at in filled]
+    )
     if has_header and not (wanted.given or is_clear):
         other = _describe_other_file(rows, filled, wanted.given)
         as_fact = "" if "time" in columns else ". If its first row is a fact: --no-header"

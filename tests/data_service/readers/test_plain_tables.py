@@ -133,6 +133,7 @@ TRIPLES = [tuple(row.split(",")) for row in ROWS.split()]
     [
         ROWS,
         "product,attribute,value\n" + ROWS,
+        ("product,attribute,value\n" + ROWS).replace("\n", ",\n"),
         "?s,?p,?o\n" + ROWS,
         "0,1,2\n" + ROWS,
         "n.name,type(r),m.name\n" + ROWS,
@@ -165,6 +166,11 @@ def test_a_first_row_that_could_be_either_is_asked_about(read, tmp_path, header,
 )
 def test_headings_and_names_may_share_words(read, text, count):
     assert len(read(text)) == count
+
+
+def test_a_header_that_begins_with_the_value_is_not_in_the_usual_order(read):
+    with pytest.raises(InputError, match="--columns"):
+        read("value,attribute,product\n" + ROWS)
 
 
 def test_a_store_remembers_its_columns_for_that_header(read):
