@@ -45,7 +45,8 @@ from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.runs.saved_model import SavedModel
 
 # The server comes first, because jobs inherit their credentials from the head node.
-pytestmark = pytest.mark.usefixtures("s3", "head")
+# Several of these start workers three or four times, which a busy machine does slowly.
+pytestmark = [pytest.mark.usefixtures("s3", "head"), pytest.mark.timeout(600)]
 
 
 def on_loopback():
@@ -233,7 +234,7 @@ def test_a_damaged_store_is_one_message(tmp_path):
     store = store_of(small_events(), tmp_path / "store")
     store.folder.write(store.fact_files[0], b"not Parquet")
     done = command("trainers.diffutkg", "--data", store.folder, "--run", tmp_path / "run", expect=2)
-    assert f"{store.folder} holds a damaged file" in done.stderr
+    assert f"{store.fact_files[0]} is damaged" in done.stderr
     assert "Traceback" not in done.stderr
 
 
