@@ -8,7 +8,7 @@ import yaml
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
-from data_service import describe, ingest
+from data_service import describe, ingest, retract, rollback
 from data_service.datasets.demo_events import demo_events
 from data_service.store.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, icews_row, write
@@ -20,6 +20,7 @@ from trainers.config.earlier_defaults import earlier_readings
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.runs.naming import digest_of
+from trainers.runs.saved_model import SavedModel
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.search import next_trial
 from trainers.sweep.settings import Sweep
@@ -95,6 +96,19 @@ def test_a_format_2_store_takes_more_and_its_updated_model_forecasts(tmp_path):
         [0.246889, 0.206852, 0.206373], abs=1e-5
     )
     assert "online" not in diffutkg.rollback(folder / "run")
+
+
+def test_a_format_3_store_keeps_its_sources_and_its_model_follows_its_corrections(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/format-3", tmp_path / "stored")
+    store, run = folder / "store", folder / "run"
+    answers = diffutkg.forecast(run, data=store, subject="E1", relation="visits", top=3)
+    assert answers["probability"].to_pylist() == pytest.approx(
+        [0.214207, 0.202765, 0.198766], abs=1e-5
+    )
+    online = SavedModel.find(Folder.at(run / "model")).metrics.as_json()["online"]
+    assert [record["first"][-2:] for record in online] == ["11", "12", "13"]
+    assert retract(store, source="04.CSV")["facts"] == 55
+    assert rollback(store, to=5)["facts"] == 65
 
 
 def test_a_format_1_sweep_goes_on_with_a_larger_budget():
