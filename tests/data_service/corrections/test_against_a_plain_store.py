@@ -12,7 +12,7 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from data_service import clean, describe, ingest, merge, retract, rollback, verify
 from data_service.core.facts import TIME, checksum
-from data_service.ingestion import spans
+from data_service.ingestion.events import spans
 from data_service.store.store import Store
 from tests.data_service.feeds import named_facts, named_reports, write
 from tests.data_service.stores import HEADER

@@ -12,7 +12,7 @@ from cluster.common.errors import InputError
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service import describe, ingest
-from data_service.ingestion import spans
+from data_service.ingestion.events import spans
 from data_service.store.store import Store
 from tests.data_service.feeds import ICEWS_HEADER, gdelt_row, icews_row, named_facts, write
 from tests.data_service.stores import HEADER, table, view_of

@@ -4,7 +4,7 @@ import pytest
 from cluster.common.errors import InputError
 from data_service import ingest
 from data_service.core.facts import TIME
-from data_service.ingestion import spans
+from data_service.ingestion.events import spans
 from tests.data_service.feeds import gdelt_row, write
 from tests.data_service.stores import table, twenty_days, view_of
 

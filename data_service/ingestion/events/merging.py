@@ -12,7 +12,7 @@ from data_service.core.facts import RELATION, TIME, Facts, are_among, checksum, 
 from data_service.core.histogram import Histogram
 from data_service.ingestion.blocks import Block, has_rows_between, rows_between
 from data_service.ingestion.intake import Sources
-from data_service.ingestion.spans import Span, SpanFiles
+from data_service.ingestion.events.spans import Span, SpanFiles
 from data_service.provenance.reports import (
     UNTRACED,
     distinct,

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from cluster.storage.versions import Versions
 from data_service.core.facts import COLUMNS, hashes_by_name, row_keys
 from data_service.ingestion.blocks import Block, Positions, has_rows_between, rows_between
-from data_service.ingestion.spans import Span, SpanFiles
+from data_service.ingestion.events.spans import Span, SpanFiles
 from data_service.readers.feeds.codebooks import root_of
 from data_service.readers.syntax.columns import Mask
 from data_service.store.parquet import to_facts

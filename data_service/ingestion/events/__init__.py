@@ -1,0 +1,1 @@
+"""Joining events to a store: `next_version` plans `spans`, and runs `revisions` and `merging`."""
