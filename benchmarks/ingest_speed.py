@@ -20,8 +20,8 @@ from cluster.runtime.tasks import TaskRunner
 from cluster.storage.folder import Folder
 from cluster.storage.versions import Versions
 from data_service import ingest
-from data_service.ingestion.appending import parse
 from data_service.ingestion.parsing.parser import Parser
+from data_service.ingestion.parsing.request import parse
 from data_service.provenance.aliases import Aliases
 from data_service.readers.feeds.options import FactOptions, FileOptions
 from data_service.readers.syntax.files import list_files

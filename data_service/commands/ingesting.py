@@ -15,7 +15,8 @@ from data_service.core.facts import SPLITS
 from data_service.datasets.benchmark import ROLES
 from data_service.datasets.sources import read_files
 from data_service.datasets.staging import as_folder, is_benchmark
-from data_service.ingestion.appending import IngestOutcome, Request, append
+from data_service.ingestion.appending import IngestOutcome, append
+from data_service.ingestion.parsing.request import Request
 from data_service.ingestion.readings import example_text
 from data_service.readers.feeds.options import FileOptions
 from data_service.readers.id_maps import IdMaps

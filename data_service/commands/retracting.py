@@ -18,15 +18,11 @@ from data_service.core.growth import UNKNOWN_ID
 from data_service.corrections.applying import corrected
 from data_service.corrections.changes import Correction, RetractFacts, RetractTimes, WithdrawSources
 from data_service.ingestion import stamps
-from data_service.ingestion.appending import (
-    TIME_FORMAT_WORDS,
-    Request,
-    make_parser,
-    parse,
-    with_copies,
-)
+from data_service.ingestion.appending import TIME_FORMAT_WORDS
 from data_service.ingestion.blocks import Block
 from data_service.ingestion.committing import time_format_of
+from data_service.ingestion.copies import with_copies
+from data_service.ingestion.parsing.request import Request, make_parser, parse
 from data_service.provenance.coverage import QUARTER_HOUR
 from data_service.provenance.ledger import OTHER_WAYS, Entry, Ledger, require_traced
 from data_service.provenance.reports import facts_of

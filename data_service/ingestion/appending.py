@@ -1,11 +1,8 @@
 """One ingest of raw files: parse them once, then commit, again if another writer was faster."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from cluster.common.errors import InputError
 from cluster.common.records import Record
@@ -18,46 +15,26 @@ from cluster.storage.versions import Versions, outlasts_clean
 from data_service.core.clock import Clock
 from data_service.core.histogram import add_up
 from data_service.ingestion import intake, stamps
-from data_service.ingestion.blocks import Block
 from data_service.ingestion.committing import ParsedFiles, Taken, lost_tables, time_format_of
+from data_service.ingestion.copies import with_copies
 from data_service.ingestion.parsing.far_dates import plausible_seconds
 from data_service.ingestion.parsing.parser import Parser
-from data_service.ingestion.parsing.report import Report, TimeFormat, most_malformed, rows_read
+from data_service.ingestion.parsing.report import Report, TimeFormat, most_malformed
+from data_service.ingestion.parsing.request import Request, make_parser, parse
 from data_service.ingestion.readings import Reading, mention_readings, readings_of
-from data_service.provenance.accounts import REVISED, RowCounts, counts_of
-from data_service.provenance.aliases import Aliases
+from data_service.provenance.accounts import RowCounts, counts_of
 from data_service.provenance.ledger import Ledger
-from data_service.readers.feeds.options import FactOptions, FileOptions
-from data_service.readers.id_maps import IdMaps
 from data_service.readers.recognition import EMPTY
-from data_service.readers.splits import SplitFolder
-from data_service.readers.syntax.files import File, list_files
+from data_service.readers.syntax.files import File
 from data_service.store.manifest import FORMAT
 from data_service.store.store import Store, publish_change, require_room
 
 IN_PROCESS_BYTES = 32 * 2**20  # This process reads so much sooner than a cluster starts.
-TASK_BYTES = 512 * 2**20
-PROGRESS_SECONDS = 15
 TIME_FORMAT_WORDS: dict[TimeFormat, str] = {
     "dates": "dates",
     "numbers": "plain numbers for time",
     "none": "no time",
 }
-
-
-@dataclass(frozen=True)
-class Request:
-    """Which files to add to which store, and how to read them."""
-
-    files: list[File]
-    folder: Folder
-    choices: dict[str, str]
-    """Those of the `FactOptions` that the user gave."""
-    reading: FileOptions
-    aliases: Folder | None
-    replace: bool = False
-    """Withdraw the files' earlier versions."""
-    split_folders: Sequence[tuple[SplitFolder, IdMaps]] = ()
 
 
 class FileCounts(Record):
@@ -128,58 +105,6 @@ def append(request: Request) -> tuple[Store, IngestOutcome]:
     return store, IngestOutcome.of(counts, counts_of(taken.outcomes))
 
 
-def with_copies(before: Store, after: Store, withdrawn_files: set[str]) -> Store:
-    """Take again the texts that a withdrawal has dropped, from other files that have them too.
-
-    A copy has no reports of its own, so it is read in place of the file that it was a copy of.
-    """
-    ledger = Ledger(after)
-    left = {entry.digest for entry in ledger.entries()}
-    gone = [entry for entry in Ledger(before).entries() if entry.digest not in left]
-    digests = {entry.digest for entry in gone}
-    cache = stamps.read_cache(before.folder)
-    copies = {url for url, (_, tables) in cache.items() if digests & dict(tables).keys()}
-    copies |= {entry.source for entry in gone if not entry.is_in(withdrawn_files)}
-    changed = after
-    for url in sorted(copies - withdrawn_files):
-        try:
-            request = Request(list_files([Folder.at(url)]), before.folder, {}, FileOptions(), None)
-            parser, here = make_parser(request, changed), TaskRunner(on_cluster=False)
-            blocks, reports = parse(parser, request.files, here, cores=1)
-            if same := [report for report in reports if report.digest in digests]:
-                changed, _ = ParsedFiles(parser, blocks, same, here).added_to(changed)
-                say(f"{url} has the same text, so its facts stay.")
-        except InputError as error:
-            say(f"Warning: {url} had the same text, but its facts go. {error}")
-
-    for entry in ledger.entries():
-        overlaps = any(
-            a <= entry.times[1] and b >= entry.times[0] for a, b in (e.times for e in gone)
-        )
-        if overlaps and any(outcome == REVISED for _, outcome in entry.row_outcomes):
-            say(f"{entry.source} may revise events that are gone now. --replace would take those.")
-    return replace(changed, version=after.version)
-
-
-def parse(
-    parser: Parser, files: list[File], run_tasks: TaskRunner, cores: int
-) -> tuple[list[Block], list[Report]]:
-    """Run the first stage. The blocks and the reports are in the order of the files."""
-    blocks: list[Block] = []
-    reports: list[Report] = []
-    last_progress = time.monotonic()
-    output: Any
-    for output in run_tasks(parser, _group_files(files, cores), "parse"):
-        if isinstance(output.summary, list):
-            reports += output.summary
-        else:
-            blocks.append(output)
-        if time.monotonic() - last_progress > PROGRESS_SECONDS:
-            last_progress = time.monotonic()
-            say(f"Read {rows_read(reports):,} rows, in {len(reports):,} of {len(files):,} files.")
-    return blocks, reports
-
-
 def _parse_all(
     parser: Parser, files: list[File], store: Store | None, stack: ExitStack, is_only_file: bool
 ) -> ParsedFiles:
@@ -204,27 +129,6 @@ def _parse_all(
     return parsed_by(replace(parser, plausible=(start, end)))
 
 
-def make_parser(request: Request, store: Store | None) -> Parser:
-    """Combine the request with the store's choices and aliases, and refuse a contradiction."""
-    fixed = (store.manifest.choices if store else None) or {}
-    choices = FactOptions.checked(fixed | request.choices)
-    for name, value in fixed.items():
-        if getattr(choices, name) != value:
-            raise InputError(
-                f"{request.folder} was created with --{name} {value!r}, and cannot take "
-                f"{getattr(choices, name)!r}. Leave the option out, or start a new store."
-            )
-    aliases = Aliases.of(store, request.aliases)
-    return Parser(
-        choices,
-        request.reading,
-        aliases,
-        Versions(request.folder, FORMAT),
-        remembered=store.manifest.columns_by_header if store else {},
-        split_folders=request.split_folders,
-    )
-
-
 @contextmanager
 def _workers(files: list[File], store: Folder) -> Iterator[tuple[TaskRunner, int]]:
     """Provide a task runner and its number of cores. On a cluster, all nodes must see the files."""
@@ -235,19 +139,6 @@ def _workers(files: list[File], store: Folder) -> Iterator[tuple[TaskRunner, int
             destination = store if store.names() else store.parent  # It may not exist yet.
             require_shared([*sources, destination])
         yield run_tasks, cores
-
-
-def _group_files(files: list[File], cores: int) -> list[list[File]]:
-    """Cut the files into consecutive groups of about equal size, equally many for each core."""
-    total_bytes = sum(file.size for file in files) + 1  # So that every file's middle lies below.
-    group_count = cores * math.ceil(total_bytes / (cores * TASK_BYTES))
-    groups: dict[int, list[File]] = {}
-    bytes_before = 0
-    for file in files:
-        middle = bytes_before + file.size // 2
-        groups.setdefault(middle * group_count // total_bytes, []).append(file)
-        bytes_before += file.size
-    return list(groups.values())
 
 
 def _skip_misfits(reports: list[Report], store: Store | None, is_only_table: bool) -> None:

@@ -11,8 +11,8 @@ from data_service.corrections.applying import corrected
 from data_service.corrections.changes import WithdrawSources
 from data_service.ingestion import intake
 from data_service.ingestion.blocks import Block
-from data_service.ingestion.events.next_version import EventAppend
 from data_service.ingestion.events.held_out import layout_with_splits
+from data_service.ingestion.events.next_version import EventAppend
 from data_service.ingestion.intake import Appended, Sources
 from data_service.ingestion.parsing.far_dates import FEW_ROWS
 from data_service.ingestion.parsing.parser import Parser

@@ -11,8 +11,8 @@ from cluster.storage.versions import Versions
 from data_service.core.facts import RELATION, TIME, Facts, are_among, checksum, no_events
 from data_service.core.histogram import Histogram
 from data_service.ingestion.blocks import Block, has_rows_between, rows_between
-from data_service.ingestion.intake import Sources
 from data_service.ingestion.events.spans import Span, SpanFiles
+from data_service.ingestion.intake import Sources
 from data_service.provenance.reports import (
     UNTRACED,
     distinct,

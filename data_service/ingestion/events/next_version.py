@@ -15,11 +15,17 @@ from data_service.core.layouts import Undivided
 from data_service.corrections.events import narrowed
 from data_service.datasets.snapshots import warn_of_lookalikes
 from data_service.ingestion.blocks import Block, Positions, has_rows_between, without_rows
-from data_service.ingestion.intake import Appended, Sources
-from data_service.ingestion.events.merging import Merged, NumberedBlock, Numbering, merge, number_names
-from data_service.ingestion.parsing.report import Report
+from data_service.ingestion.events.merging import (
+    Merged,
+    NumberedBlock,
+    Numbering,
+    merge,
+    number_names,
+)
 from data_service.ingestion.events.revisions import Revisions, find_revisions
 from data_service.ingestion.events.spans import Span, plan_spans
+from data_service.ingestion.intake import Appended, Sources
+from data_service.ingestion.parsing.report import Report
 from data_service.provenance.accounts import REVISED, before_merging, count_roots, reclassify
 from data_service.provenance.feeds import NamedBy, read_feeds, with_feeds
 from data_service.store.manifest import Part, StoreCounts, StoreManifest
