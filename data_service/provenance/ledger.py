@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, partial
 
 import pyarrow as pa
@@ -112,7 +112,7 @@ class Ledger:
 
     def append(self, versions: Versions, entries: list[Entry]) -> list[str]:
         """Write more entries, and return all the ledger's files."""
-        new = pa.Table.from_pylist([asdict(entry) for entry in entries], SCHEMA)
+        new = pa.Table.from_pylist([vars(entry) for entry in entries], SCHEMA)
         return add_rows(versions, "sources", self._files, new, self._read)
 
 

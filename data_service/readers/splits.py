@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from posixpath import splitext
 from typing import NamedTuple
 
 from cluster.common.errors import InputError
@@ -107,7 +107,8 @@ def find_split_folders(tables: Iterable[str]) -> list[SplitFolder]:
 def stem_of(table: str) -> str:
     """The file's name without a known extension, so that `triples.train` keeps its split."""
     name = _unpacked_name(table)
-    return name.stem if _extension(table) in EXTENSIONS else name.name
+    stem, extension = splitext(name)
+    return stem if extension.removeprefix(".") in EXTENSIONS else name
 
 
 def _splits_among(path: str, children: dict[str, list[str]]) -> dict[str, str]:
@@ -138,12 +139,12 @@ def _splits_among(path: str, children: dict[str, list[str]]) -> dict[str, str]:
     return {table: one.split for one in chosen for table in one.tables}
 
 
-def _unpacked_name(table: str) -> PurePosixPath:
-    return PurePosixPath(re.sub(r"\.(gz|bz2|xz|zip)$", "", table.rpartition("/")[2].casefold()))
+def _unpacked_name(table: str) -> str:
+    return re.sub(r"\.(gz|bz2|xz|zip)$", "", table.rpartition("/")[2].casefold())
 
 
 def _extension(table: str) -> str:
-    return _unpacked_name(table).suffix.removeprefix(".")
+    return splitext(_unpacked_name(table))[1].removeprefix(".")
 
 
 def _preference(table: str) -> int:

@@ -11,8 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
-# Starts with a space or a quote, holds anything but printable ASCII, or ends with a space.
-UNTIDY = r'^[ "]|[^ -~]| $'
 QUOTED = r'^"((?:[^"]|"")*|(?:[^"]* "[^"]+")+[^"]*)"$'  # Inner quotes are doubled, or in pairs.
 # Text within Latin-1 and Latin Extended, below the combining marks, is in NFC already.
 MAY_COMPOSE = r"[^\x00-\x{2ff}]"
@@ -104,9 +102,10 @@ def tidy(values: pa.Array) -> pa.Array:
     Control characters and no-break spaces become a space, so no name holds a tab or a line break.
     Spaces and quotes around a name go, and accents are composed (Unicode's NFC).
     """
-    if _is_plain(values):
+    may_be_untidy = _may_be_untidy(values)
+    if not may_be_untidy.any():
         return values
-    is_untidy = pc.match_substring_regex(values, UNTIDY)
+    is_untidy = pa.array(may_be_untidy)
     texts = pc.replace_substring_regex(values.filter(is_untidy), r"[\x00-\x1f\x{a0}]+", " ")
     texts = pc.utf8_trim_whitespace(texts)
     unquoted = pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"')
@@ -130,14 +129,19 @@ def _composed(texts: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, may_compose, pa.array(composed, "str"))
 
 
-def _is_plain(values: pa.Array) -> bool:
-    """Tell from the raw bytes, faster than a regular expression, that nothing matches UNTIDY."""
+def _may_be_untidy(values: pa.Array) -> Mask:
+    """Find the values that `tidy` may change, by their bytes: much faster than a regex is."""
     _, offset_buffer, content = values.buffers()
     if not content or not len(values):
-        return True
+        return np.zeros(len(values), bool)
     all_offsets = np.frombuffer(offset_buffer, np.int32)
     offsets = all_offsets[values.offset : values.offset + len(values) + 1]
     text = np.frombuffer(content, np.uint8)[: max(offsets[-1], 1)]
-    is_printable = text.min() >= ord(" ") and text.max() <= ord("~")
-    first_and_last_bytes = text.take(np.concatenate([offsets, offsets - 1]), mode="clip")
-    return bool(is_printable and first_and_last_bytes.min() > ord('"'))  # Space sorts below it.
+    first, last = text.take(offsets[:-1], mode="clip"), text.take(offsets[1:] - 1, mode="clip")
+    may_be = np.minimum(first, last) <= ord('"')  # A space sorts just below the quote.
+    if text.min() < ord(" ") or text.max() > ord("~"):
+        # In UTF-8, C2 starts the no-break space, and CC and above the combining marks and all
+        # that follows them. The accented Latin letters lie between, and are tidy as they are.
+        odd_bytes = np.flatnonzero((text < ord(" ")) | (text == 0xC2) | (text >= 0xCC))
+        may_be |= np.diff(np.searchsorted(odd_bytes, offsets)) > 0
+    return may_be

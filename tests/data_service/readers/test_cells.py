@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from datetime import UTC, datetime
 
 import numpy as np
@@ -84,6 +85,18 @@ def test_the_fast_cut_equals_a_plain_split(rows, slice_bytes):
     else:
         columns = [found[1][at]() for at in (0, 1)]
         assert [column.to_pylist() for column in columns] == list(map(list, zip(*rows)))[:2]  # noqa: B905
-        unquoted = [(c.strip(), QUOTED.fullmatch(c.strip())) for c in columns[0].to_pylist()]
-        plain = [match[1].replace('""', '"').strip() if match else c for c, match in unquoted]
-        assert tidy(columns[0]).to_pylist() == plain
+        assert tidy(columns[0]).to_pylist() == list(map(plainly_tidied, columns[0].to_pylist()))
+
+
+def plainly_tidied(text):
+    text = re.sub(r"[\x00-\x1f\xa0]+", " ", text).strip()
+    if quoted := QUOTED.fullmatch(text):
+        text = quoted[1].replace('""', '"').strip()
+    return unicodedata.normalize("NFC", text)
+
+
+@given(st.lists(st.none() | st.text('ae é"\t\x85\xa0\u02ff\u0301\u2003\u212bЖ', max_size=4)))
+def test_tidying_skips_only_names_that_are_tidy(names):
+    # A slice, because its bytes do not start at the start of their buffer.
+    tidied = tidy(pa.array(["\t", *names], "str")[1:])
+    assert tidied.to_pylist() == [name and plainly_tidied(name) for name in names]
