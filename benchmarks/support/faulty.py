@@ -39,9 +39,9 @@ class Bug(_Faulty):
         return super().inputs(stage // (not self.is_due), batch)
 
 
-def main(fault: str, run: str, changes: list[str]) -> None:
+def main(fault: str, run: str, changes: list[str], config: str = "default") -> None:
     spec = replace(SPEC, learner=f"benchmarks.support.faulty:{fault}")
-    execute(plan_run(spec, "default", changes, "demo", run))
+    execute(plan_run(spec, config, changes, "demo", run))
 
 
 if __name__ == "__main__":
