@@ -44,7 +44,7 @@ GPUS = (1, 8, 32, 128)
 ARCHIVE_EVENTS = 1e9
 BYTES_A_SECOND = 100e9 / 8
 SECONDS_AN_OPERATION = 10e-6  # A step is bound by its launches, which `benchmarks.gpu` counts.
-OPERATIONS = {"diffutkg": 1742, "clkge": 322}
+OPERATIONS = {"diffutkg": 1737, "clkge": 313}
 EVENTS_A_BATCH = 256
 
 
