@@ -15,6 +15,7 @@ from cluster.storage.integrity import BLANK_SEAL, HASHED_NAME, SEAL_MARK, check,
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+MANIFEST = re.compile(r"(\d+)\.json")
 
 
 def numbers_in(folder: Folder, suffix: str) -> list[int]:
@@ -59,7 +60,9 @@ class Versions:
 
     def latest(self) -> int:
         """Return the number of the newest version, or 0 before the first."""
-        return max(self.numbers(), default=0)
+        # A live feed leaves thousands, so only the last is parsed. More digits sort later.
+        names = sorted((self.folder / "manifests").names(), key=len)[::-1]
+        return next((int(match[1]) for name in names if (match := MANIFEST.fullmatch(name))), 0)
 
     def require(self, version: int) -> None:
         """Refuse a version that a user has named, if it is not there."""

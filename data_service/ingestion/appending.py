@@ -11,7 +11,7 @@ from cluster.runtime.sizing import require_shared
 from cluster.runtime.tasks import TaskRunner, task_runner
 from cluster.storage.folder import Folder
 from cluster.storage.lease import shared_writer
-from cluster.storage.versions import Versions, outlasts_clean
+from cluster.storage.versions import outlasts_clean
 from data_service.core.clock import Clock
 from data_service.core.histogram import add_up
 from data_service.ingestion import intake, stamps
@@ -26,7 +26,6 @@ from data_service.provenance.accounts import RowCounts, counts_of
 from data_service.provenance.ledger import Ledger
 from data_service.readers.recognition import EMPTY
 from data_service.readers.syntax.files import File
-from data_service.store.manifest import FORMAT
 from data_service.store.store import Store, publish_change, require_room
 
 IN_PROCESS_BYTES = 32 * 2**20  # This process reads so much sooner than a cluster starts.
@@ -58,8 +57,8 @@ def append(request: Request) -> tuple[Store, IngestOutcome]:
     """Add the files to the store. Return its resulting version, and what this ingest did."""
     with ExitStack() as stack:
         # A first ingest announces itself only once it has facts, so that a refusal leaves nothing.
-        exists = Versions(request.folder, FORMAT).latest() > 0
-        if not exists or not outlasts_clean(Store.find)(request.folder):
+        exists = outlasts_clean(Store.find)(request.folder) is not None
+        if not exists:
             require_room(request.folder)
         confirm = stack.enter_context(shared_writer(request.folder)) if exists else None
         store = Store.find(request.folder)
@@ -87,7 +86,7 @@ def append(request: Request) -> tuple[Store, IngestOutcome]:
                 changed = with_copies(newest, changed, {file.url for file in request.files})
             return changed, taken
 
-        store, taken = publish_change(request.folder, change, confirm)
+        store, taken = publish_change(request.folder, change, confirm, known=store)
         new = {report.name for report in taken.new}
         if in_vain := {report.file for report in parsed.usable if report.name not in new}:
             stamps.remember(parser, Ledger(store), [r for r in parsed.usable if r.file in in_vain])

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +12,7 @@ from cluster.common.errors import InputError
 from cluster.storage.versions import Versions
 from data_service.provenance.accounts import RowOutcomes, from_nested
 from data_service.store.manifest import EARLIEST, LATEST, StoreManifest
-from data_service.store.parquet import add_rows, read_parquet
+from data_service.store.parquet import add_rows
 from data_service.store.store import Store
 
 OTHER_WAYS = (
@@ -30,6 +29,7 @@ SCHEMA = pa.schema(
         "covers": pa.list_(pa.list_(pa.int64())),
     }
 )
+NO_ENTRIES = SCHEMA.empty_table()
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Ledger:
     """The entries of one version of a store. There are none if there is no store yet."""
 
     def __init__(self, store: Store | None) -> None:
-        self._files = store.manifest.source_files if store else ()
-        self._read = cache(partial(_read_entries, store))
-        self.table = pa.concat_tables([SCHEMA.empty_table(), *map(self._read, self._files)])
+        stored = store.source_tables if store else {}
+        self._tables = {file: _with_all_columns(table) for file, table in stored.items()}
+        self.table = pa.concat_tables([NO_ENTRIES, *self._tables.values()])
 
     def entries(self) -> list[Entry]:
         return [Entry(**row) for row in self.table.to_pylist()]
@@ -113,7 +113,7 @@ class Ledger:
     def append(self, versions: Versions, entries: list[Entry]) -> list[str]:
         """Write more entries, and return all the ledger's files."""
         new = pa.Table.from_pylist([vars(entry) for entry in entries], SCHEMA)
-        return add_rows(versions, "sources", self._files, new, self._read)
+        return add_rows(versions, "sources", list(self._tables), new, self._tables.__getitem__)
 
 
 def require_traced(entries: Iterable[Entry]) -> None:
@@ -131,8 +131,6 @@ def with_untraced_end(manifest: StoreManifest) -> StoreManifest:
     return manifest.replace(untraced_until=manifest.covered_until)
 
 
-def _read_entries(store: Store | None, file: str) -> pa.Table:
+def _with_all_columns(entries: pa.Table) -> pa.Table:
     """Give an earlier format's file the columns that it lacks."""
-    assert store
-    tables = [SCHEMA.empty_table(), read_parquet(store.folder, file)]
-    return pa.concat_tables(tables, promote_options="default").cast(SCHEMA)
+    return pa.concat_tables([NO_ENTRIES, entries], promote_options="default").cast(SCHEMA)

@@ -150,6 +150,11 @@ class Store(HasLayout):
     def relations(self) -> list[str]:
         return self._read(self.manifest.relation_files)["name"].to_pylist()
 
+    @cached_property
+    def source_tables(self) -> dict[str, pa.Table]:
+        """The files of the ledger, by their names. See provenance/ledger.py."""
+        return {file: self._read([file]) for file in self.manifest.source_files}
+
     def chunks(self, first: int = EARLIEST, last: int = LATEST) -> Iterator[Facts]:
         """The facts in their fixed order. Of events, at least those from `first` to `last`."""
         if self.kind == "snapshots":
@@ -250,14 +255,16 @@ def open_store(url: Url) -> Store:
 
 
 def publish_change(
-    folder: Folder, change: Change[Result], confirm: Callable[[], None]
+    folder: Folder, change: Change[Result], confirm: Callable[[], None], known: Store | None = None
 ) -> tuple[Store, Result]:
     """Commit what `change` makes of the newest version, again if another writer was faster.
 
-    The caller is a `shared_writer`, whose function `confirm` is.
+    The caller is a `shared_writer`, whose function `confirm` is. If the `known` version is still
+    the newest, what has been read of it is not read again.
     """
     while True:
-        store = Store.find(folder)
+        newest = Store.find(folder)
+        store = known if newest == known else newest
         changed, result = change(store)
         if changed is store:
             return changed, result

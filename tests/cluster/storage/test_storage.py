@@ -224,3 +224,12 @@ def test_a_password_in_a_url_is_never_shown():
         str(Folder.at("sftp://ann:se@cret@host/a?X-Amz-Signature=1"))
         == "sftp://ann:***@host/a?X-Amz-Signature=***"
     )
+
+
+def test_the_latest_version_is_the_highest_number(tmp_path):
+    versions = Versions(Folder.at(tmp_path), format=1)
+    versions.folder.write("manifests/a-note-beside-them.json", b"{}")
+    assert versions.latest() == 0
+    for number in (2, 10, 999_999, 1_000_000):
+        versions.commit(number, {})
+        assert versions.latest() == number
