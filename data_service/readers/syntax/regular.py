@@ -1,6 +1,6 @@
 """The fast way through a block of text whose rows all have one width and no quoting.
 
-A GDELT file has 61 columns, of which five matter. A CSV parser copies them all; here one vectorised
+A GDELT file has 61 columns, of which six matter. A CSV parser copies them all; here one vectorised
 pass finds the separators, and only the cells that are wanted are touched again. With Arrow's parser
 alone, a whole ingest of a million GDELT rows takes about a quarter longer.
 """
