@@ -62,12 +62,12 @@ def _merged(store: Store, file: Folder) -> Store:
     def spelling(alias: str, name: str) -> str:
         """A name that takes facts over must have an id. Any other is for later files."""
         if alias in known:
-            return entities.names[entities.id_of(name)]
+            return entities.names[entities.id_of_spelling(name)]
         say(f"The store has no name {alias!r}, in any letter case. It is kept for later files.")
         return name
 
     aliases = Aliases.of(store).with_file(file, spelling)
     new_ids = np.arange(len(store.entities))
     for old, new in aliases.renamed(store.entities).items():
-        new_ids[entities.id_of(old)] = entities.id_of(new)
+        new_ids[entities.id_of_spelling(old)] = entities.id_of_spelling(new)
     return corrected(store, MergeEntities(new_ids, aliases.write(store.versions)))

@@ -176,7 +176,7 @@ def _in_store_ids(block: Block, entities: Vocabulary, relations: Vocabulary) -> 
         found = np.full(len(names), UNKNOWN_ID)
         for position, name in enumerate(names.to_pylist()):
             try:
-                found[position] = vocabulary.id_of(name)
+                found[position] = vocabulary.id_of_spelling(name)
             except InputError as error:
                 say(f"Warning: rows with {name!r} are passed over. {error}")
                 if (found[: position + 1] == UNKNOWN_ID).sum() > MOST_UNKNOWN:

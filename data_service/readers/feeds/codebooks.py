@@ -17,8 +17,8 @@ def relation_name(code: str, level: Level = "full") -> str | None:
     if not CODE.fullmatch(code):
         return None
     code = code.ljust(3, "0")[: DIGITS[level]]
-    labels = _labels()
-    label = labels.get(code) or labels.get(code[:3]) or labels[code[:2]]
+    known = labels()
+    label = known.get(code) or known.get(code[:3]) or known[code[:2]]
     return f"{label} ({code})"
 
 
@@ -64,7 +64,7 @@ def _rows(table: str) -> list[list[str]]:
 
 
 @cache
-def _labels() -> dict[str, str]:
+def labels() -> dict[str, str]:
     return {code: label for code, label, _ in _rows("cameo.tsv")}
 
 
@@ -73,10 +73,16 @@ def _codes_by_digest() -> dict[str, str]:
     return {digest: code for code, _, digests in _rows("cameo.tsv") for digest in digests.split()}
 
 
+def countries() -> dict[str, list[str]]:
+    """Return the code and the other spellings of each country, by its name."""
+    rows = _rows("countries.tsv")
+    return {name: [code, *filter(None, others.split("|"))] for code, name, others in rows}
+
+
 @cache
 def _countries() -> dict[str, str]:
     return {
         spelling.casefold(): name
-        for code, name, others in _rows("countries.tsv")
-        for spelling in (code, name, *others.split("|"))
+        for name, others in countries().items()
+        for spelling in (name, *others)
     }

@@ -1,0 +1,1 @@
+"""The ordinary words by which people ask for a name. `vocabulary.py` matches with them."""
