@@ -58,6 +58,11 @@ inference:
   noise: 0                  # the scale of the noise, at the start and along a chain; 0 takes its mean
   embedding_weight: 0.8     # of Eq. 6 beside the prior: embeddings fit the past better than the future
 
+outlook:                    # a second, small model of how often things happen; sweeps leave it out
+  enabled: true
+  window: 7                 # in time steps: the default of --within, and the window that is scored
+  epochs: 4
+
 update:                     # for the command `update`, which may change them
   epochs: 1                 # over the new events
   batch_size: 512

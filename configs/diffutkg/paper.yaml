@@ -44,5 +44,8 @@ inference:
   noise: 1
   embedding_weight: 1
 
+outlook:
+  enabled: false
+
 update:
   learning_rate: 0.0002

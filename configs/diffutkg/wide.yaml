@@ -17,4 +17,5 @@ prior:
   rivals: false
 loss: {negatives: 0}
 inference: {noise: 1, embedding_weight: 1}
+outlook: {enabled: false}
 update: {learning_rate: 0.0002}

@@ -1,6 +1,7 @@
 """DiffuTKG's settings. Their values, with comments, are in configs/diffutkg/."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -98,6 +99,14 @@ class UpdateSettings(Settings):
         return train.model_copy(update=own | fixed)
 
 
+class OutlookSettings(Settings):
+    """Explained in configs/diffutkg/default.yaml. An update gives these to an earlier model."""
+
+    enabled: bool = True
+    window: int = Field(default=7, ge=1, le=1000)
+    epochs: PositiveInt = 4
+
+
 class DiffuTKGSettings(RunSettings):
     learner: ClassVar[str] = "diffutkg"
     earlier_defaults: ClassVar[tuple[str, ...]] = ("wide",)
@@ -114,6 +123,13 @@ class DiffuTKGSettings(RunSettings):
     loss: LossSettings
     inference: InferenceSettings
     update: UpdateSettings = UpdateSettings()
+    outlook: OutlookSettings = OutlookSettings()
+
+    @classmethod
+    def without_added_defaults(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The outlook does not change the forecaster, so it names no run and no sweep."""
+        kept = super().without_added_defaults(values)
+        return {key: value for key, value in kept.items() if not key.startswith("outlook.")}
 
     @model_validator(mode="after")
     def _chain_fits_schedule(self) -> Self:

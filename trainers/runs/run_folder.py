@@ -22,6 +22,8 @@ from trainers.runs.records import EpochRecord, PinnedData, PinnedRun
 from trainers.runs.saved_model import SavedModel
 
 FORMAT = 1
+SIDE_SECTIONS = ("update.", "outlook.")
+"""These settings do not decide the weights that a run trains, so it resumes under any of them."""
 LIBRARIES = ("tidegraph", "torch", "ray", "deepspeed", "pyarrow", "numpy")
 
 
@@ -202,7 +204,7 @@ class RunFolder:
         return {
             key: (recorded[key], value)
             for key, value in given.items()
-            if value != recorded[key] and key not in PLACEMENT and not key.startswith("update.")
+            if value != recorded[key] and key not in PLACEMENT and not key.startswith(SIDE_SECTIONS)
         }
 
     def _write_config(self, settings: dict[str, Any], pinned: PinnedRun) -> None:
