@@ -7,5 +7,18 @@ from data_service.commands.description import describe
 from data_service.commands.exporting import export
 from data_service.commands.ingesting import ingest
 from data_service.commands.retracting import retract
+from data_service.lookup.api import event_history, load, names
 
-__all__ = ["clean", "describe", "export", "ingest", "merge", "retract", "rollback", "verify"]
+__all__ = [
+    "clean",
+    "describe",
+    "event_history",
+    "export",
+    "ingest",
+    "load",
+    "merge",
+    "names",
+    "retract",
+    "rollback",
+    "verify",
+]

@@ -10,6 +10,7 @@ from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, ru
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, DryRun, Keep
 from cluster.storage.verifying import print_verdict
 from data_service.commands.description import print_description
+from data_service.lookup.printing import print_history, print_names
 
 app = new_app("Fill, correct, inspect and export the stores that the trainers read.")
 
@@ -29,6 +30,11 @@ Columns = Annotated[
     Text, option(READING, "LIST", "subject=A,relation=B,object=C,time=D: names or numbers.")
 ]
 DateOrder = Annotated[Text, option(READING, "ORDER", "dmy or mdy, for 01/02/2025.")]
+DataUrl = Annotated[
+    str,
+    typer.Argument(metavar="URL", help="A store, a run, a catalogue name or a benchmark's folder."),
+]
+Labels = Annotated[Text, typer.Option(metavar="FILE", help="Rows of: id, label.")]
 Encoding = Annotated[Text, option(READING, "NAME", "Default: utf-8.")]
 
 
@@ -115,6 +121,58 @@ def ingest(
 def describe(url: StoreUrl, as_json: JsonFlag = False) -> None:
     """Say what a store holds, and what became of every row."""
     _print(data_service.describe(url), as_json)
+
+
+@app.command()
+def names(
+    url: DataUrl,
+    text: Annotated[
+        Text, typer.Argument(metavar="[TEXT]", help="Words, or their beginnings, to search for.")
+    ] = None,
+    kind: Annotated[Text, typer.Option(metavar="entity|relation", help="Default: both.")] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many of each kind.")] = 20,
+    labels: Labels = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List or search the actors and relations, with their numbers of facts."""
+    result = data_service.names(url, text, kind=kind, top=top, labels=labels)
+    (print_json if as_json else print_names)(result)
+
+
+@app.command()
+def history(
+    url: DataUrl,
+    subject: Annotated[Text, option(VIEW, "NAME", "Who acts. Default: anyone.")] = None,
+    object: Annotated[Text, option(VIEW, "NAME", "Toward whom. Default: anyone.")] = None,
+    relation: Annotated[
+        list[str] | None, option(VIEW, "NAME", "Repeatable. A CAMEO root stands for its codes.")
+    ] = None,
+    both_ways: Annotated[
+        bool,
+        typer.Option("--both-ways", help="Also count the other direction.", rich_help_panel=VIEW),
+    ] = False,
+    since: Annotated[Text, option(VIEW, "DATE", "The first date.")] = None,
+    until: Annotated[Text, option(VIEW, "DATE", "The last date.")] = None,
+    period: Annotated[
+        Text,
+        typer.Option(metavar="STEP", help="day, week ... or a number of steps. Default: to fit."),
+    ] = None,
+    labels: Labels = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Count the events of a pair or an actor over time. Time without files is unknown."""
+    result = data_service.event_history(
+        url,
+        subject=subject,
+        object=object,
+        relation=relation,
+        both_ways=both_ways,
+        since=since,
+        until=until,
+        period=period,
+        labels=labels,
+    )
+    (print_json if as_json else print_history)(result)
 
 
 @app.command()

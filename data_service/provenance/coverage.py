@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data_service.core.clock import MINUTE, Clock, time_label
+from data_service.core.graph import Graph
 from data_service.provenance.ledger import Ledger
 from data_service.store.store import Store
 
@@ -33,6 +34,29 @@ def joined(stretches: Stretches) -> Stretches:
 def within(stretches: Stretches, start: int, end: int) -> Stretches:
     clipped = stretches.clip(start, end)
     return clipped[clipped[:, 0] < clipped[:, 1]]
+
+
+def covered_stretches(data: Store | Graph, step: int = 1) -> Stretches:
+    """Return all that the files cover. Without dates, that is in plain times, `step` apart.
+
+    Where nothing records it, as in a benchmark, a run's copy or the files of an earlier release,
+    the time steps that have any event count as covered.
+    """
+    entries = Ledger(data if isinstance(data, Store) else None).table
+    times, _ = data.times()
+    with_events = np.column_stack([times, times + step]).astype(np.int64)
+    if not data.clock:
+        ranges = entries.select(["first", "last"]).drop_null()
+        recorded = np.column_stack([ranges["first"], ranges["last"].to_numpy() + step])
+        return joined(np.concatenate([recorded, with_events]))
+    assert isinstance(data, Store)
+    recorded = _covered_by(entries)
+    with_events = Clock.of(data.clock).starts(with_events)
+    if len(entries) and not entries["covers"].null_count:
+        return recorded
+    if until := data.manifest.untraced_until or data.manifest.covered_until:
+        with_events = within(with_events, with_events[0, 0], until)
+    return joined(np.concatenate([recorded, with_events]))
 
 
 def describe_coverage(store: Store) -> dict[str, Any]:

@@ -67,19 +67,20 @@ class Vocabulary:
                 return sorted({*ids, *_ids_in(self._by_phrase.get(phrase(name), []))})
         return [self.id_of(name)]
 
-    def search(self, text: str) -> list[list[int]]:
+    def search(self, text: str, lenient: bool = True) -> list[list[int]]:
         """Return the ids that `text` may be about, in groups from the surest to the least sure.
 
         First come those that it names, then those that belong to the country or CAMEO code that it
-        means, then those with words that begin with its words. Only if there are none, it may be
-        any part of a name, or misspelled.
+        means, then those with words that begin with its words. Only if there are none and the
+        search is `lenient`, it may be any part of a name, or misspelled.
         """
         text = text[:LONGEST_SEARCH]
         named = self._spelled(text) or self._meant(text)
         related = self._near_codes(text) if self._kind == "relation" else self._of_country(text)
         worded = self._with_words(words(text))
         # A country that is absent is not a misspelling of something else.
-        if not (named or related or worded or (self._kind != "relation" and other_names(text))):
+        is_country = self._kind != "relation" and other_names(text)
+        if lenient and not (named or related or worded or is_country):
             worded = self._resembling(text)
         return [named, sorted({*related} - {*named}), sorted({*worded} - {*related, *named})]
 
@@ -139,6 +140,7 @@ class Vocabulary:
         ids = []
         for role, names in [("", other_names(text)), *roles_in_countries(text)]:
             for name in names:
+                ids += _ids_in(self._by_plain.get(plain(f"{role} {name}"), []))
                 if not name.isupper():  # As the start of a word, `US` is in far too many.
                     ids += self._with_words(words(f"{role} {name}"))
         return ids
