@@ -55,9 +55,10 @@ class Calendar:
             )
         if isinstance(length, Clock):
             assert self._clock
-            periods = int(length.steps(self._seconds(first))) + np.arange(number + 1)
+            opening = int(length.steps(self._seconds(first)))
+            starts = length.starts(np.arange(opening, opening + number + 1))
             # A step belongs to the period in which it starts.
-            bounds = self._clock.steps(length.starts(periods) - 1) + 1
+            bounds = self._clock.steps(starts - 1) + 1
         else:
             bounds = first + np.arange(number + 1) * length * self.step
         lowest = bounds[0] if since is None else first
@@ -79,7 +80,8 @@ class Calendar:
         """The first and last step with events, or with files that cover it and state none."""
         if not (self._clock and len(self._covered)):
             return self.first, self.last
-        first, last = self._clock.steps(self._covered[[0, -1], [0, 1]] - [0, 1]).tolist()
+        seconds = np.array([self._covered[0, 0], self._covered[-1, 1] - 1])
+        first, last = self._clock.steps(seconds).tolist()
         return min(first, self.first), max(last, self.last)
 
     def _seconds(self, times: Times | int) -> Times:

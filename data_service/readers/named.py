@@ -50,7 +50,8 @@ def read_columns(
 
 def roles_in(header: list[str], roles: Sequence[str]) -> dict[str, int]:
     """Return the position of each of the `roles` that the header has."""
-    unused = ["time" if plain_name(cell) in TIME_HEADINGS else cell.strip('" ') for cell in header]
+    as_time = TIME_HEADINGS if "time" in roles else ()
+    unused = ["time" if plain_name(cell) in as_time else cell.strip('" ') for cell in header]
     columns = {}
     for role in roles:
         if found := positions_in(unused, [role]):

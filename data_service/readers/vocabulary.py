@@ -45,12 +45,13 @@ class Vocabulary:
         self._ids = {name: position for position, name in enumerate(names)}
         self._ids |= {old: self._ids[new] for old, new in joined.items() if new in self._ids}
 
-    def id_of(self, name: str) -> int:
+    def id_of(self, name: str, suggest: bool = True) -> int:
         """Return the id of the only name that is spelled so, or that these ordinary words mean.
 
-        `protest` finds `protests against (14)`, and `USA` finds `United States`.
+        `protest` finds `protests against (14)`, and `USA` finds `United States`. The suggestions
+        in a refusal take a search through all names, which `suggest=False` saves.
         """
-        return self._only(name, self._spelled(name) or self._meant(name))
+        return self._only(name, self._spelled(name) or self._meant(name), suggest)
 
     def id_of_spelling(self, name: str) -> int:
         """Do as `id_of` without ordinary words, for a command that changes the facts of a name.
@@ -84,7 +85,7 @@ class Vocabulary:
             worded = self._resembling(text)
         return [named, sorted({*related} - {*named}), sorted({*worded} - {*related, *named})]
 
-    def _only(self, name: str, ids: list[int]) -> int:
+    def _only(self, name: str, ids: list[int], suggest: bool = True) -> int:
         if len(ids) == 1:
             return ids[0]
         if ids:
@@ -92,7 +93,8 @@ class Vocabulary:
             raise InputError(
                 f"{name!r} could be {self._listed(ids[:MOST_LISTED])}{more}. Which one?"
             )
-        near = [id_ for group in self.search(name) for id_ in sorted(group, key=self._length)]
+        groups = self.search(name) if suggest else []
+        near = [id_ for group in groups for id_ in sorted(group, key=self._length)]
         hint = f" Did you mean {self._listed(near[:MOST_SUGGESTED])}?" if near else ""
         raise InputError(f"The {self._owner} knows no {self._kind} {name!r}.{hint}")
 

@@ -2,12 +2,35 @@
 
 from typing import TYPE_CHECKING, Any
 
-from trainers.clkge.api import evaluate, export, load, predict, train, update
+from trainers.clkge.api import (
+    about,
+    evaluate,
+    export,
+    load,
+    neighbours,
+    predict,
+    predict_file,
+    train,
+    update,
+    vectors,
+)
 
 if TYPE_CHECKING:
     from trainers.clkge.model.scorers import Scorer
 
-__all__ = ["Scorer", "evaluate", "export", "load", "predict", "train", "update"]
+__all__ = [
+    "Scorer",
+    "about",
+    "evaluate",
+    "export",
+    "load",
+    "neighbours",
+    "predict",
+    "predict_file",
+    "train",
+    "update",
+    "vectors",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,24 @@
 """The functions behind the commands."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from cluster.storage.versions import outlasts_clean
+from trainers.clkge.answering.answers import Answers
 from trainers.clkge.results import sections
 from trainers.clkge.settings import SCORERS, CLKGESettings, ModelSettings
 from trainers.clkge.spec import SPEC
 from trainers.clkge.updates import update_run
 from trainers.config.recipes import Overrides, parse_overrides
+from trainers.output.tables import format_of, table_bytes
 from trainers.runs.records import RunMetrics
 from trainers.runs.report import result_of
 from trainers.runs.run_folder import RunFolder
@@ -21,7 +27,7 @@ from trainers.training.launch import execute
 from trainers.training.plan import plan_run
 
 if TYPE_CHECKING:
-    from trainers.clkge.embeddings import Embeddings
+    from trainers.clkge.answering.embeddings import Embeddings
 
 
 @outlasts_clean
@@ -80,11 +86,15 @@ def evaluate(run: Url) -> dict[str, Any]:
 
 
 @outlasts_clean
-def load(run: Url) -> "Embeddings":
-    """The run's newest model, for many calls of its `predict`. It needs no cluster."""
-    from trainers.clkge.embeddings import Embeddings
+def load(run: Url, *, labels: Url | None = None) -> "Embeddings":
+    """The run's newest model, for many questions. It needs no cluster.
 
-    return Embeddings(_saved(run))
+    `labels` is a file of `id, label` rows. Names are then found by their labels too, and each
+    answer has its `label`.
+    """
+    from trainers.clkge.answering.embeddings import Embeddings
+
+    return Embeddings(_saved(run), labels)
 
 
 @outlasts_clean
@@ -96,10 +106,68 @@ def predict(
     tail: str | None = None,
     top: int = 10,
     hide_known: bool = False,
-) -> list[dict[str, Any]]:
+    seen_only: bool = False,
+    labels: Url | None = None,
+) -> Answers:
     """The best answers to (head, relation, ?) or (?, relation, tail), by name."""
-    model = load(run)
-    return model.predict(relation=relation, head=head, tail=tail, top=top, hide_known=hide_known)
+    return load(run, labels=labels).predict(
+        relation=relation, head=head, tail=tail, top=top, hide_known=hide_known, seen_only=seen_only
+    )
+
+
+@outlasts_clean
+def predict_file(
+    run: Url,
+    queries: Any,
+    out: Url,
+    *,
+    top: int = 10,
+    hide_known: bool = False,
+    seen_only: bool = False,
+    skip_unknown: bool = False,
+    labels: Url | None = None,
+) -> dict[str, Any]:
+    """Answer a file or a table of queries into `out`: CSV, JSON Lines or Parquet.
+
+    Returns `out`, the numbers of `queries`, `skipped` ones and `rows`, the `unknown` names, and
+    `warnings`.
+    """
+    file = Folder.for_results(out)
+    file_format = format_of(file.name)
+    if file in [Folder.at(url) for url in (queries, labels) if isinstance(url, str | PathLike)]:
+        raise InputError(f"The answers would replace {file}, which is read. Choose another --out.")
+    answers = load(run, labels=labels).predict_many(
+        queries, top=top, hide_known=hide_known, seen_only=seen_only, skip_unknown=skip_unknown
+    )
+    file.parent.write(file.name, table_bytes(answers, file_format))
+    told = about(answers)
+    result = {"out": str(file), "queries": told["queries"], "rows": len(answers)}
+    return result | {key: told[key] for key in ("skipped", "unknown", "warnings")}
+
+
+@outlasts_clean
+def neighbours(run: Url, *, entity: str, top: int = 10, labels: Url | None = None) -> Answers:
+    """The entities whose vectors are most like this one's, by their cosine."""
+    return load(run, labels=labels).neighbours(entity=entity, top=top)
+
+
+@outlasts_clean
+def vectors(
+    run: Url,
+    *,
+    entity: str | Sequence[str] = (),
+    relation: str | Sequence[str] = (),
+    labels: Url | None = None,
+) -> Answers:
+    """The vectors of some entities and relations, by name."""
+    return load(run, labels=labels).vectors(entity=entity, relation=relation)
+
+
+def about(answers: Answers | pa.Table) -> dict[str, Any]:
+    """The question as it was understood, the model's version and the warnings of any answers."""
+    if isinstance(answers, Answers):
+        return answers.about
+    return json.loads(answers.schema.metadata[b"about"])
 
 
 def export(run: Url, to: Url) -> list[str]:

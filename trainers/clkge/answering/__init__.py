@@ -1,0 +1,1 @@
+"""Asking a published model by name: predictions, neighbours and vectors."""
