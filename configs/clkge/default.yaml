@@ -22,20 +22,24 @@ loss:
   kind: softmax             # or logistic: Eq. 5
   weight: 1                 # β₁
   negatives: 128            # drawn for each batch; softmax also uses the batch's own entities
+  negatives_weight: 1       # logistic: a fact's negatives together weigh as much as so many facts
   sampling: uniform         # or bernoulli: which end of a fact logistic corrupts
   n3: 0.035
   unlearn: true             # train against the facts that a snapshot removes
 
 transfer:
-  old: false                # Eq. 1-2
-  new: false                # Eq. 3-4
-  network: false            # g
+  old: true                 # Eq. 1-2
+  new: true                 # Eq. 3-4
+  network: true             # g
+  width: 32                 # of g's hidden layer; 0 is that of a row
 
 retention:
-  entities: 0.05            # Eq. 25, for each fact that a row has been trained on
-  relations: 0.005
-  energy: 0                 # β₂
-  langevin_steps: 5
+  entities: 0               # Eq. 25, for each fact that a row has learned
+  relations: 0
+  energy: 0.05              # β₂
+  drift: true               # the energy is of a row's change, for each fact that it has learned
+  tilt: 0.1                 # the weight of that energy's learned part
+  langevin_steps: 2
   langevin_step_size: 0.0001
   rebalance: true           # softmax: spare the entities that this snapshot seldom names
   old_rivals: 0.15          # softmax: the least weight of old answers to old questions; 1 is off

@@ -1,6 +1,6 @@
 # The paper's method, as docs/clkge.md reads it, with values from the grids that it names.
 train:
-  epochs: 20
+  epochs: 5
   patience: 5
   batch_size: 1024
   batch_scale: 1
@@ -9,17 +9,19 @@ train:
   schedule: constant
 
 model:
-  scorer: transe
+  scorer: complex
   width: 200
   initial_scale: 0.1
+  margin: 12
   self_bias: false
 
 loss:
   kind: logistic
   weight: 0.9
-  negatives: 64
+  negatives: 256
+  negatives_weight: 256     # Eq. 5 is a plain sum, so each negative weighs as much as a fact.
   sampling: bernoulli
-  n3: 0
+  n3: 0.03                  # Not in the paper. Without it, ComplEx overfits in three epochs.
 
 transfer: {old: true, new: true, network: true}
 retention: {entities: 0, relations: 0, energy: 0.1, rebalance: false, old_rivals: 1}

@@ -42,18 +42,22 @@ class LossSettings(Settings):
     sampling: Literal["uniform", "bernoulli"]
     n3: NonNegativeFloat
     unlearn: bool
+    negatives_weight: PositiveFloat = 1
 
 
 class TransferSettings(Settings):
     old: bool
     new: bool
     network: bool
+    width: NonNegativeInt = 0
 
 
 class RetentionSettings(Settings):
     entities: NonNegativeFloat
     relations: NonNegativeFloat
     energy: NonNegativeFloat
+    drift: bool = False
+    tilt: NonNegativeFloat = 0.1
     langevin_steps: NonNegativeInt
     langevin_step_size: PositiveFloat
     rebalance: bool
@@ -73,6 +77,7 @@ class EvaluationSettings(Settings):
 
 class CLKGESettings(RunSettings):
     learner: ClassVar[str] = "clkge"
+    earlier_defaults: ClassVar[tuple[str, ...]] = ("release_0_2/default",)
 
     model: ModelSettings
     loss: LossSettings

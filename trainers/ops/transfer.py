@@ -9,9 +9,9 @@ from torch import Tensor, nn
 class TransferNetwork(nn.Module):
     """The paper's g: a residual MLP that starts as the identity."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, hidden_width: int) -> None:
         super().__init__()
-        self.hidden, self.output = nn.Linear(width, width), nn.Linear(width, width)
+        self.hidden, self.output = nn.Linear(width, hidden_width), nn.Linear(hidden_width, width)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 

@@ -6,7 +6,7 @@ from data_service.core.growth import Snapshot, SnapshotBuilder
 from trainers.clkge.settings import CLKGESettings
 
 SMALL = {"model.width": 16, "loss.negatives": 8, "train.batch_size": 8, "train.epochs": 2}
-EVERYTHING = {"transfer": {"old": True, "new": True, "network": True}, "retention.energy": 0.1}
+EVERYTHING = {"retention.entities": 0.05, "retention.relations": 0.005}  # Eq. 25, beside the rest.
 
 
 def small(*changes, config="default"):

@@ -92,14 +92,14 @@ class ExampleBuilder:
         self._entities = TableStatistics(
             counts=entity_counts,
             touch_chances=(1 - not_a_negative * entity_not_in_batch).float(),
-            retention=retention.entities / query_count,
+            query_count=query_count,
             facts=FactsByRow(snapshot.reconstruction_facts, OBJECT),
             uses_per_query=2,  # As the tail of one query, and the head of its inverse.
         )
         self._relations = TableStatistics(
             counts=relation_counts,
             touch_chances=(1 - relation_not_in_batch).float(),
-            retention=retention.relations / query_count,
+            query_count=query_count,
             facts=FactsByRow(snapshot.reconstruction_facts, RELATION),
             uses_per_query=1,
         )

@@ -1,5 +1,6 @@
 """The CLKGE model: two embedding tables and their losses, as a plain module."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from trainers.clkge.model.table import EmbeddingTable, FactRows, StepRows
 from trainers.clkge.model.touched_rows import TouchedRows
 from trainers.clkge.settings import CLKGESettings
 from trainers.ops.randomness import key_of
-from trainers.ops.retention import l2_retention
+from trainers.ops.retention import DriftEnergy, EnergyRetention, l2_retention
 from trainers.ops.transfer import transfer
 
 SELF_BIAS_SCALE = 10  # A bias must reach whole logits at a learning rate that suits embeddings.
@@ -209,7 +210,7 @@ class CLKGE(nn.Module):
         return torch.where(examples.is_removed, unlearning_loss, negative_log_likelihood)
 
     def _logistic_loss(self, queries: Tensor, entities: Tensor, examples: Examples) -> Tensor:
-        """Return Eq. 5's loss. A fact's negatives weigh as much together as the fact does."""
+        """Return Eq. 5's loss. A fact's negatives together weigh `loss.negatives_weight` facts."""
         assert examples.uses_negative is not None
         heads, tails, negatives = examples.heads, examples.tails, examples.negatives
         self_bias = self._self_bias(examples.relations.ids[examples.relation])
@@ -217,8 +218,12 @@ class CLKGE(nn.Module):
         true_scores = true_scores + self_bias * (heads == tails)
         false_scores = self.scorer.against_all(queries, entities.index_select(0, negatives)).float()
         false_scores = false_scores + self_bias[:, None] * (heads[:, None] == negatives)
+        # Lowering all scores by log(weight) makes a score of 0 even odds, whatever that weight is.
+        weight = self.settings.loss.negatives_weight
+        true_scores, false_scores = true_scores - math.log(weight), false_scores - math.log(weight)
         # Twice the mean, because the fact's two queries share the negatives between them.
-        negatives_loss = 2 * (functional.softplus(false_scores) * examples.uses_negative).mean(1)
+        false_losses = functional.softplus(false_scores) * examples.uses_negative
+        negatives_loss = 2 * weight * false_losses.mean(1)
         unlearning_loss = functional.softplus(true_scores)
         learning_loss = functional.softplus(-true_scores) + negatives_loss
         return torch.where(examples.is_removed, unlearning_loss, learning_loss)
@@ -232,15 +237,12 @@ class CLKGE(nn.Module):
         if loss.n3:
             yield "n3", loss.n3 * N3.apply(rows, touched.uses)
         if (retention.entities or retention.relations) and previous is not None:
-            yield "retention", l2_retention(rows, previous, touched.retention)
+            strength = retention.entities if table is self.entities else retention.relations
+            yield "retention", l2_retention(rows, previous, strength * touched.retention)
         if table.energy:
-            is_real = touched.old_positions < rows.shape[0]
-            old = touched.old_positions * is_real  # Padding reads row 0, and counts for nothing.
+            # The first snapshot has no old row. The energy runs all the same, for its gradients.
             previous = rows.detach() if previous is None else previous
-            noise_keys = key_of(touched.step_key, touched.ids)
-            rows_loss, energy_model_loss = table.energy(
-                take(rows, old), take(previous, old), take(noise_keys, old), is_real
-            )
+            rows_loss, energy_model_loss = _energy_losses(table.energy, touched, rows, previous)
             yield "energy", retention.energy * rows_loss
             yield "energy_model", energy_model_loss
         # g learns to reconstruct rows from their neighbours, and changes no row.
@@ -259,3 +261,15 @@ class CLKGE(nn.Module):
         if self.self_bias is None:
             return torch.zeros(len(relations), device=relations.device)
         return SELF_BIAS_SCALE * self.self_bias.index_select(0, relations)
+
+
+def _energy_losses(
+    energy: DriftEnergy | EnergyRetention, touched: TouchedRows, rows: Tensor, previous: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the loss of the old rows among those touched, and that of the energy model."""
+    if isinstance(energy, DriftEnergy):
+        return energy(rows - previous, touched.retention, touched.ids, touched.step_key)
+    is_real = touched.old_positions < rows.shape[0]
+    old = touched.old_positions * is_real  # Padding reads row 0, and counts for nothing.
+    noise_keys = key_of(touched.step_key, touched.ids)
+    return energy(take(rows, old), take(previous, old), take(noise_keys, old), is_real)

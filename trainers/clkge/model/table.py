@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cluster.training.partition import RowPartition
 from trainers.clkge.settings import CLKGESettings
-from trainers.ops.retention import EnergyRetention
+from trainers.ops.retention import DriftEnergy, EnergyRetention
 from trainers.ops.transfer import TransferNetwork
 
 
@@ -49,12 +49,15 @@ class EmbeddingTable(nn.Module):
         self.rows = nn.Parameter(partition.normal_rows(size, width, settings.model.initial_scale))
         self.register_buffer("counts", torch.zeros(size))
         self.register_buffer("previous", None, persistent=False)
-        self.network = TransferNetwork(width) if settings.transfer.network else None
-        self.energy = None
-        if retention.energy:
-            self.energy = EnergyRetention(
-                width, retention.langevin_steps, retention.langevin_step_size
-            )
+        self.network = None
+        if settings.transfer.network:
+            self.network = TransferNetwork(width, settings.transfer.width or width)
+        self.energy: DriftEnergy | EnergyRetention | None = None
+        langevin = retention.langevin_steps, retention.langevin_step_size
+        if retention.energy and retention.drift:
+            self.energy = DriftEnergy(width, *langevin, retention.tilt)
+        elif retention.energy:
+            self.energy = EnergyRetention(width, *langevin)
 
     def previous_at(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Say where the rows are as the last snapshot left them. New ones get arbitrary others."""

@@ -26,7 +26,7 @@ class TouchedRows:
     uses: Tensor
     """[rows]: how often a query uses the row, on average over the whole batch."""
     retention: Tensor
-    """[rows]: ω of Eq. 25."""
+    """[rows]: how firmly the row is held: in proportion to the facts that it has learned."""
     is_old: Tensor
     """[rows]: whether an earlier snapshot trained the row."""
     old_positions: Tensor
@@ -64,8 +64,8 @@ class TableStatistics:
     touch_chances: Tensor
     """The chance that a step touches each row. Dividing by it makes a sum over the touched rows
     an unbiased estimate of the sum over all."""
-    retention: float
-    """The strength of Eq. 25, divided among the snapshot's queries."""
+    query_count: int
+    """Of the snapshot. Its retention is divided among them, so that an epoch applies it once."""
     facts: FactsByRow
     uses_per_query: int
 
@@ -84,7 +84,7 @@ class TableStatistics:
         uses = self.uses_per_query * segment_sum(positions[: len(used)], query_shares, len(ids))
         counts = take(self.counts, ids) * (padded_ids < size)
         is_old = counts > 0
-        retention = torch.where(is_old, self.retention * counts / take(self.touch_chances, ids), 0)
+        retention = torch.where(is_old, counts / (self.query_count * take(self.touch_chances, ids)), 0)
         return padded_ids, TouchedRows(
             ids=ids,
             uses=uses,

@@ -102,7 +102,8 @@ def queries_of(rows):
 @pytest.mark.parametrize("kind", ["softmax", "logistic"])
 @torch.no_grad()
 def test_the_losses_equal_plain_loops(tmp_path, kind):
-    settings = small({"loss.kind": kind, "loss.weight": 0.7, "retention.old_rivals": 0.9})
+    loss = {"kind": kind, "weight": 0.7, "negatives_weight": 3}
+    settings = small({"loss": loss, "retention": {"old_rivals": 0.9, "entities": 0.05}})
     learner, model, before, batches = last_stage(settings, tmp_path)
     batch = next(batch for batch in batches if REMOVED in batch.rows[:, 4])
     examples = learner.inputs(3, batch)
@@ -134,12 +135,13 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
             }
             p = odds[t] / sum(odds.values())
         else:
-            p = 1 / (1 + math.exp(-scores[t]))
+            p = 1 / (1 + 3 * math.exp(-scores[t]))
             false = [
                 e for e, used in zip(drawn, examples.uses_negative[index], strict=True) if used
             ]
             assert t not in false
-            total += (role != REMOVED) * sum(math.log1p(math.exp(scores[e])) for e in false) / 4
+            negatives = sum(3 * math.log1p(math.exp(scores[e]) / 3) for e in false) / 4
+            total += (role != REMOVED) * negatives
         total -= math.log(1 - p if role == REMOVED else p)
         n3 += sum(
             (abs(as_complex(row.tolist())) ** 3).sum()
@@ -160,13 +162,15 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
     )
 
 
+@pytest.mark.parametrize(("term", "strengths"), [("retention", (2, 3)), ("energy", (4, 4))])
 @torch.no_grad()
-def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path):
-    settings = small({"train.epochs": 40, "retention.entities": 2, "retention.relations": 3})
+def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path, term, strengths):
+    retention = {"entities": 2, "relations": 3, "energy": 4, "tilt": 0}
+    settings = small({"train.epochs": 40, "retention": retention})
     learner, model, before, batches = last_stage(settings, tmp_path)
-    mean = np.mean([float(model(learner.inputs(3, batch))["retention"]) for batch in batches])
+    mean = np.mean([float(model(learner.inputs(3, batch))[term]) for batch in batches])
     whole = 0
-    for strength, name in ((2, "entities"), (3, "relations")):
+    for strength, name in zip(strengths, ("entities", "relations"), strict=True):
         previous, rows = before[f"{name}.rows"], getattr(model, name).rows
         whole += (
             strength * before[f"{name}.counts"] @ (rows[: len(previous)] - previous).square().sum(1)
@@ -175,8 +179,9 @@ def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path):
     assert mean == pytest.approx(float(whole) / queries, rel=0.05)
 
 
-def test_each_loss_reaches_only_its_own_parameters_and_only_touched_rows(tmp_path):
-    learner, model, _, batches = last_stage(small(EVERYTHING), tmp_path)
+@pytest.mark.parametrize("drift", [True, False])
+def test_each_loss_reaches_only_its_own_parameters_and_only_touched_rows(tmp_path, drift):
+    learner, model, _, batches = last_stage(small(EVERYTHING, {"retention.drift": drift}), tmp_path)
     examples = learner.inputs(3, batches[0])
     names, parameters = zip(*model.named_parameters(), strict=True)
     reached = {}
