@@ -26,6 +26,15 @@ ICEWS05-15:
     test.txt: 47d100d996d19ba3afdd1bafbd69469438e4e552445b576eb16bf5534bb1e340
     entity2id.txt: 203c8f23894d786d6ee1a88ab04f7d9e2ab38b2c94d685892d87542fe30bb12f
     relation2id.txt: 4698be721b1ba0fb4be22d0d1719aeedf06252bbb25e04c81e71250855a74773
+WIKI:
+  kind: events
+  source: Lee-zix/CEN/5299d8b0f93e7721eaca7545564d93f588edc23d/data/WIKI
+  files:
+    train.txt: ea9bdc1ee6c2fbfd5e138004271579bf7c7eaef127c089796b396cc2abb1307e
+    valid.txt: d9fb60e43b9e6ed970c6c63f1252d2bb5b3ed60eb1384a51e4b771d624350663
+    test.txt: 3e70736c25102f85faac7e0763263d67b113a3698e71efac72bb4dc2f84c9d79
+    entity2id.txt: 307628d198b9369b650d46bb88980b38ed0957a9e8148227c94907f9b2804f01
+    relation2id.txt: 50e6d3c632dde882c8a84aece1eda1f640f4a79a184033eb0941c10dad90e517
 ENTITY:
   kind: snapshots
   source: seukgcode/FastKGE/777b3d88f2adf3a47cc773072e1fc53aba558f38/data/ENTITY

@@ -116,6 +116,7 @@ def test_a_store_gives_back_what_went_in_and_accounts_for_every_row(tmp_path):
         ("ICEWS18", 23033, 24, [373018, 45995, 49545]),
         ("ICEWS05-15", 10488, 1, [368868, 46302, 46159]),
         ("GDELT-3day", 7691, 1, [209579, 15426, 13760]),
+        ("WIKI", 12554, 1, [533905, 66493, 61884]),  # Without its repeated rows.
     ],
 )
 def test_the_public_benchmarks_have_their_published_sizes(real_data, name, entities, step, sizes):
