@@ -28,7 +28,7 @@ from trainers.training.spec import LearnerSpec
 ROOT = Path(__file__).parent.parent
 TINY = {
     "model": {"width": 16, "heads": 2, "feed_forward": 32, "history_length": 6},
-    "prior": {"width": 8, "partners": 4, "recent_events": 40},
+    "prior": {"width": 8, "partners": 4, "recent_events": 40, "half_lives": [2, 14, 100]},
     "train": {"epochs": 2, "batch_size": 16},
 }
 NO_DROPOUT = {"model.dropout": 0, "model.entity_dropout": 0}

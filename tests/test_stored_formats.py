@@ -50,7 +50,7 @@ def test_a_format_1_run_is_evaluated_and_resumed(alone, tmp_path, name):
 
 @pytest.mark.parametrize(("config", "digest"), [("default", "01fc96d3"), ("paper", "f9037579")])
 def test_a_command_of_version_0_1_still_leads_to_its_folder(config, digest):
-    (settings,) = earlier_readings(DiffuTKGSettings, config, {})
+    *_, settings = earlier_readings(DiffuTKGSettings, config, {})
     assert digest_of(settings, demo_events()) == digest
 
 

@@ -7,7 +7,8 @@ import torch
 
 from cluster.common.shell import new_app, run_app
 from data_service.batching.batches import Batch
-from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.model.member import Examples
+from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.spec import SPEC
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.training.launch import execute

@@ -28,18 +28,21 @@ model:
   intervals: true           # false: the ablation without E_Δt
   diffusion: true           # false: the target token has neither noise nor a step
   embedding_rate: 0.16      # entities and words learn at this share of the rate, lest they memorise
+  members: 1                # models that are trained side by side, and averaged
 
 prior:
   learned: true
   width: 64
   partners: 32              # past partners that are scored one by one, for each query
   recent_events: 32768      # of the whole graph, both directions, for the all-entity terms
-  half_lives: [2, 14, 100]  # of the decayed counts, in time steps
+  half_lives: auto          # of the decayed counts: from the data, or in steps, as [2, 14, 100]
   meetings: 8               # each such pair's last events, read with their relations and ages
   prospects: 16             # further candidates scored so: those that the all-entity terms favour
   profiles: true            # read which relations each entity has lately been in
   short_term: true          # two more all-entity terms, from the query's latest partners
   rivals: true              # a shortlisted candidate's score sees the query's other ones
+  direct: true              # a term for every past answer, shortlisted or not, and for the subject
+  path_events: 0            # of the whole graph, for six more all-entity terms along longer paths
 
 diffusion:
   schedule: released        # the authors' code; or equation_3
@@ -56,6 +59,7 @@ inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
   noise: 0                  # the scale of the noise, at the start and along a chain; 0 takes its mean
+  samples: 1                # draws of that noise, whose forecasts are averaged
   embedding_weight: 0.8     # of Eq. 6 beside the prior: embeddings fit the past better than the future
 
 outlook:                    # a second, small model of how often things happen; sweeps leave it out

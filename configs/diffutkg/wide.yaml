@@ -10,6 +10,8 @@ model:
   embedding_rate: 1
 prior:
   partners: 64
+  half_lives: [2, 14, 100]
+  direct: false
   meetings: 0
   prospects: 0
   profiles: false

@@ -35,11 +35,13 @@ def embeddings(config, changes=()):
 
 CASES = {
     "diffutkg default": forecaster("default", SAMPLING),
+    "diffutkg best": forecaster("best", SAMPLING | {"prior.path_events": 301, "model.members": 2}),
     "diffutkg large": forecaster("large", SAMPLING),
     "diffutkg wide": forecaster("wide", {"model.name_words": False}),
     "diffutkg paper": forecaster("paper"),
     "clkge default": embeddings("default"),
     "clkge paper": embeddings("paper"),
+    "clkge energy of rows": embeddings("paper", {"retention.drift": False}),
 }
 
 

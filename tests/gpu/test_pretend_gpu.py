@@ -23,6 +23,7 @@ CASES = {  # By the number of ranks.
         ),
         Case("diffutkg", "paper", "bf16", 1, changes={"inference.steps": 2}),
         Case("diffutkg", "wide", "fp32", 3),
+        Case("diffutkg", "best", "bf16", changes={"prior.path_events": 80, "model.members": 2}),
         Case("diffutkg", "default", "fp32", 1, shard_events=12),
         Case("diffutkg", "large", "fp32", changes={"train.accumulation": 2}),
         Case("clkge", "default", "fp32"),

@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from cluster.common.errors import InputError, did_you_mean
 from cluster.common.settings import ClusterSettings, Settings
+from data_service.core.graph import FactSource
 from data_service.store.views import ViewSettings
 from trainers.config.recipes import (
     Overrides,
@@ -194,6 +195,10 @@ class RunSettings(Settings):
         train = self.train
         needs_whole_tables = self.cluster.offload or train.clip or train.weight_decay
         return train.optimizer == "adagrad" and not needs_whole_tables
+
+    def for_data(self, data: FactSource) -> Self:
+        """These settings, with any that follow from the data filled in. A run records those."""
+        return self
 
     def with_batch_scale(self, scale: int | str) -> Self:
         return self.of(self.flat() | {BATCH_SCALE: scale})

@@ -13,7 +13,9 @@ from pydantic import (
 )
 
 from cluster.common.settings import Settings
+from data_service.core.graph import FactSource
 from trainers.config.settings import RunSettings, TrainSettings
+from trainers.diffutkg.half_lives import half_lives_of
 
 Probability = Annotated[float, Field(ge=0, lt=1)]
 
@@ -42,6 +44,7 @@ class ModelSettings(Settings):
     intervals: bool
     diffusion: bool = True
     embedding_rate: float = Field(default=1, gt=0, le=1)
+    members: int = Field(default=1, ge=1, le=16)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -55,12 +58,14 @@ class PriorSettings(Settings):
     width: PositiveInt
     partners: PositiveInt
     recent_events: PositiveInt
-    half_lives: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    half_lives: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | Literal["auto"]
     meetings: NonNegativeInt = 0
     prospects: NonNegativeInt = 0
     profiles: bool = False
     short_term: bool = False
     rivals: bool = False
+    direct: bool = False
+    path_events: NonNegativeInt = 0
 
 
 class DiffusionSettings(Settings):
@@ -82,6 +87,7 @@ class InferenceSettings(Settings):
     refinement: NonNegativeFloat
     noise: NonNegativeFloat = 1
     embedding_weight: NonNegativeFloat = 1
+    samples: int = Field(default=1, ge=1, le=1000)
 
 
 class UpdateSettings(Settings):
@@ -109,7 +115,7 @@ class OutlookSettings(Settings):
 
 class DiffuTKGSettings(RunSettings):
     learner: ClassVar[str] = "diffutkg"
-    earlier_defaults: ClassVar[tuple[str, ...]] = ("wide",)
+    earlier_defaults: ClassVar[tuple[str, ...]] = ("wide", "release_0_2/default")
     always_named: ClassVar[tuple[str, ...]] = (
         *RunSettings.always_named,
         *("update.epochs", "update.batch_size", "update.learning_rate"),
@@ -130,6 +136,11 @@ class DiffuTKGSettings(RunSettings):
         """The outlook does not change the forecaster, so it names no run and no sweep."""
         kept = super().without_added_defaults(values)
         return {key: value for key, value in kept.items() if not key.startswith("outlook.")}
+
+    def for_data(self, data: FactSource) -> Self:
+        if self.prior.half_lives != "auto":
+            return self
+        return self.of(self.flat() | {"prior.half_lives": half_lives_of(data)})
 
     @model_validator(mode="after")
     def _chain_fits_schedule(self) -> Self:

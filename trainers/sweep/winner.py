@@ -49,7 +49,7 @@ def evaluate_best(
         if shown is None or not _is_from(shown, saved):
             settings = sweep.trial_settings(best.values, best.seed)
             data = prepared[settings.data]
-            folder.best.pin(settings, sweep.data, data.store, data.origin)
+            folder.best.pin(settings.for_data(data.store), sweep.data, data.store, data.origin)
             (folder.best.folder / "tensorboard").remove_all()
             shown = saved.republish(folder.best.model)
         result = present(folder.best, shown, sweep.spec.sections(shown.metrics))

@@ -45,6 +45,9 @@ class Plan:
     launched: float = field(default_factory=time.time)
     """When the command started, in Unix time."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", self.settings.for_data(self.data))
+
     @property
     def store(self) -> Store:
         assert isinstance(self.data, Store), "The facts have not been stored yet."

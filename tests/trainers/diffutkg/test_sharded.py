@@ -21,7 +21,8 @@ from trainers.runs.saved_model import SavedModel
 SHARD_EVENTS = 18
 # Other half-lives than the baseline's, and windows so short that summaries leave events out.
 CHANGES = {"prior.half_lives": [1, 3, 30], "prior.meetings": 2, "model.history_length": 3}
-SETTINGS = DiffuTKGSettings.load("default", TINY | NO_DROPOUT | CHANGES)
+PATHS = {"prior.path_events": 50, "model.members": 2}
+SETTINGS = DiffuTKGSettings.load("best", TINY | NO_DROPOUT | CHANGES | PATHS)
 ASK = {"subject": NAMES[0], "relation": "visits", "top": 99}
 
 

@@ -64,12 +64,14 @@ def test_a_sweep_keeps_its_folder_when_a_recipe_spells_out_a_new_default(
 ):
     sweep = Sweep.load(name, {"data": "demo"})
     data = demos[sweep.spec.kind]
-    assert SweepFolder.by_default(name, sweep, data).folder.name == f"{name}-{digest}"
+    released = next(sweep.earlier_readings())
+    assert SweepFolder.by_default(name, released, data).folder.name == f"{name}-{digest}"
+    today = SweepFolder.by_default(name, sweep, data)
 
     later = replace(sweep.spec, settings=with_new_setting(sweep.spec.settings, "model"))
     monkeypatch.setattr(LearnerSpec, "find", lambda name: later)
     spelled_out = Sweep.load(name, {"data": "demo", "model.novelty": 0})
-    assert SweepFolder.by_default(name, spelled_out, data).folder.name == f"{name}-{digest}"
+    assert SweepFolder.by_default(name, spelled_out, data) == today
 
 
 def test_a_new_key_of_a_sweep_changes_its_folder_only_when_it_is_used(demos):

@@ -112,7 +112,7 @@ class QueryContextBuilder:
         last_step: TimeStep | None = getattr(self._cache, "step", None)
         if cached and last_step is not None and last_step.now == now:
             return last_step
-        step = TimeStep(self.history, self._words, now, self.settings.prior.recent_events, padding)
+        step = TimeStep(self.history, self._words, now, self.settings.prior, padding)
         self._cache.step = step if cached else None
         return step
 

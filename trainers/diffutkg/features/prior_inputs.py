@@ -12,13 +12,25 @@ from data_service.tensors.ragged import take, take_or
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.pair_history import PairHistory, PairHistoryReader
 from trainers.diffutkg.features.pair_table import PairTable
-from trainers.diffutkg.features.propagation import SHORT, PartnerWeights, Propagation
+from trainers.diffutkg.features.paths import GAINS
+from trainers.diffutkg.features.propagation import (
+    ENDS_IN_EVENT,
+    SHORT,
+    SHORT_TERM_FEATURES,
+    PartnerWeights,
+    Propagation,
+)
 from trainers.diffutkg.features.shortlist import SAME_RELATION, prospects, relevant_partners
 from trainers.diffutkg.features.sparse import SparseMatrix
 from trainers.diffutkg.features.time_step import COUNT_FEATURES, TimeStep, count_features
 from trainers.diffutkg.settings import PriorSettings
 
 PAIR_FEATURES = 4 * COUNT_FEATURES  # Of (s, r, o), (s, r⁻¹, o), (s, any, o) and (o, any, any).
+
+
+def propagated_feature_count(settings: PriorSettings) -> int:
+    count = len(ENDS_IN_EVENT) - (0 if settings.short_term else SHORT_TERM_FEATURES)
+    return count + (len(GAINS) if settings.path_events else 0)
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,12 @@ class PriorInputBuilder:
         places = take(candidates.place, shortlist)
         weights = self._partner_weights(past, partner_table, answer_table, places)
         propagation = graph.propagate(subjects, relations, shortlist, weights)
+        if step.paths is not None:
+            propagation = propagation.extended(
+                step.paths.features(
+                    past.distinct_subjects, partners, past.subject_of_row, relations, candidates
+                )
+            )
         if settings.prospects:
             excluded = torch.cat([subjects[:, None], shortlist], dim=1)
             best_others = prospects(

@@ -30,11 +30,7 @@ ENDS_IN_EVENT = (
 )
 SHORT_TERM_FEATURES = 2  # The last two, which need `prior.short_term`.
 GAIN = 10  # Hops are linear, so it is applied at a path's start, where there are few entries.
-SHORT, MIDDLE = 0, 1  # Positions in `prior.half_lives`.
-
-
-def propagated_feature_count(short_term: bool) -> int:
-    return len(ENDS_IN_EVENT) if short_term else len(ENDS_IN_EVENT) - SHORT_TERM_FEATURES
+SHORT, MIDDLE, LONG = range(3)  # Positions in `prior.half_lives`.
 
 
 class PartnerWeights(NamedTuple):
@@ -53,7 +49,13 @@ class Propagation:
     """
 
     values: list[Tensor]  # Each is [candidates or active ones + 1, rows], with a last row of 0.
+    only_active: tuple[bool, ...]  # For each of `values`: which of the two heights it has.
     active: Subset  # The places of the candidates that took part in a recent event.
+
+    def extended(self, values: list[Tensor]) -> "Propagation":
+        """Append features that have a row for every candidate."""
+        only_active = self.only_active + (False,) * len(values)
+        return Propagation(self.values + values, only_active, self.active)
 
     def gather(self, places: Tensor) -> Tensor:
         """Return the [rows, n, features] features at [rows, n] places among the candidates."""
@@ -74,8 +76,8 @@ class Propagation:
     def _locate(self, places: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield each feature's values, with the positions of these candidates in them."""
         among_active = take(self.active.place, places)
-        for values, ends_in_event in zip(self.values, ENDS_IN_EVENT, strict=False):
-            yield values, among_active if ends_in_event else places
+        for values, only_active in zip(self.values, self.only_active, strict=True):
+            yield values, among_active if only_active else places
 
 
 class _GatedSum(torch.autograd.Function):
@@ -86,27 +88,28 @@ class _GatedSum(torch.autograd.Function):
         ctx.propagation = propagation
         # Padding has values of 0, so it may stand for any candidate.
         ctx.active = propagation.active.ids.clamp(max=logits.shape[0] - 1)
-        event_terms: list[tuple[Tensor, Tensor]] = []
-        word_terms: list[tuple[Tensor, Tensor]] = []
+        active_terms: list[tuple[Tensor, Tensor]] = []
+        full_terms: list[tuple[Tensor, Tensor]] = []
         for feature, gate in enumerate(gates.T.contiguous().unbind()):
-            terms = event_terms if ENDS_IN_EVENT[feature] else word_terms
+            terms = active_terms if propagation.only_active[feature] else full_terms
             terms.append((propagation.values[feature][:-1], gate))
 
         # The first term of each sum allocates it, and the others are added in place.
-        active_sum = torch.mul(*event_terms[0])  # [active, rows]
-        total = torch.addcmul(logits, *word_terms[0])  # [candidates, rows]
-        for values, gate in event_terms[1:]:
+        active_sum = torch.mul(*active_terms[0])  # [active, rows]
+        total = torch.addcmul(logits, *full_terms[0])  # [candidates, rows]
+        for values, gate in active_terms[1:]:
             active_sum.addcmul_(values, gate)
-        for values, gate in word_terms[1:]:
+        for values, gate in full_terms[1:]:
             total.addcmul_(values, gate)
         return total.index_add_(0, ctx.active, active_sum)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         active_gradient = take(gradient, ctx.active)
+        propagation = ctx.propagation
         gate_gradients = [
-            (values[:-1] * (active_gradient if ends_in_event else gradient)).sum(0)
-            for values, ends_in_event in zip(ctx.propagation.values, ENDS_IN_EVENT, strict=False)
+            (values[:-1] * (active_gradient if only_active else gradient)).sum(0)
+            for values, only_active in zip(propagation.values, propagation.only_active, strict=True)
         ]
         return gradient, torch.stack(gate_gradients, dim=1), None
 
@@ -190,23 +193,23 @@ class RecentGraph:
         on_partners = _start_on_partners(weights.long_term, shortlist, partners)
         values = [
             self._objects_of_relations(relations),  # 1
-            _log1p_(partners_to_active @ on_partners),  # 2
-            _log1p_(sources_to_active @ (words_to_sources @ on_words)),  # 3
-            _log1p_(words_to_candidates @ (partners_to_words @ on_partners)),  # 4
-            _log1p_(words_to_candidates @ on_words),  # 5
+            log1p_(partners_to_active @ on_partners),  # 2
+            log1p_(sources_to_active @ (words_to_sources @ on_words)),  # 3
+            log1p_(words_to_candidates @ (partners_to_words @ on_partners)),  # 4
+            log1p_(words_to_candidates @ on_words),  # 5
         ]
         if weights.short_term is not None:
             on_latest = _start_on_partners(weights.short_term, shortlist, partners)
             latest_to_active = replace(partners_to_active, weights=self._short_weights)
             values += [
-                _log1p_(words_to_candidates @ (partners_to_words @ on_latest)),  # 6
-                _log1p_(latest_to_active @ on_latest),  # 7
+                log1p_(words_to_candidates @ (partners_to_words @ on_latest)),  # 6
+                log1p_(latest_to_active @ on_latest),  # 7
             ]
-        return Propagation(values, self._active)
+        return Propagation(values, ENDS_IN_EVENT[: len(values)], self._active)
 
     def _objects_of_relations(self, relations: Tensor) -> Tensor:
         # A query picks one entry of each row, so the logarithm is taken of the few entries.
-        weights = _log1p_(GAIN * self._relation_weights)
+        weights = log1p_(GAIN * self._relation_weights)
         one_hot = weights.new_zeros(self._relations, len(relations)).scatter_(0, relations[None], 1)
         targets, sources, _ = self._relation_edges
         matrix = SparseMatrix.of(targets, sources, weights, self._active.size, self._padding)
@@ -259,6 +262,6 @@ def _start_on_partners(weights: Tensor, shortlist: Tensor, partners: Subset) -> 
     return start.scatter_(0, take(partners.place, shortlist).T, shares.T)
 
 
-def _log1p_(weights: Tensor) -> Tensor:
+def log1p_(weights: Tensor) -> Tensor:
     """Take log(1 + x) in place: on a CPU up to three times as fast as `log1p`, within 1e-7."""
     return weights.add_(1).log_()

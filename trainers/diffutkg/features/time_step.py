@@ -9,8 +9,10 @@ from data_service.tensors.padding import Padding, Subset
 from data_service.tensors.ragged import segment_sum
 from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.names import NameWords
+from trainers.diffutkg.features.paths import PathGraph
 from trainers.diffutkg.features.propagation import MIDDLE, RecentGraph
 from trainers.diffutkg.features.shortlist import strict_top_k_mask
+from trainers.diffutkg.settings import PriorSettings
 
 BUSIEST = 1024  # Prospects come from this many entities, which are then always candidates.
 COUNT_FEATURES = 5  # The count, three decayed counts and the recency.
@@ -23,17 +25,20 @@ class TimeStep:
     """
 
     def __init__(
-        self, history: History, words: NameWords, now: Step, recent_events: int, padding: Padding
+        self, history: History, words: NameWords, now: Step, settings: PriorSettings, padding: Padding
     ) -> None:
         self.now = now
         self.padding = padding
         self._history = history
         self._words = words
-        self._recent = history.latest(now, recent_events, padding)
+        self._recent = history.latest(now, settings.recent_events, padding)
         # [2, events]: each event's weight under the short and the middle half-life.
         self._decay = torch.exp2((self._recent.times - now) / history.half_lives[:2, None])
         totals = segment_sum(self._recent.objects, self._decay[MIDDLE], history.entity_count)
         self.busiest = Subset.where(strict_top_k_mask(totals[None], BUSIEST)[0], padding, BUSIEST)
+        self.paths = None
+        if settings.path_events:
+            self.paths = PathGraph(history, words, now, settings.path_events, padding)
         self._activity: Tensor | None = None
         self._graph: RecentGraph | None = None
 

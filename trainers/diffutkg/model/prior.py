@@ -4,9 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from trainers.diffutkg.features.context import SUMMARY_FEATURES, QueryContext
-from trainers.diffutkg.features.prior_inputs import PAIR_FEATURES, PriorInputs
-from trainers.diffutkg.features.propagation import propagated_feature_count
+from trainers.diffutkg.features.prior_inputs import (
+    PAIR_FEATURES,
+    PriorInputs,
+    propagated_feature_count,
+)
 from trainers.diffutkg.features.time_step import COUNT_FEATURES
+from trainers.diffutkg.model.direct import DirectTerms
 from trainers.diffutkg.model.rules import Rules
 from trainers.diffutkg.model.shortlist_ops import read_out, sum_of_rows
 from trainers.diffutkg.settings import PriorSettings
@@ -29,7 +33,7 @@ class LearnedPrior(nn.Module):
     ) -> None:
         super().__init__()
         width = settings.width
-        propagated = propagated_feature_count(settings.short_term)
+        propagated = propagated_feature_count(settings)
         activity_width = ACTIVITY_WIDTH_WITHOUT_PROFILES
         if settings.profiles:
             activity_width = ACTIVITY_EMBEDDING_WIDTH
@@ -53,6 +57,7 @@ class LearnedPrior(nn.Module):
         )
         self.rules = Rules(relations, width) if settings.meetings else None
         self.read_rivals = nn.Linear(width, width, bias=False) if settings.rivals else None
+        self.direct = DirectTerms(model_width + SUMMARY_FEATURES) if settings.direct else None
         self.read_profile = None
         if settings.profiles:
             initial = 0.03 * torch.randn(relations, ACTIVITY_EMBEDDING_WIDTH)
@@ -82,7 +87,8 @@ class LearnedPrior(nn.Module):
         """Return the [candidates, rows] logits `table @ queries.T` (Eq. 6), plus the prior."""
         prior_inputs = context.prior_inputs
         assert prior_inputs is not None
-        gates = self.gates(torch.cat([denoised, context.summary], dim=1)).split(self.gate_widths, 1)
+        gate_inputs = torch.cat([denoised, context.summary], dim=1)
+        gates = self.gates(gate_inputs).split(self.gate_widths, 1)
         shift, output_gate, activity_gate, propagation_gate, rule_gate = gates
 
         hidden = self._first_layer(prior_inputs, attention, activity_embedding, shift)
@@ -95,6 +101,8 @@ class LearnedPrior(nn.Module):
         extended_queries = torch.cat([queries, activity_gate], dim=1)
         logits = (extended_table @ extended_queries.T).float()
         logits = prior_inputs.propagation.added_to(logits, propagation_gate.float())
+        if self.direct is not None:
+            logits = self.direct(logits, gate_inputs, context)
         return logits.scatter_add_(
             0, prior_inputs.shortlist.T, (slot_scores * prior_inputs.is_listed).T
         )

@@ -20,14 +20,16 @@ from trainers.diffutkg.settings import DiffuTKGSettings
 
 def needs_of(settings: DiffuTKGSettings) -> Needs:
     """What the model and the baseline read of the past. The baseline's half-lives come last."""
-    half_lives: tuple[float, ...] = settings.prior.half_lives
+    prior = settings.prior
+    assert prior.half_lives != "auto", "The settings have not been fitted to the data."
+    half_lives: tuple[float, ...] = prior.half_lives
     if half_lives != baseline.HALF_LIVES:
         half_lives += baseline.HALF_LIVES
-    directed_events = max(settings.prior.recent_events, baseline.RECENT_EVENTS)
+    directed_events = max(prior.recent_events, prior.path_events, baseline.RECENT_EVENTS)
     return Needs(
         half_lives=half_lives,
         events_per_entity=settings.model.history_length,
-        events_per_pair=settings.prior.meetings,
+        events_per_pair=prior.meetings,
         latest_events=math.ceil(directed_events / 2),
     )
 

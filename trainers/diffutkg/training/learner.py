@@ -32,6 +32,7 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     last_stage_only = ("calibration",)
 
     def __init__(self, settings: DiffuTKGSettings, store: Store, ranks: Ranks) -> None:
+        settings = settings.for_data(store)
         super().__init__(settings, store, ranks)
         self.timeline = store.timeline
         self.builder = ModelBuilder(settings, store, store.untrained_entities, ranks.device)

@@ -42,7 +42,7 @@ def test_propagated_features_are_read_and_weighted_as_whole_matrices(fixed):
         feature[rows] if ends_in_event else feature
         for feature, ends_in_event in zip(whole, ENDS_IN_EVENT, strict=True)
     ]
-    propagation = Propagation(values, active)
+    propagation = Propagation(values, ENDS_IN_EVENT[: len(values)], active)
     places = torch.randint(6, (4, 3))
     assert_alike(
         propagation.added_to,

@@ -10,7 +10,7 @@ from data_service.history.index import PairCounts
 from tests.trainers.diffutkg.model.plain_denoiser import PlainDenoiser, plain_layer
 from trainers.diffutkg.model.denoiser import ROWS_AT_ONCE, Denoiser, attend
 from trainers.diffutkg.model.diffusion import Schedule
-from trainers.diffutkg.model.network import interval_bucket, uncertainty_loss
+from trainers.diffutkg.model.member import interval_bucket, uncertainty_loss
 from trainers.diffutkg.model.refinement import refine
 from trainers.diffutkg.settings import DiffusionSettings, DiffuTKGSettings
 

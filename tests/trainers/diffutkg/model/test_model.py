@@ -12,7 +12,8 @@ from data_service.tensors.padding import Padding
 from tests.support import NO_DROPOUT, TINY, small_events, store_of
 from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
 from trainers.diffutkg.features.names import NameWords
-from trainers.diffutkg.model.network import SCALE, DiffuTKG, Examples
+from trainers.diffutkg.model.member import SCALE, Examples
+from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.scoring.baseline import HALF_LIVES, baseline_scores
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
@@ -24,6 +25,7 @@ WORDS = NameWords.of(GRAPH.entities)
 SUBJECTS, RELATIONS = torch.cartesian_prod(torch.arange(12), torch.arange(6)).T.contiguous()
 RECIPES = {
     "default": ("default", {"prior.prospects": 2}),
+    "best": ("best", {"prior.prospects": 2, "prior.path_events": 60, "model.members": 2}),
     "wide": ("wide", {}),
     "paper": ("paper", {}),
     "chain": ("paper", {"inference.steps": 4}),
@@ -60,9 +62,10 @@ def test_events_at_or_after_a_time_change_no_score_for_it(recipe, now):
 
 @pytest.mark.parametrize("fixed", [False, True])
 @pytest.mark.parametrize("now", [1, 4])
-def test_events_at_or_after_a_time_change_no_training_loss_for_it(fixed, now):
+@pytest.mark.parametrize("recipe", ["default", "best"])
+def test_events_at_or_after_a_time_change_no_training_loss_for_it(recipe, fixed, now):
     """Training samples its candidates and, on a GPU, pads its lists: scoring does neither."""
-    settings = DiffuTKGSettings.load("default", TINY | NO_DROPOUT | {"prior.prospects": 2})
+    settings = DiffuTKGSettings.load(recipe, TINY | NO_DROPOUT | RECIPES[recipe][1])
     torch.manual_seed(0)
     model = DiffuTKG(settings, 12, 3, WORDS)
     answers, weights = SUBJECTS.flip(0), torch.full(SUBJECTS.shape, 1 / len(SUBJECTS))

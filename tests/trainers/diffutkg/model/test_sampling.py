@@ -16,7 +16,8 @@ from tests.trainers.diffutkg.features.small_history import (
 )
 from trainers.diffutkg.features import time_step
 from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
-from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.model.member import Examples
+from trainers.diffutkg.model.network import DiffuTKG
 from trainers.ops.randomness import key_of
 
 
@@ -25,6 +26,7 @@ def sampled(monkeypatch):
     """Two queries, against all entities and against a sample."""
     monkeypatch.setattr(time_step, "BUSIEST", 10)
     changes = {"loss.negatives": 8, "prior.prospects": 3, "prior.recent_events": 300}
+    changes["prior.path_events"] = 500
     settings = settings_with(**changes, **{"inference.embedding_weight": 1})
     build = QueryContextBuilder(HISTORY, WORDS, settings)
     queries = SUBJECTS[4:6], RELATIONS[4:6], NOW
