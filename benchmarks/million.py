@@ -7,6 +7,7 @@ The tables and the ranking decide that, so there are few facts and one epoch.
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,7 +40,7 @@ def train(learner: str, data: str, workers: int) -> None:
     changes["cluster.zero_stage"] = 3 if workers > 1 else 0
     with cluster_of(workers):
         plan = plan_run(LearnerSpec.find(learner), "large", changes, data, f"{data}-{workers}")
-        print(json.dumps(execute(plan)))
+        print(json.dumps(execute(replace(plan, with_companion=False))))
 
 
 def main(scratch: Path, learners: list[str]) -> None:

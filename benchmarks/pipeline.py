@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -57,7 +58,8 @@ def one_round(name: str, store: Store, epochs: int, runs: str) -> Iterator[Timin
         for workers in (1, 2):
             changes = ONE_CORE | {"cluster.workers": workers, "train.epochs": epochs}
             places = store.folder.url, f"{runs}/{name}-{workers}"
-            metrics = execute(plan_run(LearnerSpec.find(name), "default", changes, *places))
+            plan = plan_run(LearnerSpec.find(name), "default", changes, *places)
+            metrics = execute(replace(plan, with_companion=False))
             spent, peak = metrics["seconds"], metrics["cluster"]["worker_peak_bytes"]
             waiting = spent["waiting_for_data"] / spent["train"]
             yield Timing(epochs * queries / spent["train"], waiting, peak / 1e9)

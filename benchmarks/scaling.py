@@ -85,7 +85,8 @@ def measure(name: str, store: Store, epochs: int, workers: int, scratch: str) ->
     spec = replace(LearnerSpec.find(name), learner=f"benchmarks.scaling:{counting}")
     changes = ONE_CORE | {"cluster.workers": workers, "train.epochs": epochs}
     run = f"{scratch}/{name}-{workers}"
-    metrics = execute(plan_run(spec, "default", changes, store.folder.url, run))
+    plan = plan_run(spec, "default", changes, store.folder.url, run)
+    metrics = execute(replace(plan, with_companion=False))
     stages = store.snapshots.count if store.kind == "snapshots" else 1
     return Cost(seconds_of(run, "train_cpu") / epochs / stages, metrics["step_bytes"])
 

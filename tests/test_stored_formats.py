@@ -119,3 +119,9 @@ def test_a_format_1_sweep_goes_on_with_a_larger_budget():
     assert sweep.trial_settings({}, seed=0).prior.meetings == 0
     assert candidates_of(folder.trials(), seeds=1)[0]["trials"] == [3]
     assert next_trial(sweep, folder.trials()).number == 4
+
+
+def test_an_outlook_of_format_1_answers_from_its_own_counts_and_gaps():
+    answers = diffutkg.outlook(ROOT / "tests/stored/outlook-1", top=2)
+    assert answers["expected"].to_pylist() == pytest.approx([21.11434, 20.72263], rel=1e-4)
+    assert answers["usual"].to_pylist() == pytest.approx([7 * 48 / 17, 7 * 46 / 17])

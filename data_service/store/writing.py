@@ -34,7 +34,7 @@ def write_shards(
 ) -> tuple[list[Part], Histogram]:
     parts, histograms = [], []
     for events in cut_into_shards(chunks, timeline):
-        pieces = (facts_table("events", piece) for piece in _lasting_pieces(events))
+        pieces = (facts_table("events", piece) for piece in lasting_pieces(events))
         files = tuple(add_table(versions, "facts", piece) for piece in pieces)
         parts.append(Part(first=int(events[0, TIME]), last=int(events[-1, TIME]), facts=files))
         histograms.append(Histogram.of(events[:, TIME]))
@@ -111,7 +111,7 @@ def _write_snapshots(versions: Versions, data: FactSource) -> StoreManifest:
     return manifest.replace(shard_facts=SHARD_EVENTS) if fact_count > SHARD_EVENTS else manifest
 
 
-def _lasting_pieces(events: Facts) -> Iterator[Facts]:
+def lasting_pieces(events: Facts) -> Iterator[Facts]:
     """Cut by falling powers of two, so that a few more events change only the small last files."""
     while len(events):
         largest_power = 2 ** (len(events).bit_length() - 1)

@@ -81,6 +81,7 @@ class Case:
 
 
 def _forecaster(recipe, changes, folder, run):
+    changes = {"outlook.enabled": False} | changes
     settings = DiffuTKGSettings.load(recipe, TINY | NO_DROPOUT | changes)
     add(folder / "store", events(range(2, 8)))
     origin = open_data(folder / "store", "events")

@@ -14,9 +14,10 @@ from tests.support import ROOT, command, wait_until
 from trainers.runs.saved_model import SavedModel
 
 pytestmark = pytest.mark.timeout(900)
+WITH_OUTLOOK = {"outlook.enabled": True, "outlook.epochs": 1}
 CASES = {  # By the number of ranks.
     1: [
-        Case("diffutkg", "default", "fp32"),
+        Case("diffutkg", "default", "fp32", changes=WITH_OUTLOOK),
         Case("diffutkg", "default", "bf16"),
         Case(
             "diffutkg", "default", "bf16", 2, offload=True, changes={"loss.reconstruction": "mse"}
@@ -33,7 +34,7 @@ CASES = {  # By the number of ranks.
         Case("clkge", "replay", "fp32", 2, changes={"model.scorer": "rotate"}),
     ],
     2: [
-        Case("diffutkg", "default", "fp32"),
+        Case("diffutkg", "default", "fp32", changes=WITH_OUTLOOK),
         Case("diffutkg", "paper", "fp32", 2),
         Case("diffutkg", "paper", "bf16", 3),
         Case("diffutkg", "large", "fp32"),

@@ -1,16 +1,18 @@
 """DiffuTKG: forecasting who will do what to whom, by denoising the answer given the history."""
 
 from trainers.diffutkg.api import (
-    about,
     evaluate,
     export,
     forecast,
     forecast_file,
     load,
+    outlook,
+    outlook_file,
     rollback,
     train,
     update,
 )
+from trainers.diffutkg.forecasting.answer_files import about
 
 __all__ = [
     "about",
@@ -19,6 +21,8 @@ __all__ = [
     "forecast",
     "forecast_file",
     "load",
+    "outlook",
+    "outlook_file",
     "rollback",
     "train",
     "update",

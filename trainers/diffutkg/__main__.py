@@ -1,15 +1,18 @@
-"""python -m trainers.diffutkg [train] | forecast | update | rollback | evaluate | export"""
+"""python -m trainers.diffutkg [train]|forecast|outlook|update|rollback|evaluate|export"""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cluster.common.errors import InputError
-from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app
+from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say
 from trainers.diffutkg import api
-from trainers.diffutkg.forecasting.printing import print_forecast
+from trainers.diffutkg.forecasting.answer_files import about
+from trainers.diffutkg.forecasting.printing import print_forecast, print_outlook
+from trainers.diffutkg.metrics import ForecastMetrics
 from trainers.diffutkg.results import online_sections, sections
+from trainers.diffutkg.verdict import online_doubts, outlook_doubts, ranking_doubts
 from trainers.runs.commands import (
     Changes,
     Config,
@@ -28,6 +31,18 @@ Name = str | None
 Moved = Annotated[
     str | None, typer.Option("--data", metavar="URL", help="The run's store, if it has moved.")
 ]
+At = Annotated[
+    Name, typer.Option(metavar="DATE|STEP", help="Default: the step after the last event.")
+]
+Queries = Annotated[
+    Name, typer.Option(metavar="FILE", help="Rows of subject, relation, object, perhaps time.")
+]
+Out = Annotated[
+    Name, typer.Option(metavar="FILE", help="Write the answers as .csv, .jsonl or .parquet.")
+]
+SkipUnknown = Annotated[
+    bool, typer.Option("--skip-unknown", help="For --queries: skip unknown names, and list them.")
+]
 
 
 @app.command()
@@ -41,6 +56,8 @@ def train(
     """Train, evaluate and report. The same command again resumes."""
     result = api.train(config=config, data=data, run=run, overrides=changes or ())
     print_result(result, sections, as_json)
+    metrics = ForecastMetrics.model_validate(result)
+    _warn(ranking_doubts(metrics) + (outlook_doubts(metrics.outlook) if metrics.outlook else []))
 
 
 @app.command()
@@ -49,9 +66,7 @@ def forecast(
     subject: Annotated[Name, typer.Option(help="Ask whom this actor will act on.")] = None,
     relation: Annotated[Name, typer.Option(help="The action.")] = None,
     target: Annotated[Name, typer.Option("--object", help="Ask who will act on this one.")] = None,
-    at: Annotated[
-        Name, typer.Option(metavar="DATE|STEP", help="Default: the step after the last event.")
-    ] = None,
+    at: At = None,
     top: Annotated[int, typer.Option(help="How many answers.")] = 10,
     coverage: Annotated[
         float | None, typer.Option(help="Instead, a set that holds the answer so often, as 0.8.")
@@ -59,41 +74,70 @@ def forecast(
     evidence: Annotated[
         int | None, typer.Option(help="Past events for each answer. Default: 3; in files, none.")
     ] = None,
-    queries: Annotated[
-        Name, typer.Option(metavar="FILE", help="Rows of subject, relation, object, perhaps time.")
-    ] = None,
-    out: Annotated[
-        Name, typer.Option(metavar="FILE", help="For --queries: .csv, .jsonl or .parquet.")
-    ] = None,
+    no_self: Annotated[
+        bool, typer.Option("--no-self", help="Leave out the actor as its own answer.")
+    ] = False,
+    queries: Queries = None,
+    out: Out = None,
+    skip_unknown: SkipUnknown = False,
     data: Moved = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Say who is likely, by name, with probabilities and evidence. It needs no cluster."""
-    if queries or out:
-        if not (queries and out) or subject or relation or target:
-            raise InputError("--queries and --out go together, in place of the names.")
-        written = api.forecast_file(
-            run, queries, out, data=data, at=at, top=top, coverage=coverage, evidence=evidence or 0
-        )
-        print_fields(written, as_json)
+    options: dict[str, Any] = {"at": at, "top": top, "coverage": coverage, "no_self": no_self}
+    if queries:
+        out = _require_file_of_answers(out, bool(subject or relation or target))
+        options |= {"evidence": evidence or 0, "skip_unknown": skip_unknown}
+        _print_account(api.forecast_file(run, queries, out, data=data, **options), as_json)
         return
     if relation is None:
         raise InputError("Give --relation with --subject or --object; or --queries with --out.")
-    answers = api.load(run, data=data).forecast(
-        subject=subject,
-        relation=relation,
-        object=target,
-        at=at,
-        top=top,
-        coverage=coverage,
-        evidence=3 if evidence is None else evidence,
-    )
-    rows = answers.drop_columns("chance_new").to_pylist()
-    result = api.about(answers) | {"answers": rows}
-    if as_json:
-        print_json(result)
-    else:
-        print_forecast(result)
+    options |= {"subject": subject, "relation": relation, "object": target}
+    options["evidence"] = 3 if evidence is None else evidence
+    answers = api.forecast(run, data=data, out=out, **options)
+    result = about(answers) | {"answers": answers.drop_columns("chance_new").to_pylist()}
+    (print_json if as_json else print_forecast)(result)
+
+
+@app.command()
+def outlook(
+    run: Run,
+    subject: Annotated[Name, typer.Option(help="Who acts. Left out, it is ranked.")] = None,
+    target: Annotated[Name, typer.Option("--object", help="On whom. Likewise.")] = None,
+    relation: Annotated[
+        list[str] | None, typer.Option(help="Several count together. Default: any.")
+    ] = None,
+    within: Annotated[
+        Name, typer.Option(metavar="STEPS|week|month", help="Default: outlook.window, 7 steps.")
+    ] = None,
+    at: At = None,
+    top: Annotated[int, typer.Option(help="How many rows.")] = 10,
+    rising: Annotated[bool, typer.Option("--rising", help="Order by the change.")] = False,
+    evidence: Annotated[int, typer.Option(help="Past events for each row.")] = 3,
+    no_self: Annotated[
+        bool | None,
+        typer.Option(
+            "--no-self/--self", help="Rank no actor with itself. Default: in watch lists."
+        ),
+    ] = None,
+    queries: Queries = None,
+    out: Out = None,
+    skip_unknown: SkipUnknown = False,
+    data: Moved = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say whether it will happen, how often, and if that is a rise. Without names: a watch list."""
+    options: dict[str, Any] = {"within": within, "at": at, "evidence": evidence, "no_self": no_self}
+    if queries:
+        out = _require_file_of_answers(out, bool(subject or relation or target or rising))
+        account = api.outlook_file(
+            run, queries, out, data=data, skip_unknown=skip_unknown, **options
+        )
+        _print_account(account, as_json)
+        return
+    options |= {"subject": subject, "relation": relation, "object": target}
+    answers = api.outlook(run, data=data, out=out, top=top, rising=rising, **options)
+    (print_json if as_json else print_outlook)(about(answers) | {"answers": answers.to_pylist()})
 
 
 @app.command()
@@ -104,6 +148,8 @@ def update(
     result = api.update(run, data=data, overrides=changes or ())
     if as_json or result["new_events"] or result["withdrawn_events"]:
         print_result(result, latest_updates, as_json)
+    if result["new_events"]:
+        _warn(online_doubts(ForecastMetrics.model_validate(result).online))
 
 
 @app.command()
@@ -130,6 +176,23 @@ def evaluate(run: Run, changes: Changes = None, as_json: JsonFlag = False) -> No
 def export(run: Run, to: ExportTo, data: Moved = None, as_json: JsonFlag = False) -> None:
     """Write named embeddings, and a bundle that forecasts without the store."""
     print_files(api.export(run, to, data=data), as_json)
+
+
+def _require_file_of_answers(out: str | None, has_question: bool) -> str:
+    if not out or has_question:
+        raise InputError("--queries needs --out, and takes the place of a question.")
+    return out
+
+
+def _print_account(account: dict[str, Any], as_json: bool) -> None:
+    """The warnings, with the unknown names among them, have been printed already."""
+    counts = {key: value for key, value in account.items() if not isinstance(value, list)}
+    print_fields(account if as_json else counts, as_json)
+
+
+def _warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """The functions behind the commands. Torch is imported late, so that bad input fails at once."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
 from cluster.common.errors import InputError
 from cluster.storage.folder import Folder, Url
 from cluster.storage.versions import outlasts_clean
 from trainers.config.recipes import Overrides, parse_overrides
+from trainers.diffutkg.forecasting.answer_files import account_of, answer_file_at, write_answers
 from trainers.diffutkg.forecasting.new_events import events_to_forecast_from, last_followed
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.spec import SPEC
 from trainers.diffutkg.updates import roll_back, update_run
-from trainers.output.tables import format_of
 from trainers.runs.report import result_of
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
@@ -71,14 +70,21 @@ def load(run: Url, *, data: Url | None = None) -> "Forecaster":
 
 
 @outlasts_clean
-def forecast(run: Url, *, data: Url | None = None, **question: Any) -> "pa.Table":
-    """`load(run, data=data).forecast(**question)`."""
-    return load(run, data=data).forecast(**question)
+def forecast(
+    run: Url, *, data: Url | None = None, out: Url | None = None, **question: Any
+) -> "pa.Table":
+    """`load(run, data=data).forecast(**question)`, which is also written to the file `out`."""
+    file = answer_file_at(out) if out else None
+    return _written(load(run, data=data).forecast(**question), file)
 
 
-def about(answers: "pa.Table") -> dict[str, Any]:
-    """The question, dates, model and warnings that belong to the result of `forecast`."""
-    return json.loads(answers.schema.metadata[b"about"])
+@outlasts_clean
+def outlook(
+    run: Url, *, data: Url | None = None, out: Url | None = None, **question: Any
+) -> "pa.Table":
+    """`load(run, data=data).outlook(**question)`, which is also written to the file `out`."""
+    file = answer_file_at(out) if out else None
+    return _written(load(run, data=data).outlook(**question), file)
 
 
 def forecast_file(
@@ -91,21 +97,35 @@ def forecast_file(
     top: int = 10,
     coverage: float | None = None,
     evidence: int = 0,
+    no_self: bool = False,
+    skip_unknown: bool = False,
 ) -> dict[str, Any]:
-    """Write the answers as CSV, JSON Lines or Parquet. Returns `out`, `queries` and `rows`."""
-    file = Folder.for_results(out)
-    format_of(file.name)
-    if file == Folder.at(queries):
-        raise InputError(f"The answers would replace the queries in {file}. Choose another --out.")
-    forecaster = load(run, data=data)
-    from trainers.diffutkg.forecasting.batch import answer_file
+    """Write the answers as CSV, JSON Lines or Parquet.
 
-    return answer_file(forecaster, queries, file, at, top=top, coverage=coverage, evidence=evidence)
+    Returns `out`, the numbers of `rows`, `queries` and `skipped` ones, the `unknown` names, and
+    `warnings`.
+    """
+    file, forecaster = answer_file_at(out, queries), load(run, data=data)
+    from trainers.diffutkg.forecasting.batch import answer_many
+
+    options = {"top": top, "coverage": coverage, "evidence": evidence, "no_self": no_self}
+    answers = answer_many(forecaster, queries, at, skip_unknown, **options)
+    return account_of(_written(answers, file), file)
+
+
+@outlasts_clean
+def outlook_file(
+    run: Url, queries: Url, out: Url, *, data: Url | None = None, **options: Any
+) -> dict[str, Any]:
+    """Write `load(run).outlook_many(queries, **options)`. Returns as `forecast_file` does."""
+    file = answer_file_at(out, queries)
+    return account_of(_written(load(run, data=data).outlook_many(queries, **options), file), file)
 
 
 def update(run: Url, *, data: Url | None = None, overrides: Overrides = ()) -> dict[str, Any]:
     """Score the model on its store's new events, learn from them, and publish the next version.
 
+    A model without an outlook gets one, even if nothing is new.
     Returns as `train` does, with `new_events`, `withdrawn_events` and `held_back`.
     """
     return update_run(RunFolder(Folder.for_results(run)), data, parse_overrides(overrides))
@@ -123,6 +143,12 @@ def export(run: Url, to: Url, *, data: Url | None = None) -> list[str]:
     from trainers.diffutkg.forecasting.bundle import write_bundle
 
     return write_bundle(forecaster, last_followed(*_open(run)), Folder.for_results(to))
+
+
+def _written(answers: "pa.Table", file: Folder | None) -> "pa.Table":
+    if file is not None:
+        write_answers(answers, file)
+    return answers
 
 
 def _open(run: Url) -> tuple[RunFolder, SavedModel]:

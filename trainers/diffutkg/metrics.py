@@ -63,6 +63,64 @@ class Uncertainty(Reliability):
     new_answers: NewAnswers
 
 
+class CountScores(Record):
+    """How well one method told whether, and how often, cells would have events in a window."""
+
+    brier: float
+    log_loss: float
+    """Of the count."""
+    average_precision: float | None
+    calibration_error: float
+    coverage: float
+    """The share of the counts that lay in their 80% intervals."""
+    coverage_of_likely: float | None
+    """The same among the cells with a probability of at least one half."""
+
+
+class OutlookBin(Record):
+    """The cells that were given about one probability."""
+
+    probability: float
+    happened: float
+    cells: int
+
+
+class CellScores(Record):
+    cells: int
+    """Summed over the windows."""
+    happened: float
+    """The share of them that had an event."""
+    model: CountScores
+    half_life: CountScores
+    resampled: CountScores
+    best_half_life: float | None
+    """In time steps. None stands for no decay at all."""
+    reliability: list[OutlookBin]
+
+
+class OutlookMetrics(Record):
+    """The outlook's scores over rolling windows of the test split. See docs/outlook.md."""
+
+    window: int
+    windows: int
+    first: str | int
+    last: str | int
+    pairs: CellScores | None = None
+    triples: CellScores | None = None
+    never_met: CellScores | None = None
+
+
+class Period(Record):
+    """The time that the model's events span."""
+
+    first: str | int
+    last: str | int
+    test_from: str | int
+    test_until: str | int
+    training_steps: int
+    """How many time steps had events to train on."""
+
+
 class OnlineMetrics(RankMetrics):
     """How the model did on an update's events, before it learned from them."""
 
@@ -73,6 +131,8 @@ class OnlineMetrics(RankMetrics):
     ece: float | None
     with_newcomers: RankMetrics
     late: RankMetrics
+    baseline: RankMetrics | None = None
+    """On the same queries. Updates of earlier releases lack it."""
     store_version: int
     updated_at: str
 
@@ -97,6 +157,8 @@ class ForecastMetrics(Evaluation):
     uncertainty: Uncertainty | None = None
     baseline: BaselineMetrics | None = None
     protocol: dict[str, Any]
+    period: Period | None = None
+    outlook: OutlookMetrics | None = None
     online: list[OnlineMetrics] = Field(default_factory=list)
 
 

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from trainers.diffutkg.metrics import (
     ForecastMetrics,
     OnlineMetrics,
+    OutlookMetrics,
     ReliabilityBin,
     SplitMetrics,
     Uncertainty,
     pooled_mrr,
 )
+from trainers.diffutkg.verdict import verdict, when
 from trainers.output.sections import Part, Plot, Section, metrics_section, plain_axes
 from trainers.runs.records import RunMetrics
 
@@ -26,6 +28,8 @@ QUERY_KINDS = {
     "objects": "(s, r, ?)",
     "subjects": "(?, r, o)",
 }
+CELL_KINDS = {"pairs": "pairs", "triples": "triples", "never_met": "pairs that never met"}
+METHODS = {"model": "", "half_life": ", best half-life", "resampled": ", resampled past"}
 
 
 def sections(metrics: RunMetrics) -> list[Part]:
@@ -43,6 +47,7 @@ def sections(metrics: RunMetrics) -> list[Part]:
         "test, multi-step, baseline": baseline.test_multi_step,
     }
     return [
+        Section("Verdict", [], [], verdict(own)),
         metrics_section(
             "Time-aware filtered ranking",
             overall,
@@ -52,6 +57,7 @@ def sections(metrics: RunMetrics) -> list[Part]:
         ),
         _by_kind_of_query(test, baseline.test),
         *(_uncertainty(own.uncertainty) if own.uncertainty else []),
+        *(outlook_sections(own.outlook) if own.outlook else []),
         *online_sections(metrics),
     ]
 
@@ -63,7 +69,13 @@ def online_sections(metrics: RunMetrics, last: int = UPDATES_LISTED) -> list[Par
     for update in updates[-last:]:
         first, end = update.first, update.last
         period = str(first) if first == end else f"{first} to {end}"
-        scores = [update.mrr, update.hits_at_1, update.hits_at_10, update.ece]
+        scores = [
+            update.mrr,
+            update.baseline and update.baseline.mrr,
+            update.hits_at_1,
+            update.hits_at_10,
+            update.ece,
+        ]
         late_events = update.late.queries // 2  # Each event is asked in both directions.
         rows.append([period, update.events, update.new_entities, *scores, late_events])
     note = (
@@ -72,7 +84,8 @@ def online_sections(metrics: RunMetrics, last: int = UPDATES_LISTED) -> list[Par
     )
     if (mrr := pooled_mrr(updates)) is not None:
         note += f" Over all updates, the MRR is {mrr:.4f}."
-    columns = ["Events of", "Events", "New actors", "MRR", "Hits@1", "Hits@10", "ECE", "Late"]
+    columns = ["Events of", "Events", "New actors", "MRR", "Baseline", "Hits@1", "Hits@10"]
+    columns += ["ECE", "Late"]
     parts: list[Part] = [Section("Online: the latest updates", columns, rows, note)]
     if len(updates) > 1:
         parts.append(Plot("Online accuracy over time", lambda f: _draw_over_time(f, updates)))
@@ -111,6 +124,38 @@ def _uncertainty(found: Uncertainty) -> list[Part]:
             "On the diagonal, a stated probability is how often the best candidate is the answer.",
         ),
     ]
+
+
+def outlook_sections(found: OutlookMetrics) -> list[Part]:
+    kinds = {name: cells for kind, name in CELL_KINDS.items() if (cells := getattr(found, kind))}
+    rows = []
+    for name, cells in kinds.items():
+        for method, ending in METHODS.items():
+            scores = getattr(cells, method)
+            row = [
+                scores.log_loss,
+                scores.brier,
+                scores.average_precision,
+                scores.calibration_error,
+            ]
+            rows.append([name + ending, *row, scores.coverage, cells.cells])
+    columns = ["", "Log-loss", "Brier", "Average precision", "ECE", "In 80% interval", "Cells"]
+    note = (
+        f"{found.windows} rolling windows of {found.window} steps, from {when(found.first)} to "
+        f"{when(found.last)}. Pairs (in any relation) and triples are those that were active "
+        "before each window. The log-loss is that of the count. It, the Brier score and the "
+        "calibration error are better when lower."
+    )
+
+    def draw(figure: "Figure") -> None:
+        for axes, name in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
+            bins = kinds[name].reliability
+            plain_axes(axes, name, "probability of an event", "share that had one")
+            axes.plot([0, 1], [0, 1], color="0.75")
+            axes.plot([one.probability for one in bins], [one.happened for one in bins], "C0o-")
+
+    plots = [Plot("Reliability of the outlook", draw)] if kinds else []
+    return [Section("Test, outlook", columns, rows, note), *plots]
 
 
 def _draw_reliability(figure: "Figure", bins: list[ReliabilityBin]) -> None:

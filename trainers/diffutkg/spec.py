@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trainers.diffutkg.outlooks.record import prepare_outlook
 from trainers.diffutkg.results import sections
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.training.spec import LearnerSpec
@@ -11,5 +12,6 @@ SPEC = LearnerSpec(
     kind="events",
     settings=DiffuTKGSettings,
     sections=sections,
+    prepare_companion=prepare_outlook,
 )
 UPDATE_SPEC = replace(SPEC, learner="trainers.diffutkg.training.online:OnlineLearner")

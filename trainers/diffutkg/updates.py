@@ -19,13 +19,20 @@ from data_service.store.manifest import FollowedStore, Update
 from data_service.store.parquet import add_table, facts_table
 from data_service.store.store import Store
 from trainers.config.settings import PLACEMENT
-from trainers.diffutkg.forecasting.new_events import NewEvents, find_new_events, followed_store
+from trainers.diffutkg.forecasting.new_events import (
+    NewEvents,
+    find_new_events,
+    followed_store,
+    last_followed,
+    own_events,
+)
 from trainers.diffutkg.metrics import ForecastResult
+from trainers.diffutkg.outlooks.record import lacks_outlook
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.spec import SPEC, UPDATE_SPEC
 from trainers.runs.naming import digest_of
 from trainers.runs.report import present, result_of
-from trainers.runs.run_folder import RunFolder
+from trainers.runs.run_folder import SIDE_SECTIONS, RunFolder
 from trainers.runs.saved_model import SavedModel
 from trainers.training.launch import Fit, fit
 from trainers.training.plan import Plan, UpdatePlan
@@ -39,22 +46,29 @@ def update_run(
     with sole_writer(run.folder):
         saved = _newest(run)
         settings = _settings(run, saved, changes)
-        store, events = _changes_of_store(run, saved, data)
-        if data:
+        if lacks_outlook(saved, settings) and not (data or last_followed(run, saved).store):
+            events = own_events(saved)  # The outlook needs no store.
+        else:
+            events = _changes_of_store(run, saved, data)
+        store = events.source
+        if data and store:
             run.follow(store)
         new, withdrawn = len(events.new), len(events.graph.withdrawn)
         if events.held_back:
             say(f"The last step is incomplete. Its {events.held_back:,} events wait until it is.")
         if withdrawn:
             say(f"The store has taken back {withdrawn:,} of the model's events.")
-        if new:
+        if store and new:
             say(f"Learning from {new:,} new events.")
             plan = _plan(run, saved, settings, store, events)
-            saved = fit(replace(plan, launched=launched))
-        elif withdrawn:
+            saved = fit(replace(plan, launched=launched).with_prepared_companion(saved))
+        elif store and withdrawn:
             saved = _with_same_weights(saved, settings, _stored(saved, store, events))
-        else:
+        elif not lacks_outlook(saved, settings):
             say("Nothing is new. The model stays as it is.")
+        if lacks_outlook(saved, settings):
+            say("Giving the model an outlook. The forecaster stays as it is.")
+            saved = fit(_outlook_plan(run, saved, settings, store).with_prepared_companion(saved))
         if new or withdrawn:
             run.remove_update_checkpoints()
         if not run.shows(saved):
@@ -80,11 +94,8 @@ def roll_back(run: RunFolder, version: int | None) -> dict[str, Any]:
 
 
 @outlasts_clean
-def _changes_of_store(
-    run: RunFolder, saved: SavedModel, data: Url | None
-) -> tuple[Store, NewEvents]:
-    store = followed_store(run, saved, data)
-    return store, find_new_events(run, saved, store, whole_steps_only=True)
+def _changes_of_store(run: RunFolder, saved: SavedModel, data: Url | None) -> NewEvents:
+    return find_new_events(run, saved, followed_store(run, saved, data), whole_steps_only=True)
 
 
 @outlasts_clean
@@ -103,9 +114,10 @@ def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> Dif
     recipe = run.recorded_settings() or saved.at(saved.versions.numbers()[0]).manifest.settings
     usual = {k: v for k, v in recipe.items() if k.startswith("update.")}
     settings = DiffuTKGSettings.of(kept | usual | changes)
-    if fixed := [key for key in changes if key not in PLACEMENT and not key.startswith("update.")]:
+    if fixed := [k for k in changes if k not in PLACEMENT and not k.startswith(SIDE_SECTIONS)]:
         raise InputError(
-            f"{fixed[0]} was fixed by training. Only update.* and the cluster can change."
+            f"{fixed[0]} was fixed by training. "
+            "Only update.*, outlook.* and the cluster can change."
         )
     return settings
 
@@ -115,7 +127,18 @@ def _plan(
 ) -> Plan:
     name = f"{saved.version}-{digest_of(settings, events.graph, of_update=True)}"
     store = _stored(saved, source, events)
-    return Plan(UPDATE_SPEC, settings, store, run, update=UpdatePlan(name, saved.manifest.stages))
+    update = UpdatePlan(name, saved.manifest.stages)
+    return Plan(
+        UPDATE_SPEC, settings, store, run, origin=source, with_companion=True, update=update
+    )
+
+
+def _outlook_plan(
+    run: RunFolder, saved: SavedModel, settings: DiffuTKGSettings, source: Store | None
+) -> Plan:
+    """The first training's learner has no later stage, so only its companion is trained."""
+    update = UpdatePlan("outlook", saved.manifest.stages)
+    return Plan(SPEC, settings, saved.store, run, origin=source, with_companion=True, update=update)
 
 
 def _stored(saved: SavedModel, source: Store, events: NewEvents) -> Store:

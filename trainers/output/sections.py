@@ -17,7 +17,7 @@ METRIC_HEADINGS = ("MRR", "Hits@1", "Hits@3", "Hits@10", "Queries")
 
 @dataclass(frozen=True)
 class Section:
-    """A table whose first column names its rows."""
+    """A table whose first column names its rows. Without columns, it is only its note."""
 
     title: str
     columns: Sequence[str]

@@ -34,6 +34,6 @@ def table_bytes(table: pa.Table, file_format: str) -> bytes:
 
 def _escape_formulas(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    if not pa.types.is_string(column.type):
+    if column.type not in (pa.string(), pa.large_string()):
         return column
     return pc.replace_substring_regex(column, r"^(\s*[=+\-@]|[\t\r])", r"'\1")

@@ -77,6 +77,15 @@ class EarlierUpdates(Record):
     seconds: RunSeconds
 
 
+class CompanionRecord(Record):
+    """A second, small model that is published with the learner's own. Its kind adds fields."""
+
+    weights_file: str | None = None
+    metrics: dict[str, Any] = Field(default_factory=dict)
+    """The keys that it adds to metrics.json."""
+    seconds: dict[str, float] = Field(default_factory=dict)
+
+
 class TrainingRecord(Record):
     """How a model was trained, and how well it did."""
 
@@ -93,6 +102,7 @@ class TrainingRecord(Record):
     """They came between the first of `results` and the second."""
     summaries: list[str] | None = None
     """What the names of its cached summaries begin with. None if that was not recorded."""
+    companion: CompanionRecord | None = None
 
     @property
     def stages(self) -> int:

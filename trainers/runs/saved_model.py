@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cluster.common.errors import InputError
+from cluster.common.records import Record
 from cluster.storage.folder import Folder
 from cluster.storage.integrity import checked_on_disk
 from cluster.storage.versions import Versions, files_named, manifest_name
@@ -63,19 +64,9 @@ class SavedModel:
 
         Every rank of a `partition` must call this. Rank 0 writes.
         """
-        from cluster.training.partition import WHOLE
-        from trainers.runs.tensor_files import tensor_file
-
-        def add(kind: str, tensors: "Tensors | None") -> str | None:
-            if not tensors:
-                return None
-            with tensor_file(folder, tensors, partition or WHOLE) as file:
-                versions = Versions(folder, FORMAT)
-                return versions.add_file(kind, ".safetensors", file) if file else None
-
         files = {
-            "weights_file": add("weights", weights),
-            "optimizer_file": add("optimizer", optimizer),
+            "weights_file": add_tensors(folder, "weights", weights, partition),
+            "optimizer_file": add_tensors(folder, "optimizer", optimizer, partition),
             "data": store.manifest,
         }
         if partition is None or partition.ranks.is_main:
@@ -129,7 +120,10 @@ class SavedModel:
 
     @property
     def metrics(self) -> RunMetrics:
-        return self.record.metrics.replace(model_version=self.version)
+        metrics, companion = self.record.metrics, self.manifest.companion
+        if companion:
+            metrics = RunMetrics.of(metrics, Record(**companion.metrics))
+        return metrics.replace(model_version=self.version)
 
     def weights(self, partition: "RowPartition | None" = None) -> "Tensors":
         return self._tensors(self.manifest.weights_file, partition)
@@ -137,6 +131,11 @@ class SavedModel:
     def optimizer(self, partition: "RowPartition | None" = None) -> "Tensors":
         """The state that the next stage starts from; empty if it starts afresh."""
         return self._tensors(self.manifest.optimizer_file, partition)
+
+    def companion_weights(self) -> "Tensors":
+        """Empty if the model has no companion."""
+        companion = self.manifest.companion
+        return self._tensors(companion.weights_file if companion else None, None)
 
     def _tensors(self, file: str | None, partition: "RowPartition | None") -> "Tensors":
         from cluster.training.partition import WHOLE
@@ -146,6 +145,19 @@ class SavedModel:
             return {}
         with checked_on_disk(self.folder, file) as path:
             return read_tensors(path, partition or WHOLE)
+
+
+def add_tensors(
+    folder: Folder, kind: str, tensors: "Tensors | None", partition: "RowPartition | None" = None
+) -> str | None:
+    """Write a file for the next version to name. Every rank of a `partition` must call this."""
+    from cluster.training.partition import WHOLE
+    from trainers.runs.tensor_files import tensor_file
+
+    if not tensors:
+        return None
+    with tensor_file(folder, tensors, partition or WHOLE) as file:
+        return Versions(folder, FORMAT).add_file(kind, ".safetensors", file) if file else None
 
 
 def _commit(folder: Folder, manifest: ModelManifest) -> SavedModel:

@@ -91,8 +91,8 @@ def _batches_left(plan: Plan, streams: Sequence[BatchStream]) -> PlannedBatches:
     """So that a run that resumes does not read the shards that it is done with."""
     checkpoint, _ = load_checkpoint(plan.checkpoints, with_tensors=False)
     stage, steps_done = max(checkpoint.stage, plan.first_stage), checkpoint.step
-    later = {number: (streams[number], 0) for number in range(stage + 1, len(streams))}
-    return PlannedBatches({stage: (streams[stage], steps_done)} | later)
+    left = range(stage, len(streams))
+    return PlannedBatches({n: (streams[n], steps_done if n == stage else 0) for n in left})
 
 
 def _attempt(

@@ -34,7 +34,7 @@ def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
                 plan = replace(plan, data=Store.create(run.own_store, data))
             plan = replace(plan, settings=run.with_pinned_scale(settings))
             run.pin(plan.settings, source, plan.store, plan.origin)
-            saved = fit(plan, watch)
+            saved = fit(plan.with_prepared_companion(), watch)
         return present(run, saved, plan.spec.sections(saved.metrics))
 
 

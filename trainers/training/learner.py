@@ -17,7 +17,7 @@ from data_service.core.facts import Facts
 from data_service.store.store import Store
 from data_service.tensors.padding import Padding
 from trainers.config.settings import RunSettings, TrainSettings
-from trainers.runs.records import Evaluation, RunMetrics, StageResult
+from trainers.runs.records import CompanionRecord, Evaluation, RunMetrics, StageResult
 from trainers.runs.saved_model import SavedModel
 
 AnySettings = TypeVar("AnySettings", bound=RunSettings)
@@ -117,6 +117,35 @@ class Learner(ABC, Generic[AnySettings, AnyModel]):
     def evaluate(self, stage: int, model: AnyModel) -> StageResult:
         """The result of the stage's best weights. With `skip_test`, of validation alone."""
 
+    def companion(self, prepared: CompanionRecord, model_folder: Folder) -> "Companion[Any, Any]":
+        """A second model to train after the last stage, if the learner's spec has prepared one."""
+        raise NotImplementedError
+
     def metrics(self, results: list[StageResult]) -> Evaluation:
         """The learner's part of metrics.json. By default that is the last stage's result."""
         return Evaluation.of(results[-1].without("seconds"))
+
+
+class Companion(Learner[AnySettings, AnyModel]):
+    """The learner of a small model, whose one stage is too short to need checkpoints.
+
+    Its `facts` are the rows that it trains on. They are in memory, so no stream has to read them.
+    """
+
+    @property
+    @abstractmethod
+    def sampler(self) -> BatchSampler: ...
+
+    @abstractmethod
+    def record(self, model: AnyModel) -> CompanionRecord:
+        """What is published beside the trained weights. Every rank calls this."""
+
+    @classmethod
+    def samplers(cls, settings: AnySettings, store: Store) -> list[BatchSampler]:
+        return []
+
+    def validate(self, stage: int, model: AnyModel) -> None:
+        """Do nothing, so that the last epoch's weights are kept."""
+
+    def evaluate(self, stage: int, model: AnyModel) -> StageResult:
+        return StageResult()

@@ -17,6 +17,7 @@ from trainers.ops.randomness import key_of
 from trainers.runs.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from trainers.runs.records import (
     ClusterRecord,
+    CompanionRecord,
     EpochRecord,
     RunMetrics,
     RunSeconds,
@@ -25,6 +26,7 @@ from trainers.runs.records import (
     TrainingRecord,
 )
 from trainers.runs.saved_model import SavedModel
+from trainers.training.companion import train_companion
 from trainers.training.learner import Learner
 from trainers.training.plan import Plan
 from trainers.training.progress import Message, Milestone, Progress
@@ -68,7 +70,27 @@ class Loop:
             state = self._run_stage(stage, is_last)
             if learner.stage_name and stage.state.best_mrr is not None:
                 self.tell(Milestone(state.stage, stage.state.best_mrr, is_last))
-        self._publish(state)
+        if self.plan.update and not sizes:
+            self._publish_companion()
+        else:
+            self._publish(state, self._companion())
+
+    def _companion(self) -> CompanionRecord | None:
+        """Train the learner's companion. An update that trains none keeps the one before."""
+        plan = self.plan
+        if plan.companion:
+            companion = self.learner.companion(plan.companion, plan.run.model)
+            return train_companion(companion, plan.run.model, self.tell)
+        base = SavedModel.find(plan.run.model) if plan.update else None
+        return base.manifest.companion if base else None
+
+    def _publish_companion(self) -> None:
+        """Publish the newest model again, with nothing new but its companion."""
+        plan, companion = self.plan, self._companion()
+        if self.learner.ranks.is_main:
+            saved = SavedModel.open(plan.run.model, plan.settings.learner)
+            manifest = saved.manifest.replace(companion=companion, settings=plan.settings.flat())
+            replace(saved, manifest=manifest).republish(plan.run.model)
 
     def _starting_state(self) -> Checkpoint:
         """The last checkpoint. An update that has none yet starts from the published model."""
@@ -143,7 +165,9 @@ class Loop:
         if self.learner.ranks.is_main and not self.plan.update:
             self.plan.run.write_history(state.history)
 
-    def _publish(self, state: Checkpoint, finished: bool = True) -> None:
+    def _publish(
+        self, state: Checkpoint, companion: CompanionRecord | None = None, finished: bool = True
+    ) -> None:
         settings, store, ranks = self.plan.settings, self.plan.store, self.learner.ranks
         wall_times = self._wall_times(state)
         summary = RunSummary(
@@ -172,6 +196,8 @@ class Loop:
             history=state.history,
             seconds=wall_times,
         )
+        if companion:
+            record = record.replace(companion=companion)
         folder = self.plan.run.model
         if ranks.is_main:
             record = record.replace(summaries=self.learner.publish_summaries(folder))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cluster.common.shell import say
 from cluster.storage.folder import Folder, Url
@@ -13,13 +13,15 @@ from trainers.config.earlier_defaults import earlier_readings
 from trainers.config.recipes import Overrides, parse_overrides
 from trainers.config.settings import RunSettings
 from trainers.runs.naming import default_folder
+from trainers.runs.records import CompanionRecord
 from trainers.runs.run_folder import RunFolder
+from trainers.runs.saved_model import SavedModel
 from trainers.training.spec import LearnerSpec
 
 
 @dataclass(frozen=True)
 class UpdatePlan:
-    """Adds one stage to the run's newest model."""
+    """Adds one stage to the run's newest model. If the learner has no such stage, a companion."""
 
     name: str
     """A digest of what decides the update, so that only the same one resumes from its files."""
@@ -41,6 +43,10 @@ class Plan:
     """The store that `data` is, or is a view of."""
     skip_test: bool = False
     """Leave the test set alone, as a sweep's trial must."""
+    with_companion: bool = False
+    """Also train the learner's companion, which is of no use in a sweep's trial."""
+    companion: CompanionRecord | None = None
+    """What `with_prepared_companion` has written for it."""
     update: UpdatePlan | None = None
     launched: float = field(default_factory=time.time)
     """When the command started, in Unix time."""
@@ -62,6 +68,13 @@ class Plan:
         if self.update:
             return self.run.update_checkpoints(self.update.name)
         return self.run.checkpoints
+
+    def with_prepared_companion(self, base: SavedModel | None = None) -> "Plan":
+        """The driver calls this once the facts are stored. `base` is the model to update."""
+        if self.skip_test or not (self.with_companion and (prepare := self.spec.prepare_companion)):
+            return self
+        prepared = prepare(self.settings, self.store, self.run.model, self.origin, base)
+        return replace(self, companion=prepared)
 
 
 def plan_run(
@@ -88,4 +101,6 @@ def plan_run(
             settings = earlier
             break
     store = origin if isinstance(origin, Store) else None
-    return Plan(spec, settings, data, run_of(settings), name, store, launched=launched)
+    return Plan(
+        spec, settings, data, run_of(settings), name, store, with_companion=True, launched=launched
+    )

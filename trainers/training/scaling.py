@@ -20,6 +20,8 @@ def with_scale_for(plan: Plan, workers: int) -> Plan:
 
 def describe_scale(train: TrainSettings, streams: Sequence[BatchStream], workers: int) -> str:
     """Tell the user how large the steps are, unless they are the recipe's own on one worker."""
+    if not streams:
+        return ""
     scale = max(stream.size.scale for stream in streams)
     if scale > 1:
         rate = train.scaled(scale).learning_rate

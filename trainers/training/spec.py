@@ -9,7 +9,7 @@ from cluster.common.errors import InputError
 from data_service.core.facts import Kind
 from trainers.config.settings import RunSettings
 from trainers.output.sections import Part, metrics_section
-from trainers.runs.records import RunMetrics
+from trainers.runs.records import CompanionRecord, RunMetrics
 
 if TYPE_CHECKING:
     from trainers.training.learner import Learner
@@ -31,6 +31,9 @@ class LearnerSpec:
     """The tables and plots of its report."""
     changes_epoch_validation: tuple[str, ...] = ()
     """The settings that decide which queries an epoch is validated on."""
+    prepare_companion: Callable[..., CompanionRecord | None] | None = None
+    """Takes the settings, the stored facts, the model's folder, the store that the facts are from
+    and the model to update. If it returns a record, the workers train `Learner.companion`."""
 
     @staticmethod
     def find(name: str) -> "LearnerSpec":

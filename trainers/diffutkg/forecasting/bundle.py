@@ -8,12 +8,13 @@ from data_service.store.manifest import FollowedStore
 from data_service.store.store import Store
 from trainers.diffutkg.forecasting.forecaster import Forecaster
 from trainers.diffutkg.metrics import ForecastResult
+from trainers.diffutkg.outlooks.record import with_source
 from trainers.diffutkg.scoring.builder import needs_of
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.output.embedding_files import NamedRows, write_embeddings
-from trainers.runs.records import StageResult
+from trainers.runs.records import CompanionRecord, StageResult
 from trainers.runs.run_folder import RunFolder
-from trainers.runs.saved_model import SavedModel
+from trainers.runs.saved_model import SavedModel, add_tensors
 
 
 def write_bundle(forecaster: Forecaster, followed: FollowedStore, folder: Folder) -> list[str]:
@@ -36,6 +37,12 @@ def write_bundle(forecaster: Forecaster, followed: FollowedStore, folder: Folder
         shards.copy_summaries(saved.store.summaries, store.summaries)
         shards.build()
         record = record.replace(summaries=shards.summary_names)
+        if outlook := forecaster.saved_outlook:
+            copy = with_source(outlook.record, saved.folder, store, forecaster.source, model_folder)
+            weights_file = add_tensors(model_folder, "weights", outlook.weights)
+            record = record.replace(
+                companion=CompanionRecord.of(copy.replace(weights_file=weights_file))
+            )
         SavedModel.publish(model_folder, store, record, forecaster.weights)
 
     relation_table = forecaster.model.relations

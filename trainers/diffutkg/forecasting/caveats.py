@@ -5,8 +5,8 @@ from functools import cached_property
 from data_service.core.facts import Facts
 from data_service.core.layouts import Timeline
 from trainers.diffutkg.forecasting.questions import step_label
+from trainers.diffutkg.verdict import ENOUGH_STEPS
 
-ENOUGH_STEPS = 30
 LONGEST_HORIZON = 7  # Steps after the last event.
 
 
@@ -30,7 +30,7 @@ class EventSteps:
         return int(self._steps[self._steps < now][-1])
 
     def warnings(self, now: int) -> list[str]:
-        """Return the reasons to distrust any forecast for the step `now`."""
+        """Return the reasons to distrust any forecast or outlook for the step `now`."""
         timeline = self._timeline
         target = step_label(now, timeline)
         warnings = []
@@ -48,9 +48,13 @@ class EventSteps:
             warnings.append(
                 f"The model was fitted to events of {target} or later. This is no test of it."
             )
-        if now - self.last > LONGEST_HORIZON:
-            warnings.append(
-                f"The last event is {now - self.last:,} steps before {target}. The "
-                "probabilities were calibrated one step ahead."
-            )
         return warnings
+
+    def horizon_warnings(self, now: int) -> list[str]:
+        if now - self.last <= LONGEST_HORIZON:
+            return []
+        target = step_label(now, self._timeline)
+        return [
+            f"The last event is {now - self.last:,} steps before {target}. "
+            "The probabilities were calibrated one step ahead."
+        ]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -30,7 +29,11 @@ def supporting_events(
         for preferred, fallback in zip(with_subject, with_anyone, strict=True)
     )
     # The candidate is the subject of these events, so the relation that was asked is inverted.
-    is_same_relation = window.relations == (relations ^ 1)[:, None]
+    asked = (relations ^ 1)[:, None]
+    is_same_relation = window.relations == asked
+    # An actor's event with itself is in its window once in each direction.
+    is_repeat = (window.objects == candidates[:, None]) & (window.relations % 2 != asked % 2)
+    window = window._replace(present=window.present & ~is_repeat)
     recency = torch.exp2(-window.gaps[..., None] / history.half_lives).sum(2)
     strength = torch.where(window.present, (1 + SAME_RELATION * is_same_relation) * recency, -1)
     strongest = strength.argsort(dim=1, descending=True, stable=True)[:, :limit]
@@ -69,11 +72,3 @@ def evidence_column(
     )
     offsets = np.append(0, present.sum(1).cumsum(0)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, named_events)
-
-
-def evidence_as_text(evidence: pa.ChunkedArray) -> pa.Array:
-    """Write each list of events as `time | subject | relation | object; ...`, for a CSV file."""
-    lists = evidence.combine_chunks()
-    times, subjects, relations, objects = lists.values.flatten()
-    events = pc.binary_join_element_wise(times.cast("str"), subjects, relations, objects, " | ")
-    return pc.binary_join(pa.ListArray.from_arrays(lists.offsets, events), "; ")

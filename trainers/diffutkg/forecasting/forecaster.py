@@ -1,9 +1,8 @@
 """A saved model that answers by name, in this process and on the CPU."""
 
-import json
 import time
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,28 +15,42 @@ from cluster.common.shell import say
 from cluster.training.ranks import Ranks
 from data_service.core.facts import Facts, in_order
 from data_service.history.shards import EventShards, assemble
+from data_service.readers.queries import EMPTY, QueryRows
 from data_service.readers.vocabulary import Vocabulary
+from trainers.diffutkg.forecasting.answer_files import QUESTION, warnings_column, with_about
 from trainers.diffutkg.forecasting.caveats import EventSteps
 from trainers.diffutkg.forecasting.evidence import evidence_column, supporting_events
 from trainers.diffutkg.forecasting.new_events import NewEvents
+from trainers.diffutkg.forecasting.outlook import Outlook, hides_self
+from trainers.diffutkg.forecasting.outlook_questions import (
+    Question,
+    Relations,
+    parse_window,
+    questions_in,
+)
 from trainers.diffutkg.forecasting.questions import (
     EncodedQueries,
-    QueryTable,
+    encode,
     parse_step,
+    read_queries,
     step_label,
+    steps_in,
 )
-from trainers.diffutkg.metrics import ForecastResult
+from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult
 from trainers.diffutkg.model.network import DiffuTKG
+from trainers.diffutkg.outlooks.record import outlook_of
 from trainers.diffutkg.scoring.builder import ModelBuilder, needs_of
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
+from trainers.diffutkg.verdict import ranking_doubts
 from trainers.runs.saved_model import SavedModel
 
 # The prior's propagated weights then stay under 32 MB. glibc maps larger tensors anew each time.
 SCORES_AT_ONCE = 2**20
 FEW_SUBJECTS = 16
+MOST_OUTLOOK_ROWS, MOST_OUTLOOK_EVIDENCE = 10_000, 64
 
 
 class _Indexed(NamedTuple):
@@ -72,6 +85,10 @@ class Forecaster:
         # These are read now, because `clean` may delete this version's files while it is in use.
         self._untrained = saved.store.untrained_entities
         self._last_shard: Facts | None = self._shards.events(len(self._shards) - 1)
+        record = outlook_of(saved)
+        self.saved_outlook = Outlook(saved, record, events, self._last_shard) if record else None
+        self.source = events.source
+        self._doubts = ranking_doubts(ForecastMetrics.of(saved.manifest.metrics))
 
     def forecast(
         self,
@@ -83,6 +100,7 @@ class Forecaster:
         top: int = 10,
         coverage: float | None = None,
         evidence: int = 3,
+        no_self: bool = False,
     ) -> pa.Table:
         """Return the answers to (subject, relation, ?) or (?, relation, object), best first.
 
@@ -98,9 +116,11 @@ class Forecaster:
         directed_relation = 2 * relation_id + 1 if asks_subject else 2 * relation_id
         now = self._target_step(at)
         query = EncodedQueries(
-            np.array([entity_id]), np.array([directed_relation]), np.array([now])
+            np.array([entity_id]), np.array([directed_relation]), np.array([now]), np.array([0])
         )
-        table = self.answer(query, top, coverage, evidence)
+        table = self.answer(query, top, coverage, evidence, no_self)
+        if not len(table):
+            raise InputError("No other actor has had an event before that time.")
 
         entity_name = self.entities.names[entity_id]
         about = {
@@ -110,8 +130,7 @@ class Forecaster:
             **self._dates_and_warnings(entity_id, now),
             "chance_new": table["chance_new"][0].as_py(),
         }
-        answers = table.drop_columns(["query", "time"])
-        return answers.replace_schema_metadata({"about": json.dumps(about)})
+        return with_about(table.drop_columns(["query", *QUESTION, "warnings"]), about)
 
     def forecast_many(
         self,
@@ -121,35 +140,121 @@ class Forecaster:
         top: int = 10,
         coverage: float | None = None,
         evidence: int = 0,
+        no_self: bool = False,
+        skip_unknown: bool = False,
     ) -> pa.Table:
         """Answer a file or a table of `subject`, `relation`, `object` and perhaps `time`.
 
-        The result has the columns of `forecast`, with `query` (the row, from 0) and `time`.
-        Warnings are printed.
+        The result has the columns of `forecast`, with `query` (the row, from 0), the question and
+        its `warnings`. Those are printed too, and so are the names that are skipped.
         """
-        return self.answer(self.read(queries, at), top, coverage, evidence)
+        encoded, about = self.read(queries, at, skip_unknown)
+        return with_about(self.answer(encoded, top, coverage, evidence, no_self), about)
 
-    def read(self, queries: Any, at: Any = None) -> EncodedQueries:
-        """Encode the queries, and print the warnings for their earliest and their latest step."""
-        default_step = self._target_step(at)
-        table = QueryTable.of(queries)
-        encoded = table.encode(self.entities, self.relations, self.timeline, default_step)
-        earliest, latest = int(encoded.steps.min()), int(encoded.steps.max())
-        for warning in dict.fromkeys(self._warnings(earliest) + self._warnings(latest)):
-            say(f"Warning: {warning}")
-        return encoded
+    def outlook(
+        self,
+        *,
+        subject: str | None = None,
+        object: str | None = None,
+        relation: str | Sequence[str] | None = None,
+        within: int | str | None = None,
+        at: Any = None,
+        top: int = 10,
+        rising: bool = False,
+        evidence: int = 3,
+        no_self: bool | None = None,
+    ) -> pa.Table:
+        """Say whether and how often something will happen in the window that starts `at`.
+
+        The relations count together, and none means any. An end that is left out is ranked. With
+        both ends and no relation, the pair's total comes before its `top` relations.
+        `about(table)` gives the question, the dates and the warnings. See docs/outlook.md.
+        """
+        outlook, window = self._outlook_for(within, top, evidence)
+        ends = [EMPTY if name is None else self.entities.id_of(name) for name in (subject, object)]
+        relations, now = Relations.named(relation, self.relations), self._target_step(at)
+        self._require_past(now)
+        question = Question(ends[0], relations, ends[1], now)
+        rows = outlook.ranked(
+            question, window, top, rising, hides_self(question, no_self), evidence
+        )
+        names = [None if end == EMPTY else self.entities.names[end] for end in ends]
+        about = {
+            "subject": names[0],
+            "relation": relations.label,
+            "object": names[1],
+            "relations": [self.relations.names[one] for one in relations.ids],
+            "from": self._label(now),
+            "until": self._label(now + window - 1),
+            "steps": window,
+            "rising": rising,
+            "last_event": self._label(self._steps.last_before(now)),
+            **self._about_model(self.timeline.step_of(outlook.record.learned_until)),
+            "warnings": self._outlook_warnings(outlook, now, window)
+            + self._unseen_ends(outlook, question),
+        }
+        return with_about(rows, about)
+
+    def outlook_many(
+        self,
+        queries: Any,
+        *,
+        within: int | str | None = None,
+        at: Any = None,
+        evidence: int = 3,
+        no_self: bool | None = None,
+        skip_unknown: bool = False,
+    ) -> pa.Table:
+        """For each row of a file or table, the first row of its `outlook`.
+
+        The result also has `query` (the row, from 0) and `warnings`.
+        """
+        outlook, window = self._outlook_for(within, 1, evidence)
+        table = read_queries(queries, needed=("subject", "object", "relation"))
+        steps = steps_in(table, self.timeline, self.next_step, self._target_step(at))
+        questions = questions_in(table, self.entities, self.relations, steps, skip_unknown)
+        self._require_past(int(steps.min()))
+        warnings_at = cache(partial(self._outlook_warnings, outlook, window=window))
+        about = self._about_many(table, steps[list(questions)], warnings_at)
+
+        by_origin: dict[int, dict[int, Question]] = {}
+        for number, question in questions.items():
+            by_origin.setdefault(question.origin, {})[number] = question
+        tables = []
+        for now, some in sorted(by_origin.items()):  # Only one origin's past is kept at a time.
+            texts = [
+                " ".join(warnings_at(now) + self._unseen_ends(outlook, one))
+                for one in some.values()
+            ]
+            rows = outlook.first_rows(some, now, window, no_self, evidence)
+            tables.append(
+                rows.append_column("warnings", warnings_column(texts, np.arange(len(rows))))
+            )
+        return with_about(pa.concat_tables(tables).sort_by("query"), about | {"steps": window})
+
+    def read(
+        self, queries: Any, at: Any = None, skip_unknown: bool = False
+    ) -> tuple[EncodedQueries, dict[str, Any]]:
+        """Encode the queries of `forecast_many`, and say what `about` will."""
+        default_step, table = self._target_step(at), read_queries(queries)
+        steps = steps_in(table, self.timeline, self.next_step, default_step)
+        encoded = encode(table, self.entities, self.relations, steps, skip_unknown)
+        return encoded, self._about_many(table, encoded.steps, self._warnings)
 
     def answer(
-        self, queries: EncodedQueries, top: int, coverage: float | None, evidence: int
+        self,
+        queries: EncodedQueries,
+        top: int,
+        coverage: float | None,
+        evidence: int,
+        no_self: bool = False,
     ) -> pa.Table:
         """Answer encoded queries. The result is sorted by query, and then by rank."""
         _check_options(top, coverage, evidence)
-        earliest = int(queries.steps.min())
-        if earliest <= self._steps.first:
-            raise InputError(f"No event lies before {self._label(earliest)}.")
+        self._require_past(int(queries.steps.min()))
         chunk_size = max(1, SCORES_AT_ONCE // len(self.entities.names))
         table = pa.concat_tables(
-            self._answer_chunk(queries, rows, top, coverage, evidence)
+            self._answer_chunk(queries, rows, top, coverage, evidence, no_self)
             for rows in _chunks_by_step(queries.steps, chunk_size)
         )
         return table.take(np.argsort(table["query"], kind="stable"))
@@ -160,6 +265,7 @@ class Forecaster:
             "calibration": self.calibration,
             "_indexed": None,
             "_last_shard": None,
+            "saved_outlook": None,
         }
         return {name: value for name, value in state.items() if name not in ("builder", "model")}
 
@@ -213,6 +319,7 @@ class Forecaster:
         top: int,
         coverage: float | None,
         evidence: int,
+        no_self: bool,
     ) -> pa.Table:
         """Answer the queries at `rows`, which all ask about one time step."""
         now = int(queries.steps[rows[0]])
@@ -221,6 +328,8 @@ class Forecaster:
         predictor = self._predictor(now, queries.entities)
         prediction = predictor(subjects, relations, now)
         probabilities = self.calibration.probabilities(prediction.scores)
+        if no_self:
+            probabilities = probabilities.scatter(1, subjects[:, None], 0)
         chance_new = self.calibration.chance_of_new(prediction.seen_logits)
 
         cutoffs = self._cutoffs(probabilities, coverage)
@@ -229,7 +338,7 @@ class Forecaster:
         query, rank = (best_probabilities >= cutoffs).nonzero().T  # One entry for each answer.
         answers = best_entities[query, rank]
         columns = {
-            "query": rows[query.numpy()],
+            "query": queries.numbers[rows][query.numpy()],
             "rank": rank.numpy() + 1,
             "entity": self._entity_names.take(answers.numpy()),
             "probability": best_probabilities[query, rank].double().numpy(),
@@ -243,7 +352,16 @@ class Forecaster:
             columns["evidence"] = evidence_column(
                 events, answers, now, self.timeline, self._entity_names, self._relation_names
             )
-        return pa.table(columns)
+        named, asks_subject = subjects[query].numpy(), relations[query].numpy() % 2 == 1
+        columns["subject"] = self._entity_names.take(pa.array(named, mask=asks_subject))
+        columns["relation"] = self._relation_names.take(relations[query].numpy() // 2)
+        columns["object"] = self._entity_names.take(pa.array(named, mask=~asks_subject))
+        of_step, has_appeared = self._warnings(now), predictor.history.activity(subjects, now).count
+        texts = [
+            " ".join(of_step if count else [*of_step, self._no_event(subject)])
+            for subject, count in zip(subjects.tolist(), has_appeared.tolist(), strict=True)
+        ]
+        return pa.table(columns | {"warnings": warnings_column(texts, query.numpy())})
 
     def _cutoffs(self, probabilities: Tensor, coverage: float | None) -> Tensor:
         """Return [queries, 1]: the least probability at which a candidate is listed."""
@@ -258,23 +376,79 @@ class Forecaster:
         warnings = self._warnings(now)
         history = self._predictor(now, np.array([entity_id])).history
         if not history.activity(torch.tensor([entity_id]), now).count:
-            warnings.append(f"{self.entities.names[entity_id]} has no earlier event.")
+            warnings.append(self._no_event(entity_id))
         return {
             "time": self._label(now),
             "last_event": self._label(self._steps.last_before(now)),
+            **self._about_model(self._steps.last_learned),
+            "warnings": warnings,
+        }
+
+    def _about_model(self, learned_until: int) -> dict[str, Any]:
+        return {
             "model_version": self.saved.version,
             "model_age_seconds": round(time.time() - self.saved.published),
-            "learned_until": self._label(self._steps.last_learned),
+            "learned_until": self._label(learned_until),
             "synthetic": self.graph.synthetic,
+        }
+
+    def _about_many(
+        self, table: QueryRows, steps: np.ndarray, warnings_at: Callable[[int], list[str]]
+    ) -> dict[str, Any]:
+        """Print the skipped names, and the warnings for the earliest and the latest of `steps`."""
+        if not len(steps):
+            raise InputError(f"No query is left to answer. {next(iter(table.unknown.values()))}")
+        warnings = [f"Skipped: {reason}" for reason in table.unknown.values()]
+        warnings += dict.fromkeys(warnings_at(int(steps.min())) + warnings_at(int(steps.max())))
+        for warning in warnings:
+            say(f"Warning: {warning}")
+        return {
+            "queries": len(table.row_numbers),
+            "skipped": len(table.row_numbers) - len(steps),
+            "unknown": list(table.unknown),
+            **self._about_model(self._steps.last_learned),
             "warnings": warnings,
         }
 
     def _warnings(self, now: int) -> list[str]:
-        about_store = [self._store_warning] if self._store_warning else []
-        return about_store + self._steps.warnings(now)
+        return self._data_warnings(now) + self._steps.horizon_warnings(now) + self._doubts
+
+    def _data_warnings(self, now: int) -> list[str]:
+        return ([self._store_warning] if self._store_warning else []) + self._steps.warnings(now)
+
+    def _outlook_warnings(self, outlook: Outlook, now: int, window: int) -> list[str]:
+        return self._data_warnings(now) + outlook.warnings(now, window)
+
+    def _unseen_ends(self, outlook: Outlook, question: Question) -> list[str]:
+        ends = dict.fromkeys(end for end in (question.subject, question.object) if end != EMPTY)
+        return [self._no_event(e) for e in ends if not outlook.has_appeared(e, question.origin)]
+
+    def _no_event(self, entity_id: int) -> str:
+        return f"{self.entities.names[entity_id]} has no earlier event."
+
+    def _outlook_for(self, within: Any, top: int, evidence: int) -> tuple[Outlook, int]:
+        """The outlook, and the steps of the window."""
+        if (outlook := self.saved_outlook) is None:
+            setting = "" if self._settings.outlook.enabled else " outlook.enabled=true"
+            raise InputError(
+                "This model has no outlook. "
+                f"`python -m trainers.diffutkg update --run URL{setting}` gives it one."
+            )
+        if not (1 <= top <= MOST_OUTLOOK_ROWS and 0 <= evidence <= MOST_OUTLOOK_EVIDENCE):
+            raise InputError(
+                f"--top must be from 1 to {MOST_OUTLOOK_ROWS:,}, and --evidence from 0 to "
+                f"{MOST_OUTLOOK_EVIDENCE}."
+            )
+        return outlook, parse_window(within, self.timeline, outlook.record.window)
+
+    def _require_past(self, now: int) -> None:
+        if now <= self._steps.first:
+            raise InputError(f"No event lies before {self._label(now)}.")
 
     def _target_step(self, moment: Any) -> int:
-        return self.next_step if moment is None else parse_step(moment, self.timeline)
+        return (
+            self.next_step if moment is None else parse_step(moment, self.timeline, self.next_step)
+        )
 
     def _label(self, step: int) -> str | int:
         return step_label(step, self.timeline)

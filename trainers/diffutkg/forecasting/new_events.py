@@ -28,6 +28,7 @@ from data_service.store.manifest import EARLIEST, LATEST, FollowedStore
 from data_service.store.store import Store, open_store
 from data_service.store.views import ViewSettings, admission_times, is_whole
 from trainers.config.recipes import section
+from trainers.diffutkg.outlooks.reports import ids_in
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 
@@ -41,6 +42,8 @@ class NewEvents:
     warning: str = ""
     joined: dict[str, str] = field(default_factory=dict)
     """The name that each of some entities has been merged into."""
+    source: Store | None = None
+    """The store that was read, which knows the events' sources and the time that they cover."""
 
     @property
     def new(self) -> Facts:
@@ -95,6 +98,10 @@ def events_to_forecast_from(run: RunFolder, saved: SavedModel, data: Url | None)
             warning = f"The model's own history is used. {error}"
         else:
             return find_new_events(run, saved, store)
+    return own_events(saved, warning)
+
+
+def own_events(saved: SavedModel, warning: str = "") -> NewEvents:
     return NewEvents(_unextended(saved.store), warning=warning)
 
 
@@ -115,7 +122,7 @@ def find_new_events(
         chunks = store.between(first, last)
         if view.min_count > 1:
             trained = own.entities[: own.timeline.trained_entities]
-            is_trained = _ids_in(trained, store.entities) >= 0
+            is_trained = ids_in(trained, store.entities) >= 0
             chunks = _without_rare_newcomers(chunks, is_trained, view.min_count)
         elif own.manifest.times_files and not is_corrected and _is_later_version(run, store):
             chunks = _changed_steps(own, store, first, last)
@@ -132,7 +139,7 @@ def find_new_events(
         timeline = graph.layout.replace(last_step_is_whole=is_whole(store, int(times[-1])))
         graph = replace(graph, layout=timeline)
     joined = Aliases.of(store).renamed(graph.entities) if store.manifest.last_correction else {}
-    return NewEvents(graph, held_back, joined=joined)
+    return NewEvents(graph, held_back, joined=joined, source=store)
 
 
 def _is_corrected_since(followed: FollowedStore, store: Store) -> bool:
@@ -144,8 +151,8 @@ def _is_corrected_since(followed: FollowedStore, store: Store) -> bool:
 
 def _absent_from(own: Store, store: Store, chunks: Iterator[Facts]) -> Facts:
     """Those of the store's events in `chunks` that `own` lacks, in the store's ids."""
-    entity_ids = _ids_in(own.entities, store.entities)
-    relation_ids = _ids_in(own.relations, store.relations)
+    entity_ids = ids_in(own.entities, store.entities)
+    relation_ids = ids_in(own.relations, store.relations)
     events_of = lru_cache(maxsize=1)(own.events_of)  # Many chunks may lie within one of its parts.
     absent = [no_events()]
     for events in chunks:
@@ -216,15 +223,9 @@ def _unextended(own: Store) -> ExtendedEvents:
     return ExtendedEvents(own, no_events(), own.entities, own.relations, own.timeline, own.dropped)
 
 
-def _ids_in(known: list[str], names: list[str]) -> np.ndarray:
-    """The position in `known` of each of `names`, or -1."""
-    ids = {name: at for at, name in enumerate(known)}
-    return np.array([ids.get(name, -1) for name in names], np.int64)
-
-
 def _renumber(facts: Facts, columns: list[int], names: list[str], known: list[str]) -> list[str]:
     """Change ids in `names`, in place, to ids in the returned list, which starts with `known`."""
-    ids, used = _ids_in(known, names), np.unique(facts[:, columns])
+    ids, used = ids_in(known, names), np.unique(facts[:, columns])
     added = used[ids[used] < 0]
     ids[added] = len(known) + np.arange(len(added))
     facts[:, columns] = ids[facts[:, columns]]

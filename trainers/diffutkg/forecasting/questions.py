@@ -1,27 +1,24 @@
 """Questions as people write them, and as the model takes them."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
-from cluster.storage.folder import Folder
 from data_service.core.clock import time_label, time_of
 from data_service.core.layouts import Timeline
 from data_service.readers.feeds.dates import NO_TIME, DateReader
-from data_service.readers.named import read_columns, roles_in
-from data_service.readers.syntax.columns import Column
+from data_service.readers.queries import EMPTY, UNKNOWN, QueryRows
 from data_service.readers.vocabulary import Vocabulary
 
 ROLES = ("subject", "relation", "object", "time")
-EMPTY_CELLS = ("", "?", "NULL")
-EMPTY = -1  # The id of an empty cell.
+YEARS = range(1900, 2101)
+FAR_AHEAD = 30  # Steps after the last event, from where a number such as 2021 may mean a year.
 STEP_LIMIT = 10**7
 DATE_DIGITS = 8  # As in 20250131. In dated data, a shorter number is a step.
 
@@ -35,15 +32,17 @@ class EncodedQueries:
     relations: np.ndarray
     """The directed relation, which is odd if the subject is asked for."""
     steps: np.ndarray
+    numbers: np.ndarray
+    """Each one's row in its table, from 0."""
 
     def __len__(self) -> int:
         return len(self.entities)
 
     def select(self, rows: np.ndarray | slice) -> "EncodedQueries":
-        return EncodedQueries(self.entities[rows], self.relations[rows], self.steps[rows])
+        return EncodedQueries(*(values[rows] for values in vars(self).values()))
 
 
-def parse_step(moment: Any, timeline: Timeline) -> int:
+def parse_step(moment: Any, timeline: Timeline, next_step: int) -> int:
     """Return the time step that a date or a number names.
 
     A number is the data's own time or, if the data has dates, a count of steps from its first.
@@ -54,6 +53,11 @@ def parse_step(moment: Any, timeline: Timeline) -> int:
         text = str(moment).strip().removesuffix(".0")  # A column with gaps holds floats.
     if timeline.clock:
         if text.isdecimal() and len(text) < DATE_DIGITS:
+            if int(text) in YEARS and int(text) > next_step + FAR_AHEAD:
+                raise InputError(
+                    f"{text} could be a year, or the step {step_label(int(text), timeline)}, far "
+                    f"after the last event. Write a date, such as {text}-01-01."
+                )
             return int(text)
         text = _iso_dates(pa.array([text]), "The time").get(text, text)
     step = timeline.step_of(time_of(text, timeline.clock))
@@ -69,102 +73,45 @@ def step_label(step: int, timeline: Timeline) -> str | int:
     return time_label(timeline.time_of(step), timeline.clock)
 
 
-@dataclass(frozen=True)
-class QueryTable:
-    """A table of queries as text, which remembers where each row came from for error messages."""
-
-    row_prefix: str
-    """What a message puts before a row's number, such as `queries.csv, line`."""
-    row_numbers: np.ndarray
-    cells: dict[str, pa.Array]
-    """The text of each of ROLES that the table has a column for."""
-    ignored_columns: list[str]
-
-    @classmethod
-    def of(cls, queries: Any) -> Self:
-        """Read a file, a list of dicts, or whatever `pyarrow.table` takes."""
-        if isinstance(queries, str | os.PathLike):
-            table = cls._from_file(Folder.at(queries))
-        elif isinstance(queries, list):
-            table = cls._from_arrow(_rows_as_text(queries))
-        else:
-            table = cls._from_arrow(pa.table(queries))
-        ignored = table.ignored_columns
-        if ignored and "time" not in table.cells:
-            say(f"Warning: no column is called time, and these are ignored: {ignored}.")
-        if not len(table.row_numbers):
-            raise InputError("There are no queries to answer.")
-        return table
-
-    @classmethod
-    def _from_file(cls, file: Folder) -> Self:
-        lines, cells, ignored = read_columns(file, ROLES, needed="relation")
-        return cls(f"{file}, line", lines, cells, ignored)
-
-    @classmethod
-    def _from_arrow(cls, table: pa.Table) -> Self:
-        names = table.column_names
-        positions = roles_in(names, ROLES)
-        cells = {
-            role: table[position].combine_chunks().cast("str")
-            for role, position in positions.items()
-        }
-        ignored = [name for index, name in enumerate(names) if index not in positions.values()]
-        return cls("Query", np.arange(len(table)), cells, ignored)
-
-    def encode(
-        self, entities: Vocabulary, relations: Vocabulary, timeline: Timeline, default_step: int
-    ) -> EncodedQueries:
-        """Look up every name and time. A bad row is refused with its number."""
-        subjects = self._ids("subject", entities.id_of)
-        objects = self._ids("object", entities.id_of)
-        relation_ids = self._ids("relation", relations.id_of)
-        self._refuse(relation_ids == EMPTY, "the relation is empty.")
-        asks_subject = subjects == EMPTY
-        asks_object = objects == EMPTY
-        self._refuse(asks_subject == asks_object, "give either the subject or the object.")
-        # The dates are read together, because one of them may show how the others are meant.
-        dates = _iso_dates(self._column("time").values, self.row_prefix) if timeline.clock else {}
-        steps = self._ids("time", lambda text: parse_step(dates.get(text, text), timeline))
-        return EncodedQueries(
-            entities=np.where(asks_subject, objects, subjects),
-            relations=2 * relation_ids + asks_subject,
-            steps=np.where(steps == EMPTY, default_step, steps),
-        )
-
-    def _column(self, role: str) -> Column:
-        cells = self.cells.get(role, pa.nulls(len(self.row_numbers), "str"))
-        return Column.of(cells.fill_null(""), EMPTY_CELLS)
-
-    def _ids(self, role: str, id_of: Callable[[str], int]) -> np.ndarray:
-        """Return each row's id or EMPTY, looking up each distinct text only once."""
-        column = self._column(role)
-        ids = []
-        for code, text in enumerate(column.values.to_pylist()):
-            try:
-                ids.append(EMPTY if text is None else id_of(text))
-            except InputError as error:
-                self._refuse(column.codes == code, str(error))
-        return np.array(ids, np.int64)[column.codes]
-
-    def _refuse(self, is_bad: np.ndarray, cause: str) -> None:
-        """Raise an error for the first bad row, if there is any."""
-        if is_bad.any():
-            raise InputError(f"{self.row_prefix} {self.row_numbers[is_bad.argmax()]}: {cause}")
+def read_queries(queries: Any, needed: Sequence[str] = ("relation",)) -> QueryRows:
+    """Read a file or a table. A file's header must have one of the `needed` roles."""
+    try:
+        table = QueryRows.read(queries, ROLES, needed[0])
+    except InputError:
+        if len(needed) == 1:
+            raise
+        return read_queries(queries, needed[1:])
+    if not table.cells.keys() - {"time"}:
+        raise InputError("The queries need columns such as subject, relation and object.")
+    if (ignored := table.ignored_columns) and "time" not in table.cells:
+        say(f"Warning: no column is called time, and these are ignored: {ignored}.")
+    return table
 
 
-def _rows_as_text(rows: list[dict[str, Any]]) -> pa.Table:
-    """Make a table of text, since the rows may differ in their keys and in their values' types."""
-    names = dict.fromkeys(name for row in rows for name in row)
-    columns = {}
-    for name in names:
-        columns[name] = [_cell_text(row.get(name)) for row in rows]
-    return pa.table(columns)
+def steps_in(table: QueryRows, timeline: Timeline, next_step: int, default: int) -> np.ndarray:
+    # The dates are read together, because one of them may show how the others are meant.
+    dates = _iso_dates(table.column("time").values, table.row_prefix) if timeline.clock else {}
+    steps = table.ids("time", lambda text: parse_step(dates.get(text, text), timeline, next_step))
+    return np.where(steps == EMPTY, default, steps)
 
 
-def _cell_text(value: Any) -> str:
-    is_missing = value is None or value != value  # NaN is pandas' empty cell.
-    return "" if is_missing else str(value)
+def encode(
+    table: QueryRows,
+    entities: Vocabulary,
+    relations: Vocabulary,
+    steps: np.ndarray,
+    skip_unknown: bool,
+) -> EncodedQueries:
+    """Look up every name. A bad row is refused with its number."""
+    subjects = table.ids("subject", entities.id_of, skip_unknown)
+    objects = table.ids("object", entities.id_of, skip_unknown)
+    relation_ids = table.ids("relation", relations.id_of, skip_unknown)
+    table.refuse(relation_ids == EMPTY, "the relation is empty.")
+    asks_subject = subjects == EMPTY
+    table.refuse(asks_subject == (objects == EMPTY), "give either the subject or the object.")
+    named = np.where(asks_subject, objects, subjects)
+    queries = EncodedQueries(named, 2 * relation_ids + asks_subject, steps, np.arange(len(steps)))
+    return queries.select((named != UNKNOWN) & (relation_ids != UNKNOWN))
 
 
 def _iso_dates(texts: pa.Array, source: str) -> dict[str, str]:

@@ -11,18 +11,21 @@ from cluster.training.compiling import LookupGraphs
 from cluster.training.ranks import Ranks, Tensors
 from data_service.batching.batches import Batch, BatchSampler
 from data_service.batching.streams import EventStream
+from data_service.core.clock import time_label
 from data_service.core.facts import SUBJECT, TIME, Facts
 from data_service.history.shards import EventShards
 from data_service.store.store import SUMMARIES, Store
 from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
-from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult
+from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult, Period
 from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.outlooks.learner import OutlookLearner, OutlookRefresher
+from trainers.diffutkg.outlooks.record import OutlookRecord
 from trainers.diffutkg.scoring.builder import ModelBuilder, needs_of
 from trainers.diffutkg.scoring.histories import Histories
 from trainers.diffutkg.scoring.splits import SplitEvaluator
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops.randomness import key_of
-from trainers.runs.records import StageResult
+from trainers.runs.records import CompanionRecord, StageResult
 from trainers.training.learner import Learner
 
 
@@ -137,6 +140,10 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
     def evaluate(self, stage: int, model: DiffuTKG) -> ForecastResult:
         return self.evaluator.evaluate(model, self.skip_test)
 
+    def companion(self, prepared: CompanionRecord, model_folder: Folder) -> OutlookLearner:
+        kind = OutlookRefresher if prepared.weights_file else OutlookLearner
+        return kind(self.settings, self.store, self.ranks, OutlookRecord.of(prepared), model_folder)
+
     def metrics(self, results: list[StageResult]) -> ForecastMetrics:
         """Report the first stage's metrics, and keep those of updates apart under `online`."""
         protocol = {
@@ -148,9 +155,20 @@ class DiffuTKGLearner(Learner[DiffuTKGSettings, DiffuTKG]):
             "inference": self.settings.inference.model_dump(),
         }
         offline = results[0].without("seconds", "calibration").as_json()
-        metrics = ForecastMetrics(**offline, protocol=protocol)
+        metrics = ForecastMetrics(**offline, protocol=protocol, period=self._period())
         online = [ForecastResult.of(result).online for result in results[1:]]
         return metrics.replace(online=online) if online else metrics
+
+    def _period(self) -> Period:
+        times, timeline = self.store.times().times, self.timeline
+        label = partial(time_label, clock=timeline.clock)
+        return Period(
+            first=label(times[0]),
+            last=label(times[-1]),
+            test_from=label(timeline.test_from),
+            test_until=label(timeline.held_out_until or times[-1]),
+            training_steps=len(np.unique(timeline.step_of(times[times < timeline.valid_from]))),
+        )
 
     def _share_of_repeats(self) -> float:
         """Return the share of the training events that repeat a triple, strictly between 0 and 1.

@@ -21,6 +21,7 @@ from data_service.store.store import Store
 from trainers.config.settings import TrainSettings
 from trainers.diffutkg.metrics import ForecastResult, OnlineMetrics
 from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
+from trainers.diffutkg.scoring.baseline import baseline_scores
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.evaluation import FILTERED, Queries
 from trainers.diffutkg.scoring.predictor import Predictor, QueryResults
@@ -143,7 +144,9 @@ class OnlineLearner(DiffuTKGLearner):
         calibration = Calibration(**update.calibration)
         shard_of_event = self.histories.shards.numbers_at(self._new_events[:, TIME])
         by_shard = np.split(self._new_events, np.flatnonzero(np.diff(shard_of_event)) + 1)
-        results = QueryResults.joined([self._score(model, new, calibration) for new in by_shard])
+        scored = [self._score(model, new, calibration) for new in by_shard]
+        results = QueryResults.joined([of_model for of_model, _ in scored])
+        baseline_ranks = torch.cat([of_baseline for _, of_baseline in scored])[:, FILTERED]
         queries = torch.from_numpy(with_inverses(self._new_events)).to(self.ranks.device)
         ranks = results.ranks[:, FILTERED]
 
@@ -166,19 +169,36 @@ class OnlineLearner(DiffuTKGLearner):
             ece=calibration_error,
             with_newcomers=summarize(ranks[is_forecast & has_newcomer]),
             late=summarize(ranks[~is_forecast]),
+            baseline=summarize(baseline_ranks[is_forecast]),
             store_version=update.store_version,
             updated_at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         )
         return ForecastResult(online=online, calibration=calibration.as_json())
 
-    def _score(self, model: DiffuTKG, new: Facts, calibration: Calibration) -> QueryResults:
-        """Score new events of one shard. Its other events of the same steps are filtered."""
+    def _score(
+        self, model: DiffuTKG, new: Facts, calibration: Calibration
+    ) -> tuple[QueryResults, Tensor]:
+        """The model's results and the baseline's ranks on new events of one shard.
+
+        Its other events of the same steps are filtered.
+        """
         first, last, timeline = int(new[0, TIME]), int(new[-1, TIME]), self.timeline
         nearby = np.concatenate(list(self.store.between(first, last)))
         same_steps = timeline.in_steps(nearby[np.isin(nearby[:, TIME], new[:, TIME])])
         queries = Queries(timeline.in_steps(new), len(self.store.entities), self.ranks, same_steps)
-        predictor = Predictor(model, self.histories.at(first), self._old_entity_count)
-        return predictor.evaluate(queries, observe_last=len(queries), calibration=calibration)
+        context = self.histories.at(first)
+        predictor = Predictor(model, context, self._old_entity_count)
+        results = predictor.evaluate(queries, observe_last=len(queries), calibration=calibration)
+        history = self.histories.for_baseline(context, first)
+
+        def baseline(subjects: Tensor, relations: Tensor, now: int) -> Tensor:
+            """It has the model's candidates: a newcomer is none before its first event."""
+            is_to_come = ~context.has_appeared(now)
+            is_to_come[: self._old_entity_count] = False
+            scores = baseline_scores(history, subjects, relations, now)
+            return scores.masked_fill_(is_to_come, -torch.inf)
+
+        return results, queries.rank(baseline)
 
 
 def _new_among(new: Facts, timeline: Timeline, events: Facts) -> Facts:

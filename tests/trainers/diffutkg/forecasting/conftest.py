@@ -22,7 +22,8 @@ from trainers.diffutkg.training.learner import DiffuTKGLearner
 def trained(alone, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     add(folder / "store", events(range(2, 17)))
-    settings = DiffuTKGSettings.load("default", TINY | NO_DROPOUT | {"train.learning_rate": 0.02})
+    changes = {"train.learning_rate": 0.02, "outlook.enabled": False}
+    settings = DiffuTKGSettings.load("default", TINY | NO_DROPOUT | changes)
     origin, run = open_data(folder / "store", "events"), Run(Folder.at(folder / "run"))
     store = Store.create(run.own_store, select(origin, "events", settings.data))
     fit_here(DiffuTKGLearner, settings, store, run)

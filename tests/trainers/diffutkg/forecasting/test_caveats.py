@@ -30,6 +30,7 @@ def test_warnings_start_at_their_limits(now, expected):
         last_step_is_whole=False,
     )
     facts = np.array([[0, 0, 1, time] for time in times])
-    warnings = EventSteps(np.unique(facts[:, 3]), timeline).warnings(now)
+    known = EventSteps(np.unique(facts[:, 3]), timeline)
+    warnings = known.warnings(now) + known.horizon_warnings(now)
     assert len(warnings) == len(expected)
     assert all(map(str.startswith, warnings, expected))

@@ -6,8 +6,8 @@ import torch
 
 from data_service.core.layouts import Timeline
 from data_service.history.index import History
+from trainers.diffutkg.forecasting.answer_files import evidence_as_text
 from trainers.diffutkg.forecasting.evidence import (
-    evidence_as_text,
     evidence_column,
     supporting_events,
 )
@@ -27,3 +27,11 @@ def test_meetings_in_the_asked_relation_come_first_and_strangers_show_their_own_
         "4 | c | warns | b",
         "",
     ]
+
+
+def test_an_event_of_an_actor_with_itself_is_listed_once():
+    history = History(np.array([[0, 0, 0, 1], [0, 1, 0, 2]]), 1, 2, (100.0,))
+    actor = torch.zeros(2, dtype=torch.int64)
+    events = supporting_events(history, actor, torch.tensor([0, 3]), actor, now=3, limit=4)
+    assert events.present.sum(1).tolist() == [2, 2]
+    assert (events.relations[:, :2] // 2).tolist() == [[0, 1], [1, 0]]  # The asked one is first.

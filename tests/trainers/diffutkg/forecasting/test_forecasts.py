@@ -6,11 +6,13 @@ import sys
 import pytest
 
 from cluster.common.errors import InputError
+from data_service.core.layouts import Timeline
 from tests.support import (
     command,
 )
 from tests.trainers.diffutkg.forecasting.helpers import ASK, HEADER, NAMES, add, events
 from trainers import diffutkg
+from trainers.diffutkg.forecasting.questions import parse_step
 
 
 def test_a_forecast_is_a_dated_distribution_with_real_evidence(trained):
@@ -21,7 +23,8 @@ def test_a_forecast_is_a_dated_distribution_with_real_evidence(trained):
         "2025-01-17",
         "2025-01-16",
     )
-    assert [warning[:7] for warning in about["warnings"]] == ["Too few"]
+    assert [warning[:7] for warning in about["warnings"]] == ["Too few", "The mod"]
+    assert "does not beat the baseline" in about["warnings"][1]  # After two epochs on so little.
     assert rows[0]["entity"] == NAMES[1]
     chances = [row["probability"] for row in rows]
     assert chances == sorted(chances, reverse=True)
@@ -92,3 +95,22 @@ def test_a_prediction_set_is_the_top_of_the_ranking(trained):
     ]
     assert (len(sets[0]), len(sets[2])) == (1, len(NAMES))
     assert sets[1] == sets[2][: len(sets[1])]
+
+
+def test_an_actor_can_be_left_out_as_its_own_answer(trained):
+    model = diffutkg.load(trained / "run")
+    every, others = (model.forecast(**ASK, top=99, no_self=flag) for flag in (False, True))
+    chances = dict(zip(*every.select(["entity", "probability"]).to_pydict().values(), strict=True))
+    del chances[NAMES[0]]
+    assert others["entity"].to_pylist() == list(chances)
+    assert others["probability"].to_pylist() == list(chances.values())
+    assert others["rank"].to_pylist() == list(range(1, len(NAMES)))
+
+
+def test_a_number_that_could_be_a_year_is_a_step_only_near_the_data():
+    timeline = Timeline(origin=20_000, step=1, valid_from=0, test_from=0, clock="day")
+    with pytest.raises(InputError, match=r"2021 could be a year.*2021-01-01"):
+        parse_step("2021", timeline, next_step=243)
+    assert parse_step("2021", timeline, next_step=2015) == 2021
+    assert parse_step(500, timeline, next_step=243) == 500
+    assert parse_step(22_021, timeline.replace(clock=None), next_step=243) == 2021

@@ -48,3 +48,23 @@ def test_the_time_column_is_found_under_its_usual_names(trained, heading):
     queries = [ASK | {heading: "2025-01-14"}, ASK | {"subject": "Police(Benin)", heading: 3}]
     answers = diffutkg.load(trained / "run").forecast_many(queries, top=1)
     assert answers["time"].to_pylist() == ["2025-01-14", "2025-01-05"]
+
+
+def test_unknown_names_are_skipped_and_listed_and_the_others_keep_their_numbers(trained, tmp_path):
+    queries, out = tmp_path / "in.csv", tmp_path / "out.csv"
+    queries.write_text("subject,relation,object\nNobody,visits,\n,WARNS,=cmd|<b>\nNA,sings,\n")
+    told = diffutkg.forecast_file(trained / "run", queries, out, top=1, skip_unknown=True)
+    assert (told["queries"], told["skipped"], told["unknown"]) == (3, 2, ["Nobody", "sings"])
+    (row,) = csv.DictReader(out.open())
+    question = [row[name] for name in ("query", "subject", "relation", "object")]
+    assert question == ["1", "", "warns", "'=cmd|<b>"]
+    assert row["warnings"].startswith("Too few time steps")
+    with pytest.raises(InputError, match="No query is left"):
+        diffutkg.load(trained / "run").forecast_many([ASK | {"subject": "X"}], skip_unknown=True)
+
+
+def test_one_question_is_written_as_a_file_of_one_query_is(trained, tmp_path):
+    one, many = tmp_path / "one.jsonl", tmp_path / "many.jsonl"
+    diffutkg.forecast(trained / "run", out=one, **ASK)
+    diffutkg.forecast_file(trained / "run", [ASK], many, evidence=3)
+    assert list(map(json.loads, one.open())) == list(map(json.loads, many.open()))
