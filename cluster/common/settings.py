@@ -37,8 +37,8 @@ class Settings(BaseModel):
 class ClusterSettings(Settings):
     """The `cluster.*` settings: where a run trains, and how it deals with failures."""
 
-    workers: PositiveInt | Literal["auto"] = "auto"
-    """`auto` is one for each GPU or, on CPUs, one for each node."""
+    workers: NonNegativeInt | Literal["auto"] = "auto"
+    """`auto` is one for each GPU or, on CPUs, one for each node. 0 is this process, without Ray."""
     cpus: PositiveInt | Literal["auto"] = "auto"
     """The CPUs of each worker. `auto` divides all cores between CPU workers; see sizing.py."""
     gpu_share: float = Field(default=1, gt=0, le=1)

@@ -44,10 +44,15 @@ def _began_in_place(run: RunFolder) -> bool:
 
 
 def fit(plan: Plan, watch: Watch = lambda _: None) -> SavedModel:
-    """Train on a Ray cluster, and return the model that the workers have published."""
-    with ray_cluster():
-        # Ray reads its environment as it is imported, so the connection must come first.
-        from trainers.training.distributed import fit_on_cluster
+    """Train, and return the model that the workers have published."""
+    if plan.settings.cluster.workers == 0:
+        from trainers.training.in_process import fit_in_process  # It imports torch.
 
-        fit_on_cluster(plan, watch)
+        fit_in_process(plan, watch)
+    else:
+        with ray_cluster():
+            # Ray reads its environment as it is imported, so the connection must come first.
+            from trainers.training.distributed import fit_on_cluster
+
+            fit_on_cluster(plan, watch)
     return SavedModel.open(plan.run.model, plan.settings.learner)
