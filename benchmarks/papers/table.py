@@ -32,7 +32,7 @@ class Table(Settings):
     rows: dict[str, Row]
 
     def only(self, names: Sequence[str]) -> "Table":
-        """Keep the data sets that are named, and the rows. If none of a kind is, all of it stays."""
+        """Keep the named data sets and rows. A kind of which none is named stays whole."""
         known = [*self.data, *self.rows]
         for name in names:
             if name not in known:

@@ -15,7 +15,9 @@ from trainers.training.spec import LearnerSpec
 def test_every_row_is_a_different_valid_run_with_a_figure_for_each_metric(name):
     table = tables()[name]
     kind = LearnerSpec.find(table.learner).settings
-    assert len({kind.load(row.recipe, row.changes) for row in table.rows.values()}) == len(table.rows)
+    assert len({kind.load(row.recipe, row.changes) for row in table.rows.values()}) == len(
+        table.rows
+    )
     assert {data.casefold() for data in table.data} <= catalogue().keys()
     for row in table.rows.values():
         assert row.published.keys() <= set(table.data)

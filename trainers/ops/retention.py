@@ -94,7 +94,9 @@ class DriftEnergy(_EnergyNetwork):
         super().__init__(width, langevin_steps, step_size)
         self.tilt = tilt
 
-    def forward(self, drift: Tensor, weights: Tensor, ids: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, drift: Tensor, weights: Tensor, ids: Tensor, key: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return Σ weight · E(drift), and the MLP's loss on a few of the rows that have weight."""
         learned = weights @ self._above_previous(drift, frozen=True).float()
         rows_loss = _weighted_squares(drift, weights) + self.tilt * learned

@@ -61,6 +61,8 @@ def test_a_plan_has_numbers(tmp_path, changes, expected):
     assert plan.settings.prior.half_lives == expected
 
 
-@pytest.mark.parametrize(("name", "expected"), [("ICEWS14", DAILY_NEWS), ("WIKI", (0.5, 1.75, 6.25))])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("ICEWS14", DAILY_NEWS), ("WIKI", (0.5, 1.75, 6.25))]
+)
 def test_the_public_benchmarks(real_data, name, expected):
     assert half_lives_of(open_data(real_data / "tkg" / name, "events")) == expected

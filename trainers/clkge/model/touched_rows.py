@@ -84,7 +84,9 @@ class TableStatistics:
         uses = self.uses_per_query * segment_sum(positions[: len(used)], query_shares, len(ids))
         counts = take(self.counts, ids) * (padded_ids < size)
         is_old = counts > 0
-        retention = torch.where(is_old, counts / (self.query_count * take(self.touch_chances, ids)), 0)
+        retention = torch.where(
+            is_old, counts / (self.query_count * take(self.touch_chances, ids)), 0
+        )
         return padded_ids, TouchedRows(
             ids=ids,
             uses=uses,

@@ -25,7 +25,12 @@ class TimeStep:
     """
 
     def __init__(
-        self, history: History, words: NameWords, now: Step, settings: PriorSettings, padding: Padding
+        self,
+        history: History,
+        words: NameWords,
+        now: Step,
+        settings: PriorSettings,
+        padding: Padding,
     ) -> None:
         self.now = now
         self.padding = padding

@@ -18,7 +18,7 @@ from trainers.diffutkg.features.candidates import Candidates
 from trainers.diffutkg.features.context import QueryContext
 from trainers.diffutkg.features.names import NameWords
 from trainers.diffutkg.features.sparse import bag_starts
-from trainers.diffutkg.model.member import SCALE, Examples, Member, RetentionAnchor
+from trainers.diffutkg.model.member import SCALE, Examples, Member
 from trainers.diffutkg.model.refinement import refine
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.ops.retention import l2_retention

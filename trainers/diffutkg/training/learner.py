@@ -17,7 +17,8 @@ from data_service.history.shards import EventShards
 from data_service.store.store import SUMMARIES, Store
 from trainers.diffutkg.features.context import QueryContextBuilder, TrainingInputs
 from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult, Period
-from trainers.diffutkg.model.network import DiffuTKG, Examples
+from trainers.diffutkg.model.member import Examples
+from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.outlooks.learner import OutlookLearner, OutlookRefresher
 from trainers.diffutkg.outlooks.record import OutlookRecord
 from trainers.diffutkg.scoring.builder import ModelBuilder, needs_of

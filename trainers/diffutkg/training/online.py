@@ -20,7 +20,8 @@ from data_service.store.parquet import read_parquet, to_facts
 from data_service.store.store import Store
 from trainers.config.settings import TrainSettings
 from trainers.diffutkg.metrics import ForecastResult, OnlineMetrics
-from trainers.diffutkg.model.network import DiffuTKG, Examples, RetentionAnchor
+from trainers.diffutkg.model.member import Examples, RetentionAnchor
+from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.scoring.baseline import baseline_scores
 from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.evaluation import FILTERED, Queries
