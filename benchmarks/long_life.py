@@ -17,11 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-import torch
 
 import data_service
 from benchmarks.support.generated import write_gdelt
-from benchmarks.support.without_ray import fit_here, start_without_ray
 from cluster.storage.folder import Folder
 from trainers import diffutkg, runs
 from trainers.diffutkg.updates import update_run
@@ -29,6 +27,7 @@ from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 
 ROWS, FIRST_FILES, APPENDS_AN_UPDATE = 100, 96, 10
+HERE = {"cluster.workers": 0, "cluster.cpus": 1}
 TENTH, LAST = slice(5, 14), slice(-9, None)
 
 
@@ -66,15 +65,13 @@ def main(scratch: Path, append_count: int = 3000) -> None:
     write_gdelt(feed, ROWS * count, count, rows_a_quarter_hour=ROWS)
     files = sorted(feed.iterdir())
     data_service.ingest(files[:FIRST_FILES], store, step="15min")
-    diffutkg.train(data=store, run=run, overrides={"train.epochs": 1})
+    diffutkg.train(data=store, run=run, overrides={"train.epochs": 1, **HERE})
 
-    start_without_ray()
-    torch.set_num_threads(1)
     appends, updates, folder = [], [], RunFolder(Folder.at(run))
     for number, file in enumerate(files[FIRST_FILES:], 1):
         appends.append(cost_of(partial(data_service.ingest, file, store)))
         if number % APPENDS_AN_UPDATE == 0:
-            updates.append(cost_of(partial(update_run, folder, None, {}, fit_here)))
+            updates.append(cost_of(partial(update_run, folder, None, HERE)))
     print("| | The tenth | The last | Ratio | Mean of all |")
     print_costs("An append", appends)
     print_costs("An update", updates)

@@ -2,8 +2,7 @@
 
     python -m benchmarks.replay RUN [update.key=value ...]
 
-Every step is a real ingest and a real update, with a DeepSpeed engine in this process in place of
-Ray's workers. So the seconds leave out the start of the cluster and of its workers.
+Every step is a real ingest and a real update in this process, so the seconds leave out its start.
 """
 
 import sys
@@ -18,7 +17,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.support.measuring import seconds
-from benchmarks.support.without_ray import fit_here, start_without_ray
 from cluster.storage.folder import Folder
 from cluster.training.ranks import Ranks
 from data_service import ingest
@@ -62,6 +60,7 @@ def main(url: str, changes: list[str], scratch: Path) -> None:
     )
     SavedModel.publish(run.model, store, record, saved.weights())
 
+    overrides = parse_overrides(["cluster.workers=0", *changes])
     costs, names = [], [pa.array(n) for n in (graph.entities, graph.relations, graph.entities)]
     for step in np.unique(times[times >= timeline.valid_from]):
         *ids, time_column = graph.facts[times == step].T
@@ -69,9 +68,7 @@ def main(url: str, changes: list[str], scratch: Path) -> None:
         pq.write_table(pa.table(columns, list(COLUMNS["events"])), scratch / f"{step}.parquet")
         ingest(scratch / f"{step}.parquet", store.folder.url)
         started = time.process_time()
-        wall = seconds(
-            lambda: update_run(run, store.folder.url, parse_overrides(changes), fit_here)
-        )
+        wall = seconds(lambda: update_run(run, store.folder.url, overrides))
         costs.append((wall, time.process_time() - started))
 
     online = ForecastMetrics.of(SavedModel.open(run.model, "diffutkg").metrics).online
@@ -88,6 +85,5 @@ def main(url: str, changes: list[str], scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    start_without_ray()
     with TemporaryDirectory() as temporary:
         main(sys.argv[1], sys.argv[2:], Path(temporary))

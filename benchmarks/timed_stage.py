@@ -3,10 +3,9 @@
 import json
 import sys
 
-import torch
-import torch.distributed as dist
-
+from cluster.common.settings import ClusterSettings
 from cluster.storage.folder import Folder
+from cluster.training.alone import only_worker
 from cluster.training.ranks import Ranks
 from data_service.batching.streams import StageSize
 from data_service.store.store import Store
@@ -19,10 +18,7 @@ from trainers.training.stage import Stage
 STEPS = 80  # Of each of two short epochs. The first only warms up.
 
 
-def main(url: str, threads: str, *changes: str) -> None:
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(int(threads))
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+def main(url: str, *changes: str) -> None:
     settings, store = DiffuTKGSettings.load("default", changes), Store.find(Folder.at(url))
     assert store
     learner = DiffuTKGLearner(settings, store, Ranks())
@@ -40,4 +36,6 @@ def main(url: str, threads: str, *changes: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    url, threads, *changes = sys.argv[1:]
+    with only_worker(ClusterSettings(device="cpu", cpus=int(threads))):
+        main(url, *changes)

@@ -130,9 +130,11 @@ def head(private_home):
 @pytest.fixture(scope="session")
 def alone(private_home):
     """A process group of one, so that real DeepSpeed engines run without Ray."""
-    import torch.distributed as dist
+    import torch
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOCAL_RANK", "0")
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    from cluster.common.settings import ClusterSettings
+    from cluster.training.alone import only_worker
+
+    with only_worker(ClusterSettings(device="cpu")):
+        torch.set_flush_denormal(False)  # Or later tests would depend on whether this one has run.
         yield

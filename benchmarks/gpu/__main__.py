@@ -4,7 +4,6 @@ python -m benchmarks.gpu [--device gpu|cpu|pretend] [--events DATA] [--snapshots
 """
 
 import faulthandler
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -20,7 +19,9 @@ import typer
 from benchmarks.gpu import host, steps
 from benchmarks.support.bare import stored
 from cluster.common.errors import InputError
+from cluster.common.settings import ClusterSettings
 from cluster.common.shell import JsonFlag, new_app, print_json, run_app
+from cluster.training.alone import only_worker
 from data_service.store.store import Store
 
 MOST_SHAPES = 8
@@ -47,8 +48,6 @@ def main(
     """Ends with status 1 if a check fails or is not reached."""
     if device == "gpu" and not torch.cuda.is_available():
         raise InputError("torch finds no GPU. `make install TORCH=...` can install a CUDA build.")
-    if device != "gpu":
-        os.environ["DS_ACCELERATOR"] = "cpu"
     defaults = ("ICEWS14", "FACT") if device == "gpu" else ("demo", "demo")
     show = partial(print, file=sys.stderr if as_json else sys.stdout, flush=True)
     # DeepSpeed logs to standard output.
@@ -57,12 +56,11 @@ def main(
             "diffutkg": stored(events or defaults[0], "events", scratch),
             "clkge": stored(snapshots or defaults[1], "snapshots", scratch),
         }
-        steps.join_group_of_one("nccl" if device == "gpu" else "gloo")
-        if device == "pretend":
-            result = count_steps(stores, show)
-        else:
-            here = torch.device("cuda:0" if device == "gpu" else "cpu")
-            result = check_host(here, stores, Path(scratch), seconds, show)
+        with only_worker(ClusterSettings(device="gpu" if device == "gpu" else "cpu")) as ranks:
+            if device == "pretend":
+                result = count_steps(stores, show)
+            else:
+                result = check_host(ranks.device, stores, Path(scratch), seconds, show)
         torch.distributed.destroy_process_group()
     if as_json:
         print_json(result)

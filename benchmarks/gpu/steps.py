@@ -1,13 +1,11 @@
 """What a training step asks of its device: operations, waits, shapes and graph breaks."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import nn
 
 from cluster.training.engine import Engine
@@ -76,12 +74,6 @@ def learner_on(
 ) -> Learner[Any, Any]:
     kind, settings, _ = LEARNERS[name]
     return kind(settings.load(recipe, changes), store, Ranks(device=device))
-
-
-def join_group_of_one(backend: str) -> None:
-    """DeepSpeed needs a process group, even alone."""
-    os.environ.setdefault("LOCAL_RANK", "0")
-    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
 
 def graph_breaks(name: str, recipe: str, store: Store) -> int:

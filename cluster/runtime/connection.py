@@ -24,6 +24,11 @@ def is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def has_cluster() -> bool:
+    """Tell whether `ray_cluster` would join a running cluster, or the user has asked for one."""
+    return is_connected() or bool(os.environ.get("RAY_ADDRESS") or _last_started_here())
+
+
 @contextmanager
 def ray_cluster() -> Iterator[None]:
     """Connect for the length of the block, unless the caller is connected already."""

@@ -9,13 +9,14 @@ from pathlib import Path
 from cluster.runtime import compat
 from cluster.storage.folder import STORAGE_VARIABLE, default_storage
 
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # These override the user's environment. Ray reads them when it is imported.
 LOCAL_RAY = {
     **compat.LOOPBACK_ONLY,
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     **compat.NO_USAGE_REPORT,
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
 }
 # The user's environment overrides these.
 LOCAL_RAY_DEFAULTS = {

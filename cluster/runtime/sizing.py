@@ -138,8 +138,9 @@ def share_cluster(
 
     `wanted` is how many the user wants at once, and `runs` how many there are, if these are known.
     Many small runs use a cluster better than few large ones, so `auto` means one worker each.
+    A run without workers takes the share of one.
     """
-    workers_per_run = 1 if settings.workers == "auto" else settings.workers
+    workers_per_run = 1 if settings.workers == "auto" else max(1, settings.workers)
     one_run = settings.model_copy(update={"workers": workers_per_run})
     least_cpus = 1 if settings.cpus == "auto" else settings.cpus
     smallest = size_workers(one_run.model_copy(update={"cpus": least_cpus}), nodes)

@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 from typing import Any
 
 import ray.train
@@ -18,6 +17,7 @@ from torch.distributed import DistError
 from cluster.common.errors import RunError, TidegraphError
 from cluster.common.shell import say
 from cluster.runtime import compat
+from cluster.training.failures import LESS_MEMORY, OUT_OF_MEMORY, lack_of_memory, unexpected
 from cluster.training.heartbeat import (
     HEARTBEAT_SECONDS,
     Heartbeat,
@@ -28,18 +28,11 @@ from cluster.training.mailbox import Mailbox
 
 NOTICE_SECONDS = 45  # Between two lines that say that the workers have not started yet.
 RESUME = "The same command resumes from the last checkpoint."
-OUT_OF_MEMORY = re.compile(
-    r"out ?of ?memory|MemoryError|can(no|')t allocate memory|bad_alloc", re.I
-)
 # Neither gloo's lost peers nor a failing GPU have an error type of their own.
 LOST_PEER_OR_GPU = re.compile(
     r"gloo/transport|by peer|uncorrectable (ECC|NVLink)|busy or unavailable|fallen off the bus"
 )
 DEAD_WORKER = re.compile("ActorDiedError|ActorUnavailable|health check|node has died|by peer")
-LESS_MEMORY = (
-    "Raise train.accumulation, which a run may change as it resumes; or start a smaller one, "
-    "with a higher data.min_count or a lower model.width."
-)
 
 
 class WorkerLostError(RunError):
@@ -145,22 +138,14 @@ def lasting_failure(rank: int, error: Exception) -> TidegraphError | None:
     """
     if isinstance(error, TidegraphError):
         return error
-    if isinstance(error, MemoryError | RuntimeError) and OUT_OF_MEMORY.search(repr(error)):
-        lines = str(error).splitlines()
-        cause = lines[0][:300] if lines else "MemoryError"
-        return RunError(f"Rank {rank} ran out of memory ({cause}). {LESS_MEMORY}")
+    if failure := lack_of_memory(f"Rank {rank}", error):
+        return failure
     if _follows_from_loss(error):
         return None
     while isinstance(error, RayTaskError):  # It failed in a Ray Data task.
         error = error.cause
-    place = ""
-    if frames := traceback.extract_tb(error.__traceback__):
-        innermost = frames[-1]
-        place = f" in {innermost.name} ({Path(innermost.filename).name}:{innermost.lineno})"
-    return RunError(
-        f"Rank {rank} failed{place} with {type(error).__name__}: {error}\n"
-        "Trying again would not help. The worker's log has the whole trace."
-    )
+    advice = "Trying again would not help. The worker's log has the whole trace."
+    return unexpected(f"Rank {rank}", error, advice)
 
 
 def _follows_from_loss(error: BaseException | None) -> bool:

@@ -129,11 +129,13 @@ def test_a_machine_without_a_compiler_still_trains(tmp_path):
         "import pathlib, sys, torch\n"
         "from benchmarks.support.bare import stored\n"
         "from benchmarks.gpu import host, steps\n"
-        "steps.join_group_of_one('gloo')\n"
+        "from cluster.common.settings import ClusterSettings\n"
+        "from cluster.training.alone import only_worker\n"
         "changes = {'cluster.compile': True, 'model.width': 8, 'train.epochs': 2}\n"
         "store = stored('demo', 'snapshots', sys.argv[1])\n"
         "learner = steps.learner_on(torch.device('cpu'), 'clkge', 'default', store, changes)\n"
-        "print(host.trains(learner, pathlib.Path(sys.argv[1], 'run')))"
+        "with only_worker(ClusterSettings(device='cpu')):\n"
+        "    print(host.trains(learner, pathlib.Path(sys.argv[1], 'run')))"
     )
     bare = {"CXX": "absent", "PATH": "", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     printed = subprocess.check_output(

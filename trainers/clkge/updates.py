@@ -19,7 +19,7 @@ from trainers.runs.naming import digest_of
 from trainers.runs.report import present
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import fit
+from trainers.training.launch import fit, without_cluster_if_small
 from trainers.training.plan import Plan, UpdatePlan
 
 
@@ -35,7 +35,8 @@ def update_run(run: RunFolder, source: Folder, changes: dict[str, Any]) -> dict[
             say(f"Snapshot {update.stage} changes {changed:,} of the graph's facts.")
             # Beside the model's own facts, of which only the last file changes.
             store = Store(saved.folder, saved.version + 1, write_files(saved.versions, graph))
-            saved = fit(Plan(SPEC, settings, store, run, update=update, launched=launched))
+            plan = Plan(SPEC, settings, store, run, update=update, launched=launched)
+            saved = fit(without_cluster_if_small(plan, changed))
             run.remove_update_checkpoints()  # Also of abandoned ones, whose model is now outdated.
         else:
             say("Nothing in it is new. The model stays as it is.")

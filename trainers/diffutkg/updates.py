@@ -34,7 +34,7 @@ from trainers.runs.naming import digest_of
 from trainers.runs.report import present, result_of
 from trainers.runs.run_folder import SIDE_SECTIONS, RunFolder
 from trainers.runs.saved_model import SavedModel
-from trainers.training.launch import Fit, fit
+from trainers.training.launch import Fit, fit, without_cluster_if_small
 from trainers.training.plan import Plan, UpdatePlan
 
 
@@ -60,7 +60,8 @@ def update_run(
             say(f"The store has taken back {withdrawn:,} of the model's events.")
         if store and new:
             say(f"Learning from {new:,} new events.")
-            plan = _plan(run, saved, settings, store, events)
+            plan = without_cluster_if_small(_plan(run, saved, settings, store, events), new)
+            run.remove_update_checkpoints(but=plan.checkpoints)  # Failures must not fill the disk.
             saved = fit(replace(plan, launched=launched).with_prepared_companion(saved))
         elif store and withdrawn:
             saved = _with_same_weights(saved, settings, _stored(saved, store, events))
@@ -68,7 +69,9 @@ def update_run(
             say("Nothing is new. The model stays as it is.")
         if lacks_outlook(saved, settings):
             say("Giving the model an outlook. The forecaster stays as it is.")
-            saved = fit(_outlook_plan(run, saved, settings, store).with_prepared_companion(saved))
+            plan = _outlook_plan(run, saved, settings, store)
+            plan = without_cluster_if_small(plan, saved.store.manifest.counts.facts)
+            saved = fit(plan.with_prepared_companion(saved))
         if new or withdrawn:
             run.remove_update_checkpoints()
         if not run.shows(saved):

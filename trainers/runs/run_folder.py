@@ -47,9 +47,9 @@ class RunFolder:
     def update_checkpoints(self, name: str) -> Folder:
         return self.checkpoints / f"update-{name}"
 
-    def remove_update_checkpoints(self) -> None:
+    def remove_update_checkpoints(self, but: Folder | None = None) -> None:
         for name in self.checkpoints.names():
-            if name.startswith("update-"):
+            if name.startswith("update-") and self.checkpoints / name != but:
                 (self.checkpoints / name).remove_all()
 
     def config(self) -> dict[str, Any] | None:

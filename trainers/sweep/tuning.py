@@ -1,4 +1,4 @@
-"""The trials on Ray Tune. Each is a driver that reserves no CPU, because its workers need them."""
+"""The trials on Ray Tune. Each is the driver of an ordinary run."""
 
 import io
 import logging
@@ -18,7 +18,13 @@ from ray.tune.schedulers import ASHAScheduler
 from cluster.common.errors import DivergedError, InputError, TidegraphError
 from cluster.common.shell import say
 from cluster.runtime.connection import environment
-from cluster.runtime.sizing import Reservation, live_nodes, require_shared, share_cluster
+from cluster.runtime.sizing import (
+    Reservation,
+    live_nodes,
+    require_shared,
+    share_cluster,
+    size_workers,
+)
 from cluster.storage.lease import LEASE_FOLDER
 from data_service.store.views import ViewSettings
 from trainers.ranking.metrics import RankMetrics
@@ -90,7 +96,6 @@ class Tuning:
         say(f"Running {at_once} {'trials' if at_once > 1 else 'trial'} at a time.")
 
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-        beside_this_driver = {"CPU": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
         with tempfile.TemporaryDirectory() as scratch, environment(TUNE_ENVIRONMENT):
             config = tune.TuneConfig(
                 search_alg=_Searcher(self),
@@ -107,9 +112,7 @@ class Tuning:
                 stop=_Deadline(self),
                 verbose=0,
             )
-            trainable = tune.with_resources(
-                sweep_trial, tune.PlacementGroupFactory([beside_this_driver])
-            )
+            trainable = tune.with_resources(sweep_trial, _resources_of_trial)
             with redirect_stdout(io.StringIO()):  # Tune's own tables say nothing new.
                 tune.Tuner(trainable, tune_config=config, run_config=run_config).fit()
 
@@ -193,6 +196,16 @@ class Tuning:
                 for number, mrr in trial.milestones.items():
                     scheduler.on_trial_result(None, earlier, {"rung": int(number), "mrr": mrr})
         return scheduler
+
+
+def _resources_of_trial(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    """A driver reserves no CPU, because its workers need them, unless it trains by itself."""
+    cluster = config["plan"].settings.cluster
+    if cluster.workers == 0:
+        worker = size_workers(cluster.model_copy(update={"workers": 1}), live_nodes())
+        return tune.PlacementGroupFactory([worker.resources])
+    beside_this_driver = {"CPU": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
+    return tune.PlacementGroupFactory([beside_this_driver])
 
 
 def sweep_trial(config: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cluster.common.shell import say
-from cluster.training.alone import only_worker
+from cluster.training.alone import like_a_supervised_worker, only_worker
 from trainers.training.loop import Loop
 from trainers.training.plan import Plan
 from trainers.training.progress import Message
@@ -19,7 +19,7 @@ def fit_in_process(plan: Plan, watch: Callable[[Any], None]) -> None:
         else:
             watch(message)
 
-    with only_worker(plan.settings.cluster) as ranks:
+    with like_a_supervised_worker(), only_worker(plan.settings.cluster) as ranks:
         plan = with_scale_for(plan, ranks.count)
         learner = plan.spec.learner_class()(plan.settings, plan.store, ranks)
         replace(Loop.without_ray(plan, learner), tell=tell).fit()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from cluster.common.shell import say
-from cluster.runtime.connection import ray_cluster
+from cluster.runtime.connection import has_cluster, ray_cluster
 from cluster.storage.lease import sole_writer
 from data_service.store.store import Store
 from trainers.runs.report import present
@@ -16,6 +16,7 @@ from trainers.training.plan import Plan
 Watch = Callable[[Any], None]
 """Is called on the driver with each `Reservation`, `Status` and `Milestone` of the workers."""
 Fit = Callable[[Plan], SavedModel]
+FEW_FACTS = 100_000  # Up to here, workers would spend much of an update on starting.
 
 
 def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
@@ -41,6 +42,14 @@ def execute(plan: Plan, watch: Watch = lambda _: None) -> dict[str, Any]:
 def _began_in_place(run: RunFolder) -> bool:
     """Earlier releases read a store's facts where they were. Such a run goes on doing that."""
     return run.pinned() is not None and Store.find(run.own_store) is None
+
+
+def without_cluster_if_small(plan: Plan, facts: int) -> Plan:
+    """Keep work on few facts in this process, unless a cluster is running or workers are set."""
+    settings = plan.settings
+    if settings.cluster.workers != "auto" or facts > FEW_FACTS or has_cluster():
+        return plan
+    return replace(plan, settings=settings.of(settings.flat() | {"cluster.workers": 0}))
 
 
 def fit(plan: Plan, watch: Watch = lambda _: None) -> SavedModel:

@@ -50,6 +50,7 @@ def test_a_fixed_cluster_that_is_too_small_is_refused(settings, nodes, message):
     [
         ({}, [Node(8)], None, None, (8, 1)),
         ({}, [Node(8)], None, 2, (2, 4)),
+        ({"workers": 0}, [Node(8)], None, 2, (2, 4)),
         ({}, [Node(8, memory=5e9)], None, None, (2, 4)),
         ({"workers": 2}, [Node(3), Node(2)], 9, None, (2, 1)),
         ({}, [Node(2, autoscaled=True)], 9, None, (9, 1)),

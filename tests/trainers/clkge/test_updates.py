@@ -109,3 +109,11 @@ def test_a_bad_update_is_refused(finished, tmp_path, data, overrides, message):
     write_snapshots(snapshots(), tmp_path / "all")
     with pytest.raises(InputError, match=message):
         clkge.update(finished.folder.url, tmp_path / data, overrides=overrides)
+
+
+def test_a_small_update_starts_no_cluster(finished, tmp_path, monkeypatch):
+    run = shutil.copytree(finished.folder.url, tmp_path / "run")
+    new = write_snapshots([Snapshot(train=[("e1", "r0", "newcomer")])], tmp_path / "new") / "0"
+    monkeypatch.delattr("trainers.training.launch.ray_cluster")
+    assert clkge.update(run, new)["model_version"] == 2
+    assert len(clkge.predict(run, head="newcomer", relation="r0"))

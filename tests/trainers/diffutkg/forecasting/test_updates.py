@@ -1,6 +1,9 @@
 """A model that follows its store."""
 
+import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -159,3 +162,16 @@ def test_an_update_that_diverges_is_not_published(places):
     with pytest.raises(RunError, match=r"update\.learning_rate"):
         update(run, learning_rate=1e30)
     assert update(run)["model_version"] == 2
+
+
+def test_a_small_update_imports_no_ray_and_prints_only_its_result(places):
+    store, run = places
+    add(store, events([17]))
+    script = (
+        "import runpy, sys\n"
+        "try: runpy.run_module('trainers.diffutkg', run_name='__main__')\n"
+        "finally: assert 'deepspeed' in sys.modules and 'ray' not in sys.modules"
+    )
+    arguments = [sys.executable, "-c", script, "update", "--run", run, "--json"]
+    result = json.loads(subprocess.check_output(arguments, cwd=ROOT))
+    assert (result["model_version"], result["online"][0]["first"]) == (2, "2025-01-17")
