@@ -14,12 +14,13 @@ from typing import Any
 import psutil
 import requests
 
-from cluster.common.errors import InputError, RunError
+from cluster.common.errors import InputError, RunError, redacted
 from cluster.runtime import compat
 from cluster.runtime.environment import node_environment, state_folder, token_file
 
 START_SECONDS = 120
 STOP_SECONDS = 10
+JOBS_ROUTE = "/api/jobs/"
 # Every process of the head inherits this variable. It is how `down` finds them all, and no other.
 MARK_VARIABLE = "TIDEGRAPH_HEAD"
 
@@ -79,12 +80,12 @@ def up(
 
 
 def status() -> dict[str, Any]:
-    """Tell whether the head that `up` started is running and, if so, how to reach it."""
+    """Tell whether the head that `up` started is running, how to reach it, and its jobs."""
     record = _read_record()
     if record is None or not _head_processes(record):
         return {"running": False}
     try:
-        resources = _node_resources(record.dashboard)
+        resources, jobs = _node_resources(record.dashboard), _jobs(record.dashboard)
     except requests.ConnectionError:
         return {"running": False}
     except requests.RequestException as error:
@@ -97,6 +98,7 @@ def status() -> dict[str, Any]:
         "gpus": int(sum(node.get("GPU", 0) for node in resources)),
         "token_file": str(token_file()),
         "submit": f"ray job submit --address {record.dashboard} -- python -m trainers.diffutkg",
+        "jobs": jobs,
     }
 
 
@@ -152,15 +154,34 @@ def _start_command(
 
 
 def _node_resources(dashboard: str) -> list[dict[str, float]]:
-    """Ask the dashboard for the total resources of each live node."""
+    """Return the total resources of each live node."""
+    nodes = _ask(dashboard, compat.NODES_ROUTE)["data"]["result"]["result"]
+    return [node["resources_total"] for node in nodes if node["state"] == "ALIVE"]
+
+
+def _jobs(dashboard: str) -> list[dict[str, Any]]:
+    """Return the submitted jobs, and the commands that have joined the cluster, newest first."""
+    now = 1000 * time.time()  # Ray counts milliseconds.
+    return [
+        {
+            "id": job["submission_id"] or job["job_id"],
+            "state": job["status"].lower(),
+            "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(job["start_time"] / 1000)),
+            "seconds": round(((job["end_time"] or now) - job["start_time"]) / 1000),
+            "command": redacted(job["entrypoint"]),
+        }
+        for job in sorted(_ask(dashboard, JOBS_ROUTE), key=lambda job: -job["start_time"])
+    ]
+
+
+def _ask(dashboard: str, route: str) -> Any:
     token = os.environ.get("RAY_AUTH_TOKEN") or token_file().read_text().strip()
     with requests.Session() as session:
         session.trust_env = False  # The token must not travel through a proxy.
         headers = {"Authorization": f"Bearer {token}"}
-        reply = session.get(dashboard + compat.NODES_ROUTE, headers=headers, timeout=30)
+        reply = session.get(dashboard + route, headers=headers, timeout=30)
     reply.raise_for_status()
-    nodes = reply.json()["data"]["result"]["result"]
-    return [node["resources_total"] for node in nodes if node["state"] == "ALIVE"]
+    return reply.json()
 
 
 def _record_file() -> Path:

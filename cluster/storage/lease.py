@@ -88,9 +88,9 @@ def shared_writer(folder: Folder, lifetime: float = LIFETIME) -> Iterator[Callab
 
     try:
         writers.create(name, _claim(lifetime))
-        while _is_leased(folder):
+        while is_leased(folder):
             writers.remove(name)
-            _wait_while(lambda: _is_leased(folder), f"`clean` to finish with {folder}")
+            _wait_while(lambda: is_leased(folder), f"`clean` to finish with {folder}")
             writers.create(name, _claim(lifetime))
         with _renewing(writers, name, lifetime, is_lost):
             yield confirm
@@ -155,7 +155,8 @@ def _claim(lifetime: float) -> bytes:
     return json_bytes(claim.as_json())
 
 
-def _is_leased(folder: Folder) -> bool:
+def is_leased(folder: Folder) -> bool:
+    """Tell whether a live process is the folder's `sole_writer`."""
     leases = folder / LEASE_FOLDER
     return any(_live_claim(leases, numbered(last)) for last in numbers_in(leases, ".json")[-1:])
 

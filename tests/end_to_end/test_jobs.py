@@ -162,8 +162,10 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
     assert "Resuming epoch" in command("trainers.diffutkg", *arguments).stderr
     assert len((run.model / "summaries").names()) == 20  # Ten files for each later shard.
     assert not store.summaries.names()
-    settings = DiffuTKGSettings.load("default", changes)
-    unbroken = fit_here(DiffuTKGLearner, settings, store, tmp_path / "unbroken")
+    unbroken = Run(Folder.at(tmp_path / "unbroken"))
+    without_workers = changes | {"cluster.workers": 0}
+    diffutkg.train(data=store.folder.url, run=unbroken.folder.url, overrides=without_workers)
+    assert unbroken.metrics()["test"]["mrr"] == pytest.approx(run.metrics()["test"]["mrr"])
     assert losses_of(run) == pytest.approx(losses_of(unbroken), rel=1e-4)
     torch.testing.assert_close(final_weights(run), final_weights(unbroken), rtol=0, atol=1e-3)
 
@@ -202,7 +204,10 @@ def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp
     sweep = {
         "learner": "diffutkg",
         "settings": TINY,
-        "space": {"train.learning_rate": [1e30, 0.01]},
+        "variants": {
+            "diverges": {"train.learning_rate": 1e30},
+            "without workers": {"train.learning_rate": 0.01, "cluster.workers": 0},
+        },
     }
     (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
     folder = Folder.at("s3://runs/sweep")
@@ -215,7 +220,9 @@ def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp
         "--run",
         folder,
     )
-    assert "Running 2 trials at a time" in submit(head, *arguments)
+    log = submit(head, *arguments)
+    assert "Running 2 trials at a time" in log
+    assert "trials/0001" in log
     rows = list(csv.DictReader(folder.read("trials.csv").decode().splitlines()))
     assert [(row["status"], bool(row["test_mrr"])) for row in rows] == [
         ("failed", False),
@@ -228,6 +235,13 @@ def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp
     again = command(*arguments, "--json")
     assert "starts" not in again.stderr
     assert json.loads(again.stdout)["best"]["test"] == Run(folder / "best").metrics()["test"]
+
+
+def test_status_lists_the_jobs_without_their_secrets(head):
+    submit(head, "this", "s3://user:hunter2@events")
+    job, *_ = json.loads(command("cluster", "status", "--json").stdout)["jobs"]
+    assert (job["state"], job["command"]) == ("succeeded", "python -m this s3://user:***@events")
+    assert job["id"] in command("cluster", "status").stdout
 
 
 def test_a_damaged_store_is_one_message(tmp_path):
@@ -277,7 +291,7 @@ def test_a_busy_cluster_gets_a_visible_bounded_wait(head, tmp_path):
 
 
 def test_the_dashboard_is_on_loopback_and_wants_the_token(head):
-    assert json.loads(command("cluster", "status", "--json").stdout) == head
+    assert json.loads(command("cluster", "status", "--json").stdout) | {"jobs": []} == head
     assert requests.get(f"{head['dashboard']}/api/jobs/").status_code == 401
     ports = {int(head[key].rpartition(":")[2]) for key in ("address", "dashboard")}
     listening = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]

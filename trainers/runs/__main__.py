@@ -1,16 +1,53 @@
-"""python -m trainers.runs clean | verify"""
+"""python -m trainers.runs list | compare | clean | verify"""
 
 from typing import Annotated
 
 import typer
 
-from cluster.common.shell import JsonFlag, new_app, print_fields, run_app
+from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say
 from cluster.storage import verifying
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, DryRun, Keep
-from trainers.runs import cleaning
+from trainers.output.terminal import print_sections
+from trainers.runs import cleaning, overview
 
 app = new_app("Look after the run folders of either learner.")
 RunUrl = Annotated[str, typer.Argument(metavar="URL", help="The run folder.")]
+
+
+@app.command("list")
+def list_runs(
+    url: Annotated[
+        str | None,
+        typer.Argument(metavar="[URL]", help="Where to look. Default: TIDEGRAPH_STORAGE."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the runs in a folder, with their state, data, score and size."""
+    runs = overview.list_runs(url)
+    if as_json:
+        print_json(runs)
+        return
+    print_sections([overview.list_section(runs)], synthetic=False)
+    for problem in filter(None, (run["problem"] for run in runs)):
+        say(f"Warning: {problem}")
+
+
+@app.command()
+def compare(
+    urls: Annotated[list[str], typer.Argument(metavar="URL...", help="Two run folders, or more.")],
+    all_settings: Annotated[
+        bool, typer.Option("--all", help="Also the settings that are the same.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set runs side by side: their scores, and the settings in which they differ."""
+    result = overview.compare(*urls, all_settings=all_settings)
+    if as_json:
+        print_json(result)
+    else:
+        print_sections(overview.comparison_sections(result), synthetic=False)
+    for warning in result["warnings"]:
+        say(f"Warning: {warning}")
 
 
 @app.command()

@@ -13,7 +13,7 @@ from trainers.output.tables import table_bytes
 from trainers.ranking.metrics import RankMetrics
 from trainers.sweep.folder import SweepFolder
 from trainers.sweep.settings import Sweep
-from trainers.sweep.trials import Candidate, Trial, candidates_of
+from trainers.sweep.trials import Candidate, Trial, candidates_of, folder_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,11 +65,11 @@ def leaderboard(candidates: list[Candidate], most: int | None = None) -> list[Se
                 *map(str, c["values"].values()),
                 score(c["valid_mrr"], c["valid_deviation"]),
                 score(c["test_mrr"], c["test_deviation"]),
-                ", ".join(map(str, c["trials"])),
+                ", ".join(f"trials/{folder_name(number)}" for number in c["trials"]),
             ]
             for c in own
         ]
-        columns = ["Rank", *own[0]["values"], "Validation MRR", "Test MRR", "Trials"]
+        columns = ["Rank", *own[0]["values"], "Validation MRR", "Test MRR", "Run folders"]
         title = f"Leaderboard, on validation queries {group + 1}" if groups[1:] else "Leaderboard"
         note = "Mean ± standard deviation over seeds. Ranks follow validation alone."
         sections.append(Section(title, columns, rows, note))

@@ -40,7 +40,11 @@ class Trial:
 
     @property
     def name(self) -> str:
-        return f"{self.number:04d}"
+        return folder_name(self.number)
+
+
+def folder_name(trial: int) -> str:
+    return f"{trial:04d}"
 
 
 class Candidate(TypedDict):
