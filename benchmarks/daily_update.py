@@ -31,8 +31,8 @@ def cpu_seconds_of_children() -> float:
 
 
 def main(scratch: Path, original: str, *changes: str) -> None:
-    run = shutil.copytree(original, scratch / "run")
-    graph = SavedModel.open(Folder.at(run / "model"), "diffutkg").store.graph()
+    run = shutil.copytree(original, str(scratch / "run"))
+    graph = SavedModel.open(Folder.at(run) / "model", "diffutkg").store.graph()
     store = Store.create(Folder.at(scratch / "store"), graph).folder.url
     command = [sys.executable, "-m", "trainers.diffutkg", "update", "--run", run, "--data", store]
     names = [pa.array(some) for some in (graph.entities, graph.relations, graph.entities)]

@@ -1,9 +1,12 @@
 """This process's memory: its peak, and whether its allocators keep or return freed pages."""
 
 import ctypes
+import gc
 import platform
 import resource
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -12,11 +15,12 @@ GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 
+# Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
+SHORT_SPIN = {"GOMP_SPINCOUNT": "10000"}
 # The environment of a worker that trains on the CPU.
 CPU_ENVIRONMENT = {
     "DS_ACCELERATOR": "cpu",  # Or DeepSpeed takes any GPU that it finds on the node.
-    # Idle threads soon sleep. Spinning on, they would starve each other on a busy machine.
-    "GOMP_SPINCOUNT": "10000",
+    **SHORT_SPIN,
     # glibc keeps freed tensors for the next step, instead of faulting their pages in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
@@ -38,6 +42,19 @@ def reuse_freed_memory() -> None:
     if GLIBC:
         GLIBC.mallopt(M_MMAP_THRESHOLD, 2**25)
         GLIBC.mallopt(M_TRIM_THRESHOLD, 2**27)
+
+
+@contextmanager
+def never_collected() -> Iterator[None]:
+    """For a large import, whose objects the collector would go through again and again in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def peak_bytes() -> int:

@@ -1,6 +1,8 @@
 """What every command has in common: results on stdout, progress on stderr, one-line errors."""
 
+import atexit
 import errno
+import gc
 import json
 import re
 import signal
@@ -30,6 +32,7 @@ def run_app(app: typer.Typer, module: str, default_command: str | None = None) -
         arguments = [default_command, *arguments]
     # `ray job stop` sends SIGTERM. Unwinding, rather than dying, frees the run's lease.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    atexit.register(gc.freeze)  # A last collection of torch's objects would take a second.
     try:
         app(arguments, prog_name=f"python -m {module}")
     except TidegraphError as error:

@@ -1,11 +1,14 @@
 """From a plan to a finished run folder: take the lease, store the facts, train and report."""
 
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from cluster.common.memory import SHORT_SPIN, never_collected
 from cluster.common.shell import say
-from cluster.runtime.connection import has_cluster, ray_cluster
+from cluster.runtime.connection import environment, has_cluster, ray_cluster
 from cluster.storage.lease import sole_writer
 from data_service.store.store import Store
 from trainers.runs.report import present
@@ -55,7 +58,8 @@ def without_cluster_if_small(plan: Plan, facts: int) -> Plan:
 def fit(plan: Plan, watch: Watch = lambda _: None) -> SavedModel:
     """Train, and return the model that the workers have published."""
     if plan.settings.cluster.workers == 0:
-        from trainers.training.in_process import fit_in_process  # It imports torch.
+        _import_torch()
+        from trainers.training.in_process import fit_in_process
 
         fit_in_process(plan, watch)
     else:
@@ -65,3 +69,10 @@ def fit(plan: Plan, watch: Watch = lambda _: None) -> SavedModel:
 
             fit_on_cluster(plan, watch)
     return SavedModel.open(plan.run.model, plan.settings.learner)
+
+
+def _import_torch() -> None:
+    """As a worker would have it. That takes a good part of a small update's time."""
+    if "torch" not in sys.modules:
+        with never_collected(), environment(SHORT_SPIN | dict(os.environ)):
+            import torch  # noqa: F401
