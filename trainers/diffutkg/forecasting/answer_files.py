@@ -65,12 +65,15 @@ def account_of(answers: pa.Table, file: Folder) -> dict[str, Any]:
 def evidence_as_text(evidence: pa.ChunkedArray) -> pa.Array:
     """Write each list of events as `time | subject | relation | object; ...`, for a CSV file.
 
-    An outlook's events go on with their count and their links.
+    An outlook's events go on with their count and their links, and a path's with `via NAME`.
     """
     lists = evidence.combine_chunks()
-    fields = [
-        pc.binary_join(field, " ") if pa.types.is_list(field.type) else field.cast("str")
-        for field in lists.values.flatten()
-    ]
-    events = pc.utf8_rtrim(pc.binary_join_element_wise(*fields, " | "), " |")
+    fields = dict(zip(lists.type.value_type.names, lists.values.flatten(), strict=True))
+    if "links" in fields:
+        links = pc.binary_join(fields["links"], " ")
+        fields["links"] = pc.if_else(pc.equal(links, ""), None, links)
+    if "via" in fields:
+        fields["via"] = pc.binary_join_element_wise("via", fields["via"], " ")
+    texts = [field.cast("str") for field in fields.values()]
+    events = pc.binary_join_element_wise(*texts, " | ", null_handling="skip")
     return pc.binary_join(pa.ListArray.from_arrays(lists.offsets, events), "; ")

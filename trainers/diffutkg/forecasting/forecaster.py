@@ -19,7 +19,7 @@ from data_service.readers.queries import EMPTY, QueryRows
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.answer_files import QUESTION, warnings_column, with_about
 from trainers.diffutkg.forecasting.caveats import EventSteps
-from trainers.diffutkg.forecasting.evidence import evidence_column, supporting_events
+from trainers.diffutkg.forecasting.evidence import evidence_column, find_evidence
 from trainers.diffutkg.forecasting.new_events import NewEvents
 from trainers.diffutkg.forecasting.outlook import Outlook, hides_self
 from trainers.diffutkg.forecasting.outlook_questions import (
@@ -346,11 +346,12 @@ class Forecaster:
             "chance_new": chance_new[query].double().numpy(),
         }
         if evidence:
-            events = supporting_events(
-                predictor.history, subjects[query], relations[query], answers, now, evidence
-            )
+            path_events = self._settings.prior.path_events
+            asked = subjects[query], relations[query]
+            events = find_evidence(predictor.history, *asked, answers, now, evidence, path_events)
+            names = self._entity_names, self._relation_names
             columns["evidence"] = evidence_column(
-                events, answers, now, self.timeline, self._entity_names, self._relation_names
+                events, len(answers), self.timeline, *names, has_paths=path_events > 0
             )
         named, asks_subject = subjects[query].numpy(), relations[query].numpy() % 2 == 1
         columns["subject"] = self._entity_names.take(pa.array(named, mask=asks_subject))

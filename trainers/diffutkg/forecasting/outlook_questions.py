@@ -28,12 +28,13 @@ class Relations(NamedTuple):
 
     @classmethod
     def named(cls, names: str | Sequence[str] | None, vocabulary: Vocabulary) -> "Relations":
-        """One text may join several names with JOINER, as a label does."""
-        if isinstance(names, str):
-            names = [names] if names in vocabulary.names else names.split(JOINER)
+        """Each text may join several names with JOINER, as a label does."""
+        single_names = []
+        for text in [names] if isinstance(names, str) else names or ():
+            single_names += [text] if text in vocabulary.names else text.split(JOINER)
         ids: set[int] = set()
         labels = []
-        for name in names or ():
+        for name in single_names:
             ids.update(found := vocabulary.ids_of(name))
             is_root = len(found) > 1
             labels.append(

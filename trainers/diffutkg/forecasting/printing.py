@@ -1,5 +1,6 @@
 """Forecasts and outlooks on the terminal."""
 
+from itertools import groupby
 from typing import Any
 
 from cluster.common.shell import say, show
@@ -49,10 +50,15 @@ def _print_heading(question: str, result: dict[str, Any]) -> None:
 
 
 def _print_evidence(answer: dict[str, Any], indent: int) -> None:
-    for event in answer.get("evidence", []):
-        count = f" ×{event['count']:,}" if event.get("count", 1) > 1 else ""
-        link = "".join(f" {link}" for link in event.get("links", [])[:1])
-        show(f"{'':{indent}}{when(event['time'])}: {_cell(event)}{count}{link}")
+    for via, events in groupby(answer.get("evidence", []), lambda event: event.get("via")):
+        margin = " " * indent
+        if via is not None:
+            show(f"{margin}Path via {via}:")
+            margin += "  "
+        for event in events:
+            count = f" ×{event['count']:,}" if event.get("count", 1) > 1 else ""
+            link = "".join(f" {link}" for link in event.get("links", [])[:1])
+            show(f"{margin}{when(event['time'])}: {_cell(event)}{count}{link}")
 
 
 def _print_warnings(result: dict[str, Any]) -> None:

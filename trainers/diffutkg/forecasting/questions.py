@@ -77,8 +77,9 @@ def read_queries(queries: Any, needed: Sequence[str] = ("relation",)) -> QueryRo
     """Read a file or a table. A file's header must have one of the `needed` roles."""
     try:
         table = QueryRows.read(queries, ROLES, needed[0])
-    except InputError:
-        if len(needed) == 1:
+    except InputError as error:
+        # Trying the next role would hide any other fault, such as a malformed row.
+        if len(needed) == 1 or "needs a header" not in str(error):
             raise
         return read_queries(queries, needed[1:])
     if not table.cells.keys() - {"time"}:

@@ -50,6 +50,7 @@ def test_relations_count_together_and_a_root_stands_for_its_codes(model):
         model.outlook(**PAIR, relation=named).to_pylist() for named in ("protest", ["145", "141"])
     )
     assert (root["relation"], figures(root)) == ("protests against (14)", figures(both))
+    assert model.outlook(**PAIR, relation=[both["relation"]]).to_pylist() == [both]
     for row in model.outlook(relation="14", top=5).to_pylist():
         ends = {"subject": row["subject"], "object": row["object"]}
         singles = [model.outlook(**ends, relation=one)["usual"][0].as_py() for one in RELATIONS[1:]]
@@ -122,6 +123,9 @@ def test_a_file_gets_one_row_for_each_query(with_outlook, model, tmp_path):
 
     queries.write_text(f"subject,object\n{ACTORS[0]},{ACTORS[1]}\n")
     assert model.outlook_many(queries)["relation"].to_pylist() == [None]
+    queries.write_text("subject,object\n" + f"{ACTORS[0]},{ACTORS[1]}\n" * 3 + "a,b,c,d\n")
+    with pytest.raises(InputError, match="line 5"):
+        model.outlook_many(queries)
 
 
 def test_the_command_needs_no_ray_and_writes_what_it_prints(with_outlook, model, tmp_path):
