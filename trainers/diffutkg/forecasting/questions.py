@@ -18,6 +18,7 @@ from data_service.readers.vocabulary import Vocabulary
 
 ROLES = ("subject", "relation", "object", "time")
 YEARS = range(1900, 2101)
+SERIAL_DATES = range(20_000, 73_416)  # A spreadsheet's numbers for the days from 1954 to 2100.
 FAR_AHEAD = 30  # Steps after the last event, from where a number such as 2021 may mean a year.
 STEP_LIMIT = 10**7
 DATE_DIGITS = 8  # As in 20250131. In dated data, a shorter number is a step.
@@ -53,11 +54,7 @@ def parse_step(moment: Any, timeline: Timeline, next_step: int) -> int:
         text = str(moment).strip().removesuffix(".0")  # A column with gaps holds floats.
     if timeline.clock:
         if text.isdecimal() and len(text) < DATE_DIGITS:
-            if int(text) in YEARS and int(text) > next_step + FAR_AHEAD:
-                raise InputError(
-                    f"{text} could be a year, or the step {step_label(int(text), timeline)}, far "
-                    f"after the last event. Write a date, such as {text}-01-01."
-                )
+            _refuse_if_ambiguous(int(text), next_step)
             return int(text)
         text = _iso_dates(pa.array([text]), "The time").get(text, text)
     step = timeline.step_of(time_of(text, timeline.clock))
@@ -113,6 +110,21 @@ def encode(
     named = np.where(asks_subject, objects, subjects)
     queries = EncodedQueries(named, 2 * relation_ids + asks_subject, steps, np.arange(len(steps)))
     return queries.select((named != UNKNOWN) & (relation_ids != UNKNOWN))
+
+
+def _refuse_if_ambiguous(step: int, next_step: int) -> None:
+    if step <= next_step + FAR_AHEAD:
+        return
+    if step in YEARS:
+        meaning, example = "a year", f"{step}-01-01"
+    elif step in SERIAL_DATES:
+        meaning, example = "a spreadsheet's date", str(np.datetime64("1899-12-30") + step)
+    else:
+        return
+    raise InputError(
+        f"{step} could be {meaning}, or a step far after the last event. "
+        f"Write a date, such as {example}."
+    )
 
 
 def _iso_dates(texts: pa.Array, source: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from data_service.core.facts import TIME, Facts
+from data_service.core.facts import RELATION, TIME, Facts
 from data_service.tensors.ragged import expand_ranges, take
 from trainers.diffutkg.outlooks.past import Cells, Grouping, Past, rows_of
 from trainers.diffutkg.outlooks.reports import COUNT
@@ -47,9 +47,8 @@ class Tally:
     def __init__(self, past: Past, grouping: Grouping) -> None:
         self.past, self.grouping = past, grouping
         self._sizes = past.entities, grouping.count
-        cells = Cells.of_events(past.events, grouping)
-        chosen = np.flatnonzero(cells.groups >= 0)
-        keys = cells.keys(*self._sizes)[chosen]
+        chosen = np.flatnonzero((grouping.of_relation >= 0).take(past.events[:, RELATION]))
+        keys = Cells.of_events(past.events.take(chosen, axis=0), grouping).keys(*self._sizes)
         order = keys.argsort(kind="stable")  # Each cell's events stay in order of time.
         keys, self._event_rows = keys[order], chosen[order]
         events = past.events.take(self._event_rows, axis=0)

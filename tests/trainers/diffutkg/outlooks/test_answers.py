@@ -159,6 +159,7 @@ def test_the_command_needs_no_ray_and_writes_what_it_prints(with_outlook, model,
         ({"top": 0}, "--top must be"),
         ({"at": "2025-01-01"}, "No event lies before"),
         ({"at": 2021}, "could be a year"),
+        ({"at": 45717}, "a spreadsheet's date.*2025-03-01"),
         ({"relation": ["visits", "sings"]}, "no relation 'sings'"),
     ],
 )
