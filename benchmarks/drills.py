@@ -80,7 +80,9 @@ def metrics(cluster: TwoNodes) -> None:
     (cluster.folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     panels = json.loads((DEPLOY / "grafana.json").read_text())["panels"]
     queries = {
-        panel["title"]: panel["targets"][0]["expr"].replace("$run", ".*") for panel in panels
+        panel["title"]: expression.replace("$run", ".*")
+        for panel in panels
+        if "tidegraph_follow_" not in (expression := panel["targets"][0]["expr"])
     }
     values: dict[str, Any] = {}
 
@@ -101,7 +103,7 @@ def metrics(cluster: TwoNodes) -> None:
         finally:
             prometheus.terminate()
     report("the bare command", job.end("SUCCEEDED", "Starting 2 workers"), job.started)
-    print(f"Prometheus answers every panel: {values}", flush=True)
+    print(f"Prometheus answers every panel of training: {values}", flush=True)
 
 
 def survival(cluster: TwoNodes) -> None:

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import uuid
@@ -11,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cluster.storage.folder import Folder
-from tests.support import command, free_port, unavailable, wait_until
+from tests.support import command, free_port, unavailable
 
 settings.register_profile(
     "seeded",
@@ -68,44 +67,12 @@ def real_data():
 @pytest.fixture(scope="session")
 def s3(private_home, tmp_path_factory):
     """A real SeaweedFS server on loopback, with the buckets `events` and `runs`."""
-    import s3fs
+    from benchmarks.support.local_s3 import local_s3
 
     if not shutil.which("weed"):
         unavailable("SeaweedFS's `weed` is not on PATH (conda-forge has it as seaweedfs)")
-    folder, port = tmp_path_factory.mktemp("s3"), free_port()
-    identity = {
-        "name": "tests",
-        "credentials": [{"accessKey": "tests", "secretKey": "not-a-secret"}],
-        "actions": ["Admin", "Read", "Write", "List", "Tagging"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = [
-        f"-{part}.port{kind}={port if (part, kind) == ('s3', '') else free_port()}"
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    ]
-    arguments = (
-        f"weed server -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -s3 "
-        f"-s3.config={folder}/s3.json -s3.port.iceberg=0 -master.volumeSizeLimitMB=256 "
-        "-volume.max=100"
-    ).split()
-    with (folder / "log").open("w") as log, pytest.MonkeyPatch.context() as patch:
-        server = subprocess.Popen([*arguments, *ports], stdout=log, stderr=log)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "tests")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-secret")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        try:
-            from cluster.runtime.head import is_listening
-
-            wait_until(lambda: is_listening(f"127.0.0.1:{port}"), 90)
-            filesystem = s3fs.S3FileSystem(use_listings_cache=False)
-            for bucket in ("events", "runs"):
-                filesystem.mkdir(bucket)
-            yield filesystem
-        finally:
-            server.kill()
-            server.wait()
+    with local_s3(tmp_path_factory.mktemp("s3"), free_port) as filesystem:
+        yield filesystem
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -31,6 +31,12 @@ class DivergedError(RunError):
     """Training has diverged, and the same settings would make it diverge again."""
 
 
+def message_of(error: Exception) -> str:
+    """Describe any error in one line, for a process that goes on after it."""
+    text = str(error) if isinstance(error, TidegraphError) else f"{type(error).__name__}: {error}"
+    return redacted(" ".join(text.split()))
+
+
 def did_you_mean(word: str, known: Iterable[str], most: int = 1) -> str:
     """Return a sentence that offers up to `most` known words near to `word`, or "" if none is."""
     spellings = {name.casefold(): name for name in known}

@@ -66,6 +66,18 @@ class Clock:
         return 3 * DAY if self.seconds % WEEK == 0 else 0
 
 
+def seconds_in(duration: str | float) -> float:
+    """Read `30s`, `15min`, `hour`, `2 days` and the like. A plain number counts seconds."""
+    text, seconds = str(duration).strip().casefold(), 0.0
+    if match := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)?\s*([a-z]*)", text):
+        count, word = match[1], re.sub(r"(?<=..)s$", "", match[2])  # `ms` is no plural.
+        unit = 1 if "second".startswith(word) else SECONDS.get(_unit_named(word), 0)
+        seconds = float(count or bool(word)) * unit
+    if not 0 < seconds <= 100 * 366 * DAY:
+        raise InputError(f"{duration!r} is not a length of time. Write 30s, 15min, 6h or 7days.")
+    return seconds
+
+
 def time_label(time: int, clock: str | None) -> str | int:
     """Return a store's time as people read it: the start of its step, or the plain number."""
     if clock is None:

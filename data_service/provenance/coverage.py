@@ -67,10 +67,14 @@ def describe_coverage(store: Store) -> dict[str, Any]:
         return {}
     latest = covered[-MOST_LISTED:].astype("datetime64[s]").astype(str).tolist()
     result: dict[str, Any] = {"covered": [{"from": start, "until": end} for start, end in latest]}
-    of_gdelt = _covered_by(table.filter(pc.field("feed") == "gdelt"))
+    of_gdelt = gdelt_stretches(store)
     if len(of_gdelt):
         result["gdelt"] = _missing(of_gdelt, Clock.of(store.clock), store.manifest.untraced_until)
     return result
+
+
+def gdelt_stretches(store: Store) -> Stretches:
+    return _covered_by(Ledger(store).table.filter(pc.field("feed") == "gdelt"))
 
 
 def _covered_by(entries: pa.Table) -> Stretches:

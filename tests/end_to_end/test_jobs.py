@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -38,8 +39,10 @@ from tests.support import (
     write_snapshots,
 )
 from tests.trainers import clkge
+from tests.trainers.diffutkg.forecasting.helpers import HEADER, add, events
 from trainers import diffutkg
 from trainers.clkge.training.learner import CLKGELearner
+from trainers.diffutkg.following import GAUGES
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.runs.saved_model import SavedModel
@@ -237,11 +240,39 @@ def test_a_sweep_goes_past_a_failure_tests_only_its_winner_and_resumes(head, tmp
     assert json.loads(again.stdout)["best"]["test"] == Run(folder / "best").metrics()["test"]
 
 
-def test_status_lists_the_jobs_without_their_secrets(head):
-    submit(head, "this", "s3://user:hunter2@events")
-    job, *_ = json.loads(command("cluster", "status", "--json").stdout)["jobs"]
-    assert (job["state"], job["command"]) == ("succeeded", "python -m this s3://user:***@events")
-    assert job["id"] in command("cluster", "status").stdout
+def test_follow_as_a_job_exports_its_gauges_and_is_listed(head, tmp_path):
+    run, changes = tmp_path / "run", TINY | {"outlook.enabled": False, "cluster.workers": 0}
+    add(tmp_path / "store", events(range(10, 17)))
+    diffutkg.train(data=tmp_path / "store", run=run, overrides=changes)
+    write(tmp_path / "feed/17.tsv", [HEADER, *events([17])])
+    follow = f"trainers.diffutkg follow --run {run} --source {tmp_path}/feed cluster.workers=0"
+    entrypoint = f"MIRROR=s3://me:hunter2@events python -m {follow}"
+    headers = {"Authorization": f"Bearer {Path(head['token_file']).read_text()}"}
+    url = f"{head['dashboard']}/api/jobs/"
+    name = requests.post(url, json={"entrypoint": entrypoint}, headers=headers).json()["job_id"]
+    targets = Path(os.environ["RAY_TMPDIR"], "ray/prom_metrics_service_discovery.json")
+    gauges = {}
+
+    def has_all_gauges():
+        time.sleep(1)
+        for target in json.loads(targets.read_text())[0]["targets"]:
+            text = requests.get(f"http://{target}/metrics", headers=headers).text
+            gauges.update(re.findall(r'^ray_tidegraph_(\w+){.*run="run".*} (\S+)', text, re.M))
+        return gauges.keys() >= GAUGES.keys()
+
+    try:
+        wait_until(has_all_gauges, 400)
+        jobs = json.loads(command("cluster", "status", "--json").stdout)["jobs"]
+        assert name in command("cluster", "status").stdout
+    finally:
+        requests.post(f"{url}{name}/stop", headers=headers)
+    (job,) = (job for job in jobs if job["id"] == name)
+    assert (job["state"], job["command"]) == ("running", entrypoint.replace("hunter2", "***"))
+    (online,) = Run(Folder.at(run)).metrics()["online"]
+    assert float(gauges["follow_online_mrr"]) == pytest.approx(online["mrr"])
+    assert float(gauges["follow_lag_seconds"]) == pytest.approx(time.time() - 1737158400, abs=600)
+    dashboard = (ROOT / "cluster/deploy/grafana.json").read_text()
+    assert set(re.findall(r"ray_tidegraph_(follow_\w+)", dashboard)) == GAUGES.keys()
 
 
 def test_a_damaged_store_is_one_message(tmp_path):

@@ -42,10 +42,10 @@ def update_run(
     run: RunFolder, data: Url | None, changes: dict[str, Any], fit: Fit = fit
 ) -> dict[str, Any]:
     launched = time.time()
-    _settings(run, _newest(run), changes)  # Or a lease would be left in a wrong folder.
+    update_settings(run, newest_model(run), changes)  # Or a lease would be left in a wrong folder.
     with sole_writer(run.folder):
-        saved = _newest(run)
-        settings = _settings(run, saved, changes)
+        saved = newest_model(run)
+        settings = update_settings(run, saved, changes)
         if lacks_outlook(saved, settings) and not (data or last_followed(run, saved).store):
             events = own_events(saved)  # The outlook needs no store.
         else:
@@ -81,9 +81,9 @@ def update_run(
 
 
 def roll_back(run: RunFolder, version: int | None) -> dict[str, Any]:
-    _newest(run)  # Or a lease would be left in a wrong folder.
+    newest_model(run)  # Or a lease would be left in a wrong folder.
     with sole_writer(run.folder):
-        saved = _newest(run)
+        saved = newest_model(run)
         if version is None:
             if (update := saved.manifest.data.update) is None:
                 raise InputError(f"The model in {run.folder} has no update to undo.")
@@ -102,11 +102,11 @@ def _changes_of_store(run: RunFolder, saved: SavedModel, data: Url | None) -> Ne
 
 
 @outlasts_clean
-def _newest(run: RunFolder) -> SavedModel:
+def newest_model(run: RunFolder) -> SavedModel:
     return SavedModel.open(run.model, DiffuTKGSettings.learner)
 
 
-def _settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> DiffuTKGSettings:
+def update_settings(run: RunFolder, saved: SavedModel, changes: dict[str, Any]) -> DiffuTKGSettings:
     """The model's settings, on whatever cluster there is now.
 
     The changes that an earlier update was given applied to that update alone.

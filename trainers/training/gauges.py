@@ -1,7 +1,7 @@
 """A run's figures as Ray metrics, which Prometheus scrapes as `ray_tidegraph_<name>`."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -24,10 +24,6 @@ def exporting_gauges(
     run: str, learner: str, watch: Callable[[Any], None]
 ) -> Iterator[Callable[[Any], None]]:
     """Yields a function that passes each message to `watch`, and exports each Status."""
-    from ray.util.metrics import Gauge
-
-    tags, finished = {"run": run, "learner": learner}, threading.Event()
-    gauge = {name: Gauge(f"tidegraph_{name}", text, tuple(tags)) for name, text in MEANINGS.items()}
     values: dict[str, float] = {}
 
     def note(message: Any) -> None:
@@ -35,13 +31,30 @@ def exporting_gauges(
             values.update({name: v for name, v in asdict(message).items() if v is not None})
         watch(message)
 
+    with exporting(MEANINGS, {"run": run, "learner": learner}, values.copy):
+        yield note
+
+
+@contextmanager
+def exporting(
+    meanings: Mapping[str, str],
+    tags: dict[str, str],
+    read: Callable[[], Mapping[str, float | None]],
+) -> Iterator[None]:
+    """Keep a gauge for each of `meanings` at the value that `read` gives it, if any."""
+    from ray.util.metrics import Gauge
+
+    gauge = {name: Gauge(f"tidegraph_{name}", text, tuple(tags)) for name, text in meanings.items()}
+    finished = threading.Event()
+
     def refresh() -> None:  # Ray forgets a gauge that is not set again.
         while not finished.wait(REFRESH_SECONDS):
-            for name, value in list(values.items()):
-                gauge[name].set(value, tags)
+            for name, value in read().items():
+                if value is not None:
+                    gauge[name].set(value, tags)
 
     threading.Thread(target=refresh, name="gauges", daemon=True).start()
     try:
-        yield note
+        yield
     finally:
         finished.set()

@@ -1,0 +1,1 @@
+"""Taking a feed's files into a store as they appear."""
