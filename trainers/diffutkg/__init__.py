@@ -12,12 +12,14 @@ from trainers.diffutkg.api import (
     train,
     update,
 )
+from trainers.diffutkg.following import follow
 from trainers.diffutkg.forecasting.answer_files import about
 
 __all__ = [
     "about",
     "evaluate",
     "export",
+    "follow",
     "forecast",
     "forecast_file",
     "load",

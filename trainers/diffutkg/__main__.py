@@ -1,18 +1,23 @@
-"""python -m trainers.diffutkg [train]|forecast|outlook|update|rollback|evaluate|export"""
+"""python -m trainers.diffutkg [train]|forecast|outlook|update|follow|rollback|evaluate|export"""
 
+import json
+import sys
+import time
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from cluster.common.errors import InputError
-from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say
-from trainers.diffutkg import api
+from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say, show
+from cluster.storage.cleaning import KEPT_BY_DEFAULT, Keep
+from trainers.diffutkg import api, following
 from trainers.diffutkg.forecasting.answer_files import about
 from trainers.diffutkg.forecasting.printing import print_forecast, print_outlook
 from trainers.diffutkg.metrics import ForecastMetrics
 from trainers.diffutkg.results import online_sections, sections
 from trainers.diffutkg.verdict import online_doubts, outlook_doubts, ranking_doubts
+from trainers.output.sections import as_text
 from trainers.runs.commands import (
     Changes,
     Config,
@@ -153,6 +158,51 @@ def update(
 
 
 @app.command()
+def follow(
+    run: Run,
+    source: Annotated[
+        list[str],
+        typer.Option(metavar="GLOB|URL", help="Where new files appear, or GDELT's lastupdate.txt."),
+    ],
+    changes: Changes = None,
+    every: Annotated[str, typer.Option(metavar="TIME", help="Such as 30s or 6h.")] = "15min",
+    once: Annotated[
+        bool, typer.Option("--once", help="One round. The exit status is 1 after a problem.")
+    ] = False,
+    keep: Keep = KEPT_BY_DEFAULT,
+    catch_up: Annotated[
+        str, typer.Option(metavar="TIME", help="How far back GDELT's missed files are fetched.")
+    ] = "30days",
+    data: Moved = None,
+    columns: Annotated[Name, typer.Option(metavar="LIST", help="As for ingest.")] = None,
+    date_order: Annotated[Name, typer.Option(metavar="ORDER", help="As for ingest.")] = None,
+    encoding: Annotated[Name, typer.Option(metavar="NAME", help="As for ingest.")] = None,
+    max_malformed: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="As for ingest.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Ingest new files, update the model and clean up, round after round, until stopped."""
+    account = following.follow(
+        run,
+        source,
+        every=every,
+        once=once,
+        keep=keep,
+        catch_up=catch_up,
+        data=data,
+        overrides=changes or (),
+        on_round=partial(_print_round, as_json=as_json),
+        columns=columns,
+        date_order=date_order,
+        encoding=encoding,
+        max_malformed=max_malformed,
+    )
+    if account["problems"]:
+        raise typer.Exit(1)
+
+
+@app.command()
 def rollback(
     run: Run,
     to: Annotated[
@@ -188,6 +238,16 @@ def _print_account(account: dict[str, Any], as_json: bool) -> None:
     """The warnings, with the unknown names among them, have been printed already."""
     counts = {key: value for key, value in account.items() if not isinstance(value, list)}
     print_fields(account if as_json else counts, as_json)
+
+
+def _print_round(account: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show(json.dumps(account, ensure_ascii=False))
+    elif account["files"] or account["new_events"]:
+        shown = {key: value for key, value in account.items() if key != "problems"}
+        figures = (f"{key.replace('_', ' ')} {as_text(value)}" for key, value in shown.items())
+        show(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {', '.join(figures)}")
+    sys.stdout.flush()  # A log would otherwise get it days later.
 
 
 def _warn(warnings: list[str]) -> None:

@@ -72,7 +72,7 @@ def test_rounds_go_on_through_failures_while_the_last_model_answers(
         next(steps)
 
     with pytest.raises(Killed):
-        following.follow(run, feed, every=0.001, keep=1, on_round=on_round)
+        diffutkg.follow(run, feed, every=0.001, keep=1, on_round=on_round)
     done = [
         (r["files"], r["new_events"] > 0, r["model_version"], len(r["problems"])) for r in rounds
     ]
@@ -98,7 +98,7 @@ def test_rounds_go_on_through_failures_while_the_last_model_answers(
 def test_a_kill_at_any_write_loses_and_repeats_nothing(places, tmp_path, without_plots):
     (store, run), feed = places, tmp_path / "feed"
     drop(feed, 17)
-    following.follow(run, feed, once=True)  # So that the next round has a version to clean away.
+    diffutkg.follow(run, feed, once=True)  # So that the next round has a version to clean away.
     drop(feed, 18)
     for place in places:
         shutil.copytree(place, f"{place}.before")
@@ -115,7 +115,7 @@ def test_a_kill_at_any_write_loses_and_repeats_nothing(places, tmp_path, without
         }
 
     def follow():
-        assert following.follow(run, feed, once=True, keep=1)["problems"] == []
+        assert diffutkg.follow(run, feed, once=True, keep=1)["problems"] == []
 
     follow()
     unbroken, weights = outcome(), final_weights(Run(Folder.at(run)))
@@ -192,5 +192,5 @@ def test_the_command_goes_on_after_a_sigkill_in_an_update(places, tmp_path):
 def test_a_wrong_request_is_refused_before_the_first_round(places, tmp_path, options, message):
     store, run = places
     with pytest.raises(InputError, match=message):
-        following.follow(run, **{"source": drop(tmp_path / "feed", 17), "once": True} | options)
+        diffutkg.follow(run, **{"source": drop(tmp_path / "feed", 17), "once": True} | options)
     assert describe(store)["version"] == 1
