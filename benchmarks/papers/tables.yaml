@@ -7,7 +7,7 @@ diffutkg_main:
   metrics: {MRR: test.mrr, Hits@1: test.hits@1, Hits@10: test.hits@10, Absent: test.absent_from_training.mrr}
   rows:
     paper:
-      changes: {train.epochs: 8, train.schedule: hold_then_fall}
+      changes: {train.epochs: 6, train.schedule: hold_then_fall}
       published: &diffutkg
         ICEWS14: [.485, .364, .728, .252]
         ICEWS18: [.367, .257, .578, .189]

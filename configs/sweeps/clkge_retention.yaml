@@ -5,6 +5,6 @@ data: ENTITY
 ablation: true
 variants:
   energy: {}
-  L2: {retention: {energy: 0, entities: 0.05, relations: 0.005}}
-  both: {retention: {entities: 0.05, relations: 0.005}}
+  L2: {retention: {energy: 0, entities: 0.1, relations: 0.1}}
+  both: {retention: {entities: 0.1, relations: 0.1}}
   neither: {retention.energy: 0}
