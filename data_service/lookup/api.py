@@ -19,7 +19,7 @@ def load(url: Url, *, labels: Url | None = None) -> LoadedData:
     """Open the data's newest version, for many calls of its `names` and `history`.
 
     `url` is a store, a run, a catalogue name or files in a benchmark's layout. `labels` is a file
-    of `id, label` rows. Load it again to see a later ingest.
+    of `id, label` rows. Its `refresh` moves on to a later ingest.
     """
     name = url.casefold() if isinstance(url, str) else None
     if name == DEMO or name in catalogue():

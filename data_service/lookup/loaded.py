@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from cluster.common.errors import InputError
-from cluster.storage.folder import Url
+from cluster.storage.folder import Folder, Url
 from data_service.core.clock import time_label
 from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts
 from data_service.core.graph import Graph
 from data_service.lookup.name_counts import NameCounts, count_names
 from data_service.lookup.periods import Calendar, Moment
+from data_service.lookup.refreshing import Refreshable, of_one_version
 from data_service.provenance.aliases import Aliases
 from data_service.readers.labels import read_labels
 from data_service.readers.vocabulary import LONGEST_SEARCH, Vocabulary
-from data_service.store.store import Store
+from data_service.store.store import Store, open_store
 
 
-class LoadedData:
+class LoadedData(Refreshable):
     """`data_service.load` makes one. It keeps the names and their counts, and no events."""
 
     def __init__(
@@ -30,10 +31,12 @@ class LoadedData:
         self.version = data.version if isinstance(data, Store) else None
         aliases = Aliases.of(data if isinstance(data, Store) else None)
         joined = aliases.names | aliases.renamed(data.entities)
+        self._labels_url = None if labels is None else Folder.at(labels).url
         self._labels = read_labels(labels, data.entities, data.relations)
         self._entities = Vocabulary(data.entities, "entity", "data", joined, self._labels)
         self._relations = Vocabulary(data.relations, "relation", "data", labels=self._labels)
 
+    @of_one_version
     def names(
         self, text: str | None = None, *, kind: str | None = None, top: int = 20
     ) -> dict[str, Any]:
@@ -59,6 +62,7 @@ class LoadedData:
         matches = {kind: len(ids) for kind, ids in found.items()}
         return self._result(answers, {"text": text or None, "matches": matches})
 
+    @of_one_version
     def history(
         self,
         *,
@@ -110,6 +114,13 @@ class LoadedData:
             "last_event": calendar.label(calendar.last),
         }
         return self._result(answers, about, _coverage_warnings(shares))
+
+    def is_outdated(self) -> bool:
+        return isinstance(self._data, Store) and self._data.versions.latest() != self.version
+
+    def _newest(self) -> "LoadedData":
+        assert isinstance(self._data, Store)
+        return LoadedData(open_store(self._data.folder.url), self._labels_url, self._warnings)
 
     @cached_property
     def _counts(self) -> dict[str, NameCounts]:

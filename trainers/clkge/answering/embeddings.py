@@ -13,6 +13,7 @@ from cluster.common.shell import say
 from cluster.storage.folder import Folder, Url
 from data_service.core.facts import OBJECT, SUBJECT
 from data_service.core.growth import ROLE, TRAIN
+from data_service.lookup.refreshing import Refreshable, of_one_version
 from data_service.readers.labels import read_labels
 from data_service.readers.queries import EMPTY, UNKNOWN, QueryRows
 from data_service.readers.vocabulary import Vocabulary
@@ -30,13 +31,15 @@ UNTRAINED = "No training fact names {}, so its vector says little."
 ONE_END = "a head or a tail, and not both. The other one is predicted."
 
 
-class Embeddings:
+class Embeddings(Refreshable):
     """One version of a model, on the CPU. `trainers.clkge.load` makes one."""
 
     def __init__(self, saved: SavedModel, labels: Url | None = None) -> None:
         store = saved.store
+        self.saved = saved
         self.version = saved.version
         self.synthetic = store.synthetic
+        self._labels_url = None if labels is None else Folder.at(labels).url
         self._labels = read_labels(labels, store.entities, store.relations)
         self._entities = Vocabulary(store.entities, "entity", labels=self._labels)
         self._relations = Vocabulary(store.relations, "relation", labels=self._labels)
@@ -46,6 +49,7 @@ class Embeddings:
         self._model.load_state_dict(saved.weights())
         self._model.eval().requires_grad_(False)
 
+    @of_one_version
     def predict(
         self,
         *,
@@ -78,6 +82,7 @@ class Embeddings:
         rows = self._named(best).drop_columns("query").to_pylist()
         return Answers(rows, self._about(question, [entity_id]))
 
+    @of_one_version
     def predict_many(
         self,
         queries: Any,
@@ -136,6 +141,7 @@ class Embeddings:
         answers = self._named(question | best | {"warning": warnings})
         return answers.replace_schema_metadata({"about": json.dumps(about)})
 
+    @of_one_version
     def neighbours(self, *, entity: str, top: int = 10) -> Answers:
         """Return the entities whose vectors have the highest cosine `similarity` to this one's."""
         _check_top(top)
@@ -153,6 +159,7 @@ class Embeddings:
         about = self._about({"entity": self._entities.names[entity_id]}, [entity_id])
         return Answers(self._named(columns).to_pylist(), about)
 
+    @of_one_version
     def vectors(
         self, *, entity: str | Sequence[str] = (), relation: str | Sequence[str] = ()
     ) -> Answers:
@@ -179,6 +186,7 @@ class Embeddings:
             rows.append(row("relation", self._relations.names[at], **both))
         return Answers(rows, self._about({}, entity_ids))
 
+    @of_one_version
     def export(self, to: Url) -> list[str]:
         """Write the vectors of all that has not been removed, and return the files' URLs."""
         entity_rows = self._model.entities.rows.numpy()
@@ -188,6 +196,13 @@ class Embeddings:
             entities=NamedRows(self._entities.names, entity_rows, self._graph.entity_in_use),
             relations=NamedRows(self._relations.names, relation_rows, self._graph.relation_in_use),
         )
+
+    def is_outdated(self) -> bool:
+        return self.saved.versions.latest() != self.version
+
+    def _newest(self) -> "Embeddings":
+        saved = SavedModel.open(self.saved.folder, CLKGESettings.learner)
+        return Embeddings(saved, self._labels_url)
 
     def _entity_id(self, name: str, suggest: bool = True) -> int:
         return _id_in_use(name, self._entities, self._graph.entity_in_use, suggest)

@@ -12,15 +12,21 @@ from torch import Tensor
 
 from cluster.common.errors import InputError
 from cluster.common.shell import say
+from cluster.storage.errors import StorageError
 from cluster.training.ranks import Ranks
 from data_service.core.facts import Facts, in_order
 from data_service.history.shards import EventShards, assemble
+from data_service.lookup.refreshing import Refreshable, of_one_version
 from data_service.readers.queries import EMPTY, QueryRows
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.answer_files import QUESTION, warnings_column, with_about
 from trainers.diffutkg.forecasting.caveats import EventSteps
 from trainers.diffutkg.forecasting.evidence import evidence_column, find_evidence
-from trainers.diffutkg.forecasting.new_events import NewEvents
+from trainers.diffutkg.forecasting.new_events import (
+    NewEvents,
+    events_to_forecast_from,
+    followed_store,
+)
 from trainers.diffutkg.forecasting.outlook import Outlook, hides_self
 from trainers.diffutkg.forecasting.outlook_questions import (
     Question,
@@ -30,6 +36,7 @@ from trainers.diffutkg.forecasting.outlook_questions import (
 )
 from trainers.diffutkg.forecasting.questions import (
     EncodedQueries,
+    EncodedQuery,
     encode,
     parse_step,
     read_queries,
@@ -45,12 +52,16 @@ from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
 from trainers.diffutkg.verdict import ranking_doubts
+from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 
 # The prior's propagated weights then stay under 32 MB. glibc maps larger tensors anew each time.
 SCORES_AT_ONCE = 2**20
 FEW_SUBJECTS = 16
 MOST_OUTLOOK_ROWS, MOST_OUTLOOK_EVIDENCE = 10_000, 64
+NO_CANDIDATE = "No other actor has had an event before that time."
+OF_MANY = ["query", *QUESTION, "warnings"]
+"""The columns of `answer` that a single forecast has in its `about`."""
 
 
 class _Indexed(NamedTuple):
@@ -66,7 +77,7 @@ class _Indexed(NamedTuple):
         return shard == self.shard and has_subjects
 
 
-class Forecaster:
+class Forecaster(Refreshable):
     """One version of a model, with the events that it forecasts from. `diffutkg.load` makes one."""
 
     def __init__(self, saved: SavedModel, events: NewEvents) -> None:
@@ -87,9 +98,10 @@ class Forecaster:
         self._last_shard: Facts | None = self._shards.events(len(self._shards) - 1)
         record = outlook_of(saved)
         self.saved_outlook = Outlook(saved, record, events, self._last_shard) if record else None
-        self.source = events.source
+        self.source, self._given_store = events.source, events.given
         self._doubts = ranking_doubts(ForecastMetrics.of(saved.manifest.metrics))
 
+    @of_one_version
     def forecast(
         self,
         *,
@@ -107,31 +119,15 @@ class Forecaster:
         Columns: `rank`, `entity`, `probability`, `chance_new` and `evidence`. With `coverage`, the
         rows are the prediction set. `about(table)` gives the dates and warnings.
         """
-        asks_subject = subject is None
-        entity = object if asks_subject else subject
-        if entity is None or (subject is not None and object is not None):
-            raise InputError("Give either the subject or the object. The other one is forecast.")
-        entity_id = self.entities.id_of(entity)
-        relation_id = self.relations.id_of(relation)
-        directed_relation = 2 * relation_id + 1 if asks_subject else 2 * relation_id
-        now = self._target_step(at)
-        query = EncodedQueries(
-            np.array([entity_id]), np.array([directed_relation]), np.array([now]), np.array([0])
-        )
-        table = self.answer(query, top, coverage, evidence, no_self)
+        query = self.encode_one(relation=relation, subject=subject, object=object, at=at)
+        table = self.answer(EncodedQueries.of([query]), top, coverage, evidence, no_self)
         if not len(table):
-            raise InputError("No other actor has had an event before that time.")
+            raise InputError(NO_CANDIDATE)
+        (about,) = self.about_each([query])
+        about["chance_new"] = table["chance_new"][0].as_py()
+        return with_about(table.drop_columns(OF_MANY), about)
 
-        entity_name = self.entities.names[entity_id]
-        about = {
-            "subject": None if asks_subject else entity_name,
-            "relation": self.relations.names[relation_id],
-            "object": entity_name if asks_subject else None,
-            **self._dates_and_warnings(entity_id, now),
-            "chance_new": table["chance_new"][0].as_py(),
-        }
-        return with_about(table.drop_columns(["query", *QUESTION, "warnings"]), about)
-
+    @of_one_version
     def forecast_many(
         self,
         queries: Any,
@@ -151,6 +147,7 @@ class Forecaster:
         encoded, about = self.read(queries, at, skip_unknown)
         return with_about(self.answer(encoded, top, coverage, evidence, no_self), about)
 
+    @of_one_version
     def outlook(
         self,
         *,
@@ -195,6 +192,7 @@ class Forecaster:
         }
         return with_about(rows, about)
 
+    @of_one_version
     def outlook_many(
         self,
         queries: Any,
@@ -231,6 +229,50 @@ class Forecaster:
                 rows.append_column("warnings", warnings_column(texts, np.arange(len(rows))))
             )
         return with_about(pa.concat_tables(tables).sort_by("query"), about | {"steps": window})
+
+    def is_outdated(self) -> bool:
+        if self.saved.versions.latest() != self.saved.version:
+            return True
+        if self.source:
+            return self.source.versions.latest() != self.source.version
+        return bool(self._store_warning) and self._store_is_back()
+
+    def encode_one(
+        self, *, relation: str, subject: str | None, object: str | None, at: Any
+    ) -> EncodedQuery:
+        """Encode the question of `forecast`."""
+        asks_subject = subject is None
+        entity = object if asks_subject else subject
+        if entity is None or (subject is not None and object is not None):
+            raise InputError("Give either the subject or the object. The other one is forecast.")
+        entity_id, relation_id = self.entities.id_of(entity), self.relations.id_of(relation)
+        return EncodedQuery(entity_id, 2 * relation_id + asks_subject, self._target_step(at))
+
+    def about_each(self, queries: Sequence[EncodedQuery]) -> list[dict[str, Any]]:
+        """The question, dates and warnings of each query. All must ask about one time step."""
+        (now,), entities = {query.step for query in queries}, [query.entity for query in queries]
+        history = self._predictor(now, np.array(entities)).history
+        counts = history.activity(torch.tensor(entities), now).count.tolist()
+        dates, abouts = self.dates(now), []
+        for query, count in zip(queries, counts, strict=True):
+            name, asks_subject = self.entities.names[query.entity], query.relation % 2 == 1
+            question = {
+                "subject": None if asks_subject else name,
+                "relation": self.relations.names[query.relation // 2],
+                "object": name if asks_subject else None,
+            }
+            unseen = [] if count else [self._no_event(query.entity)]
+            abouts.append(question | dates | {"warnings": dates["warnings"] + unseen})
+        return abouts
+
+    def dates(self, now: int) -> dict[str, Any]:
+        """The dates, the model and the warnings of any forecast for the step `now`."""
+        return {
+            "time": self._label(now),
+            "last_event": self._label(self._steps.last_before(now)),
+            **self._about_model(self._steps.last_learned),
+            "warnings": self._warnings(now),
+        }
 
     def read(
         self, queries: Any, at: Any = None, skip_unknown: bool = False
@@ -280,6 +322,18 @@ class Forecaster:
     @cached_property
     def model(self) -> DiffuTKG:
         return self.builder.model(self.weights).eval()
+
+    def _newest(self) -> "Forecaster":
+        run = RunFolder(self.saved.folder.parent)
+        saved = SavedModel.open(run.model, DiffuTKGSettings.learner)
+        return Forecaster(saved, events_to_forecast_from(run, saved, self._given_store))
+
+    def _store_is_back(self) -> bool:
+        try:
+            followed_store(RunFolder(self.saved.folder.parent), self.saved, None)
+        except (InputError, StorageError):
+            return False
+        return True
 
     def _predictor(self, now: int, subjects: np.ndarray) -> Predictor:
         """Return a predictor for these subjects at the step `now`, and keep it for the next call.
@@ -372,18 +426,6 @@ class Forecaster:
             return above_zero
         best = probabilities.amax(1, keepdim=True)  # It is in the set, whatever the threshold.
         return above_zero.maximum(best.clamp(max=self.calibration.threshold(coverage)))
-
-    def _dates_and_warnings(self, entity_id: int, now: int) -> dict[str, Any]:
-        warnings = self._warnings(now)
-        history = self._predictor(now, np.array([entity_id])).history
-        if not history.activity(torch.tensor([entity_id]), now).count:
-            warnings.append(self._no_event(entity_id))
-        return {
-            "time": self._label(now),
-            "last_event": self._label(self._steps.last_before(now)),
-            **self._about_model(self._steps.last_learned),
-            "warnings": warnings,
-        }
 
     def _about_model(self, learned_until: int) -> dict[str, Any]:
         return {

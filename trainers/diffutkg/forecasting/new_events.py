@@ -44,6 +44,8 @@ class NewEvents:
     """The name that each of some entities has been merged into."""
     source: Store | None = None
     """The store that was read, which knows the events' sources and the time that they cover."""
+    given: str | None = None
+    """The URL of that store, if it was named in place of the one that the run follows."""
 
     @property
     def new(self) -> Facts:
@@ -97,7 +99,8 @@ def events_to_forecast_from(run: RunFolder, saved: SavedModel, data: Url | None)
                 raise
             warning = f"The model's own history is used. {error}"
         else:
-            return find_new_events(run, saved, store)
+            events = find_new_events(run, saved, store)
+            return replace(events, given=store.folder.url) if data else events
     return own_events(saved, warning)
 
 

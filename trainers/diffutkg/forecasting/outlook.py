@@ -21,7 +21,7 @@ from trainers.diffutkg.outlooks.coverage import gaps_in
 from trainers.diffutkg.outlooks.features import FeatureBuilder
 from trainers.diffutkg.outlooks.neighbourhood import Lexicon
 from trainers.diffutkg.outlooks.network import OutlookNetwork, windows_of
-from trainers.diffutkg.outlooks.past import Cells, Chronicle, Grouping
+from trainers.diffutkg.outlooks.past import Cells, Chronicle, Grouping, Past
 from trainers.diffutkg.outlooks.record import OutlookRecord
 from trainers.diffutkg.outlooks.reports import COUNT, SourceReports, read_repeats
 from trainers.diffutkg.outlooks.tallies import Tally
@@ -126,6 +126,9 @@ class Outlook:
                 f"was trained on up to {longest:,}, and its intervals may be too narrow."
             )
         return warnings + self._doubts
+
+    def past(self, step: int) -> Past:
+        return self._at(step).past
 
     def has_appeared(self, entity: int, step: int) -> bool:
         return bool(self._at(step).builder.around.activity[entity])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,14 @@ STEP_LIMIT = 10**7
 DATE_DIGITS = 8  # As in 20250131. In dated data, a shorter number is a step.
 
 
+class EncodedQuery(NamedTuple):
+    """One entry of `EncodedQueries`."""
+
+    entity: int
+    relation: int
+    step: int
+
+
 @dataclass(frozen=True)
 class EncodedQueries:
     """Queries as ids. Each array has one entry for each query."""
@@ -35,6 +43,11 @@ class EncodedQueries:
     steps: np.ndarray
     numbers: np.ndarray
     """Each one's row in its table, from 0."""
+
+    @classmethod
+    def of(cls, queries: Sequence[EncodedQuery]) -> "EncodedQueries":
+        entities, relations, steps = map(np.array, zip(*queries, strict=True))
+        return cls(entities, relations, steps, np.arange(len(queries)))
 
     def __len__(self) -> int:
         return len(self.entities)
