@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo quick test lint
+.PHONY: install demo serve quick test lint
 
 install: $(INSTALLED)
 
@@ -20,7 +20,12 @@ demo: install
 	$(BIN)/python -m trainers.diffutkg forecast --run $(DEMO_RUN) --top 3 \
 	  --subject "President (Aldoria)" --relation "Make a visit"
 
-# Every test that needs no cluster, server or public data, in one process for each core.
+# Training returns at once if the demo's run is there.
+serve: install
+	$(BIN)/python -m trainers.diffutkg --run $(DEMO_RUN)
+	$(BIN)/python -m trainers.serve --run $(DEMO_RUN) --open
+
+# Every test that needs no cluster, S3 server, browser or public data, in one process for each core.
 quick: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow" --numprocesses logical --maxprocesses 8
 

@@ -15,6 +15,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import (
 )
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start as ray_start
+from ray.serve.schema import ServeDeploySchema
 from typer.main import get_command
 
 from cluster.common.settings import ClusterSettings
@@ -23,6 +24,7 @@ from cluster.storage.folder import STORAGE_VARIABLE
 from tests.support import ROOT, unavailable
 from trainers.diffutkg.__main__ import app
 from trainers.diffutkg.settings import DiffuTKGSettings
+from trainers.serve.tokens import TOKEN_VARIABLE
 
 DEPLOY = ROOT / "cluster" / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -30,6 +32,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 IMAGE = f"REGISTRY/tidegraph:{PROJECT['project']['version']}"
 STORAGE = "s3://BUCKET/tidegraph"
 KUBERAY = ["raycluster.yaml", "rayjob.yaml"]
+SERVICE = "rayservice.yaml"
 VM = "vm-cluster.yaml"
 CREDENTIAL = re.compile(
     r"(access_?key\w*|secret_?key|password|(auth|session)_token)\W*[=:,]"
@@ -44,12 +47,12 @@ def load(name):
 
 def cluster_spec(name):
     spec = load(name)["spec"]
-    return spec.get("rayClusterSpec", spec)
+    return spec.get("rayClusterSpec") or spec.get("rayClusterConfig") or spec
 
 
 def groups(name):
     spec = cluster_spec(name)
-    return [spec["headGroupSpec"], *spec["workerGroupSpecs"]]
+    return [spec["headGroupSpec"], *spec.get("workerGroupSpecs", [])]
 
 
 def containers(name):
@@ -94,7 +97,7 @@ def test_the_autoscalers_configuration_meets_rays_schema(name):
     validate_config(autoscaler_config(name))
 
 
-@pytest.mark.parametrize("name", KUBERAY)
+@pytest.mark.parametrize("name", [*KUBERAY, SERVICE])
 def test_pod_templates_meet_the_kubernetes_schema(name):
     try:
         from kubernetes_validate import ValidationError, validate
@@ -120,14 +123,14 @@ def test_the_image_is_built_from_every_package_and_does_not_run_as_root():
 
 def test_the_files_name_the_versions_that_are_tested():
     built = dict(re.findall(r"^ARG (\w+)=(.+)", DOCKERFILE, re.MULTILINE))
-    declared = {cluster_spec(name)["rayVersion"] for name in KUBERAY}
+    declared = {cluster_spec(name)["rayVersion"] for name in [*KUBERAY, SERVICE]}
     assert {built["RAY_VERSION"], *declared} == {version("ray")}
     assert f"torch=={built['TORCH_VERSION']}\n" in (ROOT / "Makefile").read_text()
-    images = {container["image"] for name in KUBERAY for container in containers(name)}
+    images = {container["image"] for name in [*KUBERAY, SERVICE] for container in containers(name)}
     assert {load(VM)["docker"]["image"], *images} == {IMAGE}
 
 
-@pytest.mark.parametrize("name", ["Dockerfile", *KUBERAY, VM])
+@pytest.mark.parametrize("name", ["Dockerfile", *KUBERAY, SERVICE, VM])
 def test_no_file_holds_a_credential_or_opens_a_way_in(name):
     text = re.sub(r"#.*", "", (DEPLOY / name).read_text())
     assert not CREDENTIAL.search(text)
@@ -161,6 +164,21 @@ def test_every_pod_has_storage_credentials_shared_memory_and_metrics(name):
         options = start_options([f"--{k}={v}" for k, v in group["rayStartParams"].items()])
         assert options["metrics_export_port"] == 8080
         assert {"name": "metrics", "containerPort": 8080} in container["ports"]
+
+
+def test_the_service_is_private_and_has_both_tokens_and_the_port_that_kuberay_looks_for():
+    """tests/trainers/serve/test_on_ray.py deploys its Serve configuration on a real cluster."""
+    spec, (container,) = cluster_spec(SERVICE), containers(SERVICE)
+    assert spec["authOptions"] == {"mode": "token"}
+    assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert spec["headGroupSpec"]["enableIngress"] is False
+    assert container["securityContext"]["runAsNonRoot"] is True
+    assert container["envFrom"] == [{"secretRef": {"name": "tidegraph-s3"}}]
+    (token,) = (variable for variable in container["env"] if variable["name"] == TOKEN_VARIABLE)
+    assert token["valueFrom"] == {"secretKeyRef": {"name": "tidegraph-serve", "key": "token"}}
+
+    config = ServeDeploySchema(**yaml.safe_load(load(SERVICE)["spec"]["serveConfigV2"]))
+    assert {"name": "serve", "containerPort": config.http_options.port} in container["ports"]
 
 
 def test_the_vm_cluster_is_private_and_asks_for_a_token():
