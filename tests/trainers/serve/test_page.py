@@ -169,6 +169,7 @@ def test_an_open_page_moves_on_by_itself_and_a_name_stays_text(page, copies):
     page.clock.install()
     with served(run, check_seconds=0.05) as client:
         visit(page, client)
+        csv_of(page, "Outlook for")  # Only typing holds the page back, and not a focused button.
         add(store, [[MARKUP, "visits (042)", "Hermit", date_of(60)]] * 60)
         wait_until(lambda: get(client, "status")["about"]["store_version"] == 2, 60)
         page.clock.fast_forward(11_000)

@@ -111,7 +111,7 @@ async function checkForNewVersion() {
     const { about } = await ask("status");
     showFreshness(about);
     const field = document.activeElement;
-    const isTyping = main.contains(field) && field.value !== field.defaultValue;
+    const isTyping = field.matches("main input") && field.value !== field.defaultValue;
     const isBusy = main.getAttribute("aria-busy") === "true";
     if (versionOf(about) !== shownVersion && !isTyping && !isBusy) await render();
   } catch (error) {

@@ -37,6 +37,13 @@ export function moment(time, { year = true } = {}) {
   return formatOf(time, year).format(dateOf(time));
 }
 
+/** The labels of an axis. They have years only if a day could otherwise mean two. */
+export function moments(times) {
+  const [first, last] = [times[0], times.at(-1)];
+  const year = typeof first === "string" && dateOf(last) - dateOf(first) > 1000 * SECONDS_IN.year;
+  return times.map((time) => moment(time, { year }));
+}
+
 export function period({ from, until }) {
   if (from === null) return "–";
   if (from === until) return moment(from);
@@ -46,6 +53,7 @@ export function period({ from, until }) {
 
 /** In the largest unit that it has at least two of. */
 export function duration(seconds) {
+  if (seconds < SECONDS_IN.minute) return "under a minute";
   const [unit, length] = Object.entries(SECONDS_IN).find(
     ([name, size]) => seconds >= 2 * size || name === "minute",
   );

@@ -18,7 +18,10 @@ export function choice(label, key, options) {
       "aria-current": value === current && "true",
     }),
   );
-  return field(label, element("div", { class: "choice", role: "group", "aria-label": label }, links));
+  return field(
+    label,
+    element("div", { class: "choice", role: "group", "aria-label": label }, links),
+  );
 }
 
 /** One step, the window that was scored, and what a month is to a week. */

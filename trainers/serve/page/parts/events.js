@@ -22,7 +22,11 @@ export function actorLink(actor) {
 }
 
 /** It keeps the kind of event and the window that the reader has chosen. */
-export function pairLink({ subject, object }, content = pairName({ subject, object }), changes = {}) {
+export function pairLink(
+  { subject, object },
+  content = pairName({ subject, object }),
+  changes = {},
+) {
   const { relation, within } = currentRoute().parameters;
   return link("pair", { subject, object, relation, within, ...changes }, content);
 }
@@ -37,7 +41,15 @@ export function arrow() {
 
 export function eventLine(event) {
   const when = moment(event.time, { year: false });
-  return [when, ": ", name(event.subject), arrow(), name(event.relation), arrow(), name(event.object)];
+  return [
+    when,
+    ": ",
+    name(event.subject),
+    arrow(),
+    name(event.relation),
+    arrow(),
+    name(event.object),
+  ];
 }
 
 /** The evidence of some rows of an outlook, each event once and the latest first. */

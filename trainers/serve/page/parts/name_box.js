@@ -18,7 +18,12 @@ export function nameBox({ id, kind, label, placeholder = label, value = "", onCh
   let timer;
   let latestSearch = 0;
 
-  const list = element("ul", { id: `${id}-list`, role: "listbox", "aria-label": label, hidden: "" });
+  const list = element("ul", {
+    id: `${id}-list`,
+    role: "listbox",
+    "aria-label": label,
+    hidden: "",
+  });
   const input = element("input", {
     id,
     value,
@@ -61,7 +66,11 @@ export function nameBox({ id, kind, label, placeholder = label, value = "", onCh
     const reply = await ask("names", { text, kind, top: SUGGESTIONS }).catch(() => null);
     if (number !== latestSearch) return;
     found = reply?.answers ?? [];
-    const nothing = element("li", { class: "note" }, reply ? "No name fits." : "The search failed.");
+    const nothing = element(
+      "li",
+      { class: "note" },
+      reply ? "No name fits." : "The search failed.",
+    );
     list.replaceChildren(...(found.length ? found.map(option) : [nothing]));
     open(true);
     highlight(clears && text && found.length ? 0 : -1);

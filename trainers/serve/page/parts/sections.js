@@ -33,9 +33,15 @@ export function card({ title, note, rows }, ...content) {
  */
 export function tableCard({ title, note, rows, columns, empty, footer }) {
   if (!rows.length) return card({ title, note: empty ?? "There is nothing to show." });
-  const head = columns.map(({ label, kind }) => element("th", { class: kind, scope: "col" }, label));
+  const head = columns.map(({ label, kind }) =>
+    element("th", { class: kind, scope: "col" }, label),
+  );
   const body = rows.map((row) =>
-    element("tr", {}, columns.map(({ cell, kind }) => element("td", { class: kind }, cell(row)))),
+    element(
+      "tr",
+      {},
+      columns.map(({ cell, kind }) => element("td", { class: kind }, cell(row))),
+    ),
   );
   const table = element(
     "table",
@@ -48,9 +54,11 @@ export function tableCard({ title, note, rows, columns, empty, footer }) {
 
 /** Headline figures, each as [label, value, remark]. */
 export function figures(...entries) {
-  const items = entries.filter(Boolean).map(([label, value, remark]) =>
-    element("div", {}, element("dt", {}, label), element("dd", {}, value, small(remark))),
-  );
+  const items = entries
+    .filter(Boolean)
+    .map(([label, value, remark]) =>
+      element("div", {}, element("dt", {}, label), element("dd", {}, value, small(remark))),
+    );
   return element("dl", { class: "figures" }, items);
 }
 

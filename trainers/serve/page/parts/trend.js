@@ -2,7 +2,7 @@
 
 import { ask } from "../lib/api.js";
 import { shape } from "../lib/dom.js";
-import { count, counted, moment, percent, period, span, whole } from "../lib/format.js";
+import { count, counted, moments, percent, period, span, whole } from "../lib/format.js";
 import { range } from "./events.js";
 import { chart, dot, legend, line } from "./plots.js";
 import { card } from "./sections.js";
@@ -25,9 +25,12 @@ export function trendCard(title, { answers, about }, status, height = 260) {
   const drawing = chart({
     height,
     description: describe(past, outlook),
-    labels: rows.map((row) => moment(row.from, { year: !/^(day|hour|\d)/.test(status.about.step) })),
+    labels: moments(rows.map((row) => row.from)),
     tips: rows.map(tip),
-    highest: Math.max(...rows.flatMap((row) => [row.count, row.high, row.expected]).filter(Boolean), 1),
+    highest: Math.max(
+      ...rows.flatMap((row) => [row.count, row.high, row.expected]).filter(Boolean),
+      1,
+    ),
     tick: (value) => value.toLocaleString("en", { notation: "compact" }),
     draw: (scales) => [outlook && drawAhead(past, outlook, scales), drawPast(past, scales)],
   });
@@ -56,7 +59,13 @@ function drawAhead(past, { low, high, expected, usual }, { x, y, left, right }) 
   const start = last !== null && [x(past.length - 1), y(last)];
   const end = [at, y(expected)];
   return [
-    line([[left, y(usual)], [right, y(usual)]], "usual"),
+    line(
+      [
+        [left, y(usual)],
+        [right, y(usual)],
+      ],
+      "usual",
+    ),
     start && shape("polygon", { class: "fan", points: [start, [at, y(high)], [at, y(low)]] }),
     shape("line", { class: "range", x1: at, x2: at, y1: y(low), y2: y(high) }),
     line([start, end], "ahead"),

@@ -20,11 +20,15 @@ export async function actorView({ name: actor, role, relation, within }, status)
   const content = await orObjection(async () => {
     const trend = await askTrend(question, status);
     title = trend.about[own];
-    const whole = trendCard("With anyone", trend, status, 200);
+    const total = trendCard("With anyone", trend, status, 200);
     if (status.about.window === null) {
-      return [warnings(trend.about), whole, relation && (await forecastCard(question))];
+      return [warnings(trend.about), total, relation && (await forecastCard(question))];
     }
-    const { answers: partners, about } = await ask("outlook", { ...question, top: ROWS, no_self: true });
+    const { answers: partners, about } = await ask("outlook", {
+      ...question,
+      top: ROWS,
+      no_self: true,
+    });
     const closest = partners.slice(0, CHARTED_PARTNERS);
     const [charts, kinds] = await Promise.all([
       Promise.all(closest.map((row) => partnerChart(row, question, status))),
@@ -35,18 +39,22 @@ export async function actorView({ name: actor, role, relation, within }, status)
       warnings(about),
       sideBySide(charts),
       sideBySide(partnersCard(partners, about, other), kindsCard(kinds, other)),
-      whole,
+      total,
       sideBySide(
         likeliest && (await forecastCard({ ...question, relation: likeliest })),
         evidenceCard(closest),
       ),
     ];
   });
-  const lead = own === "subject" ? "What this actor does to others." : "What others do to this actor.";
+  const lead =
+    own === "subject" ? "What this actor does to others." : "What others do to this actor.";
   return [
     heading(name(title), lead),
     controls(
-      choice("Direction", "role", [["", "It acts"], ["object", "It is acted on"]]),
+      choice("Direction", "role", [
+        ["", "It acts"],
+        ["object", "It is acted on"],
+      ]),
       windowChoice(status.about),
       relationBox(),
     ),
@@ -55,13 +63,18 @@ export async function actorView({ name: actor, role, relation, within }, status)
 }
 
 async function partnerChart(row, { relation, within }, status) {
-  const trend = await askTrend({ subject: row.subject, object: row.object, relation, within }, status);
+  const trend = await askTrend(
+    { subject: row.subject, object: row.object, relation, within },
+    status,
+  );
   return trendCard(pairLink(row), trend, status, 170);
 }
 
 async function likelyKinds(pairs, within) {
   const outlooks = await Promise.all(
-    pairs.map(({ subject, object }) => ask("outlook", { subject, object, within, top: ROWS, evidence: 0 })),
+    pairs.map(({ subject, object }) =>
+      ask("outlook", { subject, object, within, top: ROWS, evidence: 0 }),
+    ),
   );
   return outlooks
     .flatMap(({ answers }) => answers.slice(1)) // The first is the pair's total.
@@ -95,7 +108,10 @@ function kindsCard(rows, other) {
 function forecastCard({ subject, object, relation }) {
   return orObjection(async () => {
     const { answers, about } = await ask("forecast", { subject, object, relation, evidence: 1 });
-    const pairOf = ({ entity }) => ({ subject: about.subject ?? entity, object: about.object ?? entity });
+    const pairOf = ({ entity }) => ({
+      subject: about.subject ?? entity,
+      object: about.object ?? entity,
+    });
     const who = (row) => [
       pairLink(pairOf(row), name(row.entity), { relation: about.relation }),
       row.evidence.map((event) => small(eventLine(event))),

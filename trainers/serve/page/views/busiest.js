@@ -9,7 +9,9 @@ import { heading, tableCard } from "../parts/sections.js";
 
 export async function busiestView(parameters, status) {
   const [view, title, unit] =
-    status.about.learner === "clkge" ? ["entity", "Entities", "Facts"] : ["actor", "Actors", "Events"];
+    status.about.learner === "clkge"
+      ? ["entity", "Entities", "Facts"]
+      : ["actor", "Actors", "Events"];
   const { answers, about } = await ask("names", { kind: "entity", top: 25 });
   const named = (row) => [
     link(view, { name: row.name }, name(row.label ?? row.name)),

@@ -28,11 +28,20 @@ export async function entityView({ name: asked, relation, role, facts }) {
     top: ROWS,
   };
   return [
-    heading(labelled(entity, neighbours.about), "What the model predicts of it, and what is like it."),
+    heading(
+      labelled(entity, neighbours.about),
+      "What the model predicts of it, and what is like it.",
+    ),
     controls(
       relationBox("Relation", "Choose one"),
-      choice("Direction", "role", [["", "From it"], ["tail", "To it"]]),
-      choice("Facts", "facts", [["", "All"], ["new", "Only new ones"]]),
+      choice("Direction", "role", [
+        ["", "From it"],
+        ["tail", "To it"],
+      ]),
+      choice("Facts", "facts", [
+        ["", "All"],
+        ["new", "Only new ones"],
+      ]),
     ),
     warnings(neighbours.about),
     sideBySide(
@@ -54,7 +63,10 @@ async function predictionsCard(question) {
     columns: [
       RANK,
       ENTITY,
-      { label: "Fact", cell: (row) => (row.known ? small("known") : element("span", { class: "badge" }, "new")) },
+      {
+        label: "Fact",
+        cell: (row) => (row.known ? small("known") : element("span", { class: "badge" }, "new")),
+      },
       { label: "Score", kind: "number", cell: (row) => row.score.toFixed(2) },
     ],
   });

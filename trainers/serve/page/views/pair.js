@@ -14,7 +14,14 @@ import {
   range,
   USUAL,
 } from "../parts/events.js";
-import { figures, heading, orObjection, sideBySide, tableCard, warnings } from "../parts/sections.js";
+import {
+  figures,
+  heading,
+  orObjection,
+  sideBySide,
+  tableCard,
+  warnings,
+} from "../parts/sections.js";
 import { askTrend, trendCard } from "../parts/trend.js";
 
 export async function pairView({ subject, object, relation, within }, status) {

@@ -1,7 +1,17 @@
 // How well the forecaster has done, how fresh its data is, and what its numbers mean.
 
 import { element } from "../lib/dom.js";
-import { counted, duration, lastEvent, moment, percent, period, span, whole } from "../lib/format.js";
+import {
+  counted,
+  duration,
+  lastEvent,
+  moment,
+  moments,
+  percent,
+  period,
+  span,
+  whole,
+} from "../lib/format.js";
 import { sharesChart } from "../parts/plots.js";
 import { card, figures, heading, sideBySide, tableCard, warnings } from "../parts/sections.js";
 
@@ -12,11 +22,14 @@ export function recordView(parameters, { answers, about }) {
   return [
     heading(
       "Track record",
-      "How the model did on events that it had not seen. The baseline expects whatever has " +
-        "happened lately and often.",
+      "How the model did on events that it had not seen: in naming who was acted on, or who acted, " +
+        "and in its outlook. The baseline expects whatever has happened lately and often.",
     ),
     warnings(about),
-    headline(answers.find((row) => row.kind === "test"), about),
+    headline(
+      answers.find((row) => row.kind === "test"),
+      about,
+    ),
     about.verdict && card({ title: "The verdict" }, element("p", {}, about.verdict)),
     updates.length > 1 && updatesCard(updates),
     sideBySide(dataCard(about), gapsCard(about)),
@@ -26,7 +39,11 @@ export function recordView(parameters, { answers, about }) {
 }
 
 function headline(test, { outlook }) {
-  const against = (label, key) => [label, percent(test[key]), `baseline: ${percent(test.baseline?.[key])}`];
+  const against = (label, key) => [
+    label,
+    percent(test[key]),
+    `baseline: ${percent(test.baseline?.[key])}`,
+  ];
   const pairs = outlook?.pairs;
   const gain = pairs && 1 - pairs.model.brier / pairs.half_life.brier;
   return figures(
@@ -37,7 +54,11 @@ function headline(test, { outlook }) {
       `${percent(Math.abs(gain))} ${gain >= 0 ? "lower" : "higher"}`,
       "than the baseline's (Brier score)",
     ],
-    pairs && ["Counts within their 80% range", percent(pairs.model.coverage_of_likely), "among the likely pairs"],
+    pairs && [
+      "Counts within their 80% range",
+      percent(pairs.model.coverage_of_likely),
+      "among the likely pairs",
+    ],
   );
 }
 
@@ -46,10 +67,13 @@ function updatesCard(updates) {
     (row) => `${period(row)}: ${percent(row[HITS])}, baseline ${percent(row.baseline?.[HITS])}`,
   );
   return card(
-    { title: "Since then, update by update", note: "How often the right answer was in the top ten." },
+    {
+      title: "Since then, update by update",
+      note: "How often the right answer was in the top ten.",
+    },
     sharesChart({
       description: `The model and the baseline in ${counted(updates.length, "update")}. ${tips.at(-1)}.`,
-      labels: updates.map((row) => moment(row.until, { year: false })),
+      labels: moments(updates.map((row) => row.until)),
       tips,
       series: [
         ["baseline", "Baseline", updates.map((row) => row.baseline?.[HITS] ?? null)],
@@ -72,7 +96,10 @@ function meaningCard({ window, step }) {
       "The mean number of reports. The true number should fall outside the range about one time " +
         "in five, or less. Three reports of one event count three times.",
     ),
-    term("Usual", `The mean of such a window over the last ${span(Math.round(90 * Math.max(1, window / 7)), step)}.`),
+    term(
+      "Usual",
+      `The mean of such a window over the last ${span(Math.round(90 * Math.max(1, window / 7)), step)}.`,
+    ),
   ];
   const terms = [
     ofOutlook,
@@ -96,7 +123,8 @@ function reliabilityCard({ outlook, uncertainty }) {
   const rows = outlook?.pairs?.reliability ?? ofForecast;
   if (!rows?.length) return null;
   const tips = rows.map(
-    (row) => `It said ${percent(row.probability)}, and ${percent(row.happened)} of ${whole(row.cells)} happened`,
+    (row) =>
+      `It said ${percent(row.probability)}, and ${percent(row.happened)} of ${whole(row.cells)} happened`,
   );
   const note = "Test cases, grouped by the chance that they were given. The lines should agree.";
   return card(
@@ -150,7 +178,11 @@ function scoresCard(answers) {
     "baseline_hits@1": baseline?.["hits@1"],
     "baseline_hits@10": baseline?.[HITS],
   }));
-  const share = (label, key, kind = "number") => ({ label, kind, cell: (row) => percent(row[key]) });
+  const share = (label, key, kind = "number") => ({
+    label,
+    kind,
+    cell: (row) => percent(row[key]),
+  });
   return tableCard({
     title: "All scores",
     note: "An update is scored on its new events before it learns from them.",

@@ -19,8 +19,16 @@ export function tokenView(onEntered) {
     onEntered();
   };
   return [
-    heading("This server needs a token", "Whoever runs it can give you one. This browser will keep it."),
-    element("form", { class: "controls", onsubmit }, field("Token", input), element("button", {}, "Open")),
+    heading(
+      "This server needs a token",
+      "Whoever runs it can give you one. This browser will keep it.",
+    ),
+    element(
+      "form",
+      { class: "controls", onsubmit },
+      field("Token", input),
+      element("button", {}, "Open"),
+    ),
     token.get() && notice("The server has refused the last token."),
   ];
 }

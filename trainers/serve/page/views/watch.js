@@ -26,7 +26,10 @@ export async function watchView(parameters, status) {
   return [
     heading("Watch list", lead),
     controls(
-      choice("Order", "order", [["", "Rising"], ["likely", "Most likely"]]),
+      choice("Order", "order", [
+        ["", "Rising"],
+        ["likely", "Most likely"],
+      ]),
       windowChoice(status.about),
       relationBox(),
     ),
@@ -41,7 +44,9 @@ function changesCard({ answers, about }) {
   if (about.previous_from === null) return null;
   const shift = (row) => Math.abs(row.expected - row.previous_expected) / Math.sqrt(row.usual + 1);
   const movers = answers
-    .filter((row) => row.previous_rank !== null && count(row.expected) !== count(row.previous_expected))
+    .filter(
+      (row) => row.previous_rank !== null && count(row.expected) !== count(row.previous_expected),
+    )
     .sort((a, b) => shift(b) - shift(a));
   const newcomers = answers.filter((row) => row.previous_rank === null);
   const change = (row) => `expected ${count(row.previous_expected)} → ${count(row.expected)}`;
@@ -89,7 +94,11 @@ function listCard({ answers, about }) {
       EXPECTED,
       USUAL,
       { label: "Against usual", kind: "drawing wide", cell: (row) => rangeBar(row, highest) },
-      { label: "Moved", kind: "number wide", cell: (row) => about.previous_from !== null && move(row) },
+      {
+        label: "Moved",
+        kind: "number wide",
+        cell: (row) => about.previous_from !== null && move(row),
+      },
     ],
     footer: element(
       "div",
