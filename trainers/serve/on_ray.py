@@ -5,8 +5,9 @@ import gc
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from http import HTTPStatus
+from io import StringIO
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
@@ -44,7 +45,7 @@ class Model:
     def __init__(self, source: Source) -> None:
         from trainers.serve.answering.service import Service
 
-        # The collection after each swap then passes over torch's and Ray's many objects.
+        # The collection after each swap then skips torch's and Ray's many objects.
         gc.freeze()
         # A forecast gives up the interpreter at each of its torch calls. While a version loads in
         # another thread, it would wait Python's usual 5 ms each time to get it back.
@@ -75,7 +76,7 @@ def deployed_model(source: Source, name: str) -> Iterator[Ask]:
     The caller listens by itself. Ray Serve's proxy has one address for a whole cluster, and would
     cost several calls between processes for each request.
     """
-    with ray_cluster():
+    with ExitStack() as until_disconnected, ray_cluster():
         from ray import serve
 
         require_shared(source.folders)
@@ -90,6 +91,8 @@ def deployed_model(source: Source, name: str) -> Iterator[Ask]:
                 raise RunError(f"Ray Serve could not load the model: {cause}") from error
             yield _asking(handle)
         finally:
+            # Ray prints the end of Serve's own controller as failed tasks, to standard output.
+            until_disconnected.enter_context(redirect_stdout(StringIO()))
             if serve.status().applications.keys() <= {name}:
                 serve.shutdown()
             else:

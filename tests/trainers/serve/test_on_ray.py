@@ -76,8 +76,8 @@ def test_the_command_swaps_models_outlives_its_replica_and_leaves_nothing(serve_
         assert_same(get(client, "forecast", **ASK), result_of(diffutkg.forecast(run, **ASK)))
 
         process.terminate()
-        _, progress = process.communicate(timeout=120)
-    assert process.returncode == 143
+        output, progress = process.communicate(timeout=120)
+    assert (process.returncode, output) == (143, "")
     assert "embedded" not in progress
     assert "Traceback" not in progress
     assert serve_api.get("").json()["applications"] == {}
