@@ -1,6 +1,6 @@
 """Forecasts over HTTP at a set rate, through a swap of models, each checked against the library.
 
-python -m benchmarks.serving RUN [--rate 200] [--seconds 40]
+python -m benchmarks.serving RUN [--rate 200] [--seconds 60]
 
 It serves a copy of the run. Halfway, that gets a next version with other weights.
 """
@@ -33,6 +33,7 @@ from trainers.runs.saved_model import add_tensors
 from trainers.serve.tokens import TOKEN_VARIABLE
 
 WARM_UP_REQUESTS = 200
+SWAP_SECONDS = 5  # From the publishing of the next version.
 CHECKED_ALONE = (
     100  # Of each version's answers, against `forecast`. All are against `forecast_many`.
 )
@@ -66,7 +67,7 @@ def main(run: str, rate: float, seconds: float) -> None:
             used = {
                 name: after - before.get(name, 0) for name, after in cpu_seconds(process).items()
             }
-        report_speed(outcomes, used)
+        report_speed(outcomes, swapped, used)
         report_answers(outcomes, swapped, old, diffutkg.load(copy))
 
 
@@ -101,6 +102,7 @@ def server(run: Path) -> Iterator[tuple[str, psutil.Process]]:
             yield address, psutil.Process(process.pid)
         finally:
             process.terminate()
+            process.communicate()
 
 
 async def load(
@@ -140,12 +142,14 @@ def cpu_seconds(command: psutil.Process) -> dict[str, float]:
     return used
 
 
-def report_speed(outcomes: list[Outcome], used: dict[str, float]) -> None:
+def report_speed(outcomes: list[Outcome], swapped: float, used: dict[str, float]) -> None:
     length = max(one.done for one in outcomes) - outcomes[0].due
     failed = sum(one.status != 200 for one in outcomes)
-    p50, p99, most = np.percentile([1000 * (one.done - one.due) for one in outcomes], [50, 99, 100])
     print(f"{len(outcomes):,} requests, {len(outcomes) / length:.1f} a second, {failed} failed")
-    print(f"latency: median {p50:.0f} ms, p99 {p99:.0f} ms, most {most:.0f} ms")
+    near_swap = [one for one in outcomes if 0 <= one.due - swapped < SWAP_SECONDS]
+    for name, some in (("all", outcomes), (f"the {SWAP_SECONDS} s of the swap", near_swap)):
+        p50, p99, most = np.percentile([1000 * (one.done - one.due) for one in some], [50, 99, 100])
+        print(f"latency, {name}: median {p50:.0f} ms, p99 {p99:.0f} ms, most {most:.0f} ms")
     shares = (f"{name} {1000 * seconds / len(outcomes):.2f}" for name, seconds in used.items())
     print(f"CPU ms for a request: {', '.join(shares)}")
 
@@ -168,7 +172,8 @@ def report_answers(outcomes: list[Outcome], swapped: float, *models: Forecaster)
             f"{verdicts['different']} different; probabilities within "
             f"{max(difference(*pair) for pair in pairs):.1e}"
         )
-    first = min(one.done for one, _ in own)
+    newest = models[-1].saved.version
+    first = min(one.done for one, reply in replies if reply["about"]["model_version"] == newest)
     print(f"the new version answered {first - swapped:.1f} s after it was published")
 
 
@@ -203,5 +208,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", help="A forecaster's run folder on this machine.")
     parser.add_argument("--rate", type=float, default=200, help="Requests a second.")
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=60)
     main(**vars(parser.parse_args()))
