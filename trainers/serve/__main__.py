@@ -1,7 +1,9 @@
 """python -m trainers.serve --run URL"""
 
+import sys
 import threading
 import webbrowser
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
@@ -28,13 +30,15 @@ def serve(
     opens: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
     """Answer from the run's newest model and events, until stopped. Prints the page's address."""
+    results = sys.stdout
 
     def announce(address: str) -> None:
-        print(address, flush=True)
+        print(address, file=results, flush=True)
         if opens:  # Some browsers return only when they are closed.
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    api.serve(run, host=host, port=port, data=data, labels=labels, on_ready=announce)
+    with redirect_stdout(sys.stderr):  # Ray prints its notices, such as of a dead replica.
+        api.serve(run, host=host, port=port, data=data, labels=labels, on_ready=announce)
 
 
 if __name__ == "__main__":

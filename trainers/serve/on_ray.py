@@ -91,7 +91,7 @@ def deployed_model(source: Source, name: str) -> Iterator[Ask]:
                 raise RunError(f"Ray Serve could not load the model: {cause}") from error
             yield _asking(handle)
         finally:
-            # Ray prints the end of Serve's own controller as failed tasks, to standard output.
+            # Ray would print the orderly end of Serve's controller as failed tasks.
             until_disconnected.enter_context(redirect_stdout(StringIO()))
             if serve.status().applications.keys() <= {name}:
                 serve.shutdown()

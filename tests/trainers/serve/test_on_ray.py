@@ -80,6 +80,7 @@ def test_the_command_swaps_models_outlives_its_replica_and_leaves_nothing(serve_
     assert (process.returncode, output) == (143, "")
     assert "embedded" not in progress
     assert "Traceback" not in progress
+    assert "ServeController" not in progress
     assert serve_api.get("").json()["applications"] == {}
 
 
