@@ -98,6 +98,8 @@ def test_the_keyboard_alone_leads_from_a_search_to_an_actor_and_a_pair(page, cli
     page.keyboard.press("/")
     page.keyboard.type("pol")
     found = [row["name"] for row in get(client, "names", text="pol", kind="entity")["answers"]]
+    # The list for "po" may look the same, but nothing is selected on it after the last letter.
+    expect(page.get_by_role("option", selected=True)).to_have_count(1)
     expect(page.get_by_role("option").locator("bdi")).to_have_text(found)
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
@@ -240,6 +242,7 @@ def test_a_model_without_an_outlook_has_histories_and_forecasts(page, copies):
         expect(card(page, "With anyone").locator("circle.past")).to_have_count(60)
         card(page, "to whom?").get_by_role("link").first.click()
         expect(page.get_by_role("heading", level=1)).to_contain_text("Police (Benin) →")
+        expect(page.get_by_role("heading", level=2)).to_have_text(["visits (042)"])
 
 
 def test_a_clkge_run_behind_a_token_shows_predictions_and_neighbours(page, clkge_run, labels):

@@ -37,7 +37,9 @@ export async function pairView({ subject, object, relation, within }, status) {
     controls(windowChoice(status.about), relationBox()),
     await orObjection(async () => {
       const trend = await askTrend(question, status);
-      const title = trend.about.relation ? name(trend.about.relation) : "All kinds of event";
+      // A history, which stands in where there is no outlook, has no label for its relations.
+      const kinds = trend.about.relation ?? trend.about.relations.join(" + ");
+      const title = kinds ? name(kinds) : "All kinds of event";
       const chart = trendCard(title, trend, status);
       if (!trend.about.outlook) return [warnings(trend.about), chart];
       const [chosen, byRelation] = await Promise.all([
