@@ -13,7 +13,16 @@ from cluster.common.errors import InputError
 from data_service.lookup.loaded import LoadedData
 from tests.trainers.diffutkg.forecasting.helpers import add, update
 from tests.trainers.diffutkg.outlooks.helpers import ACTORS, date_of, ingest_days, named_events
-from tests.trainers.serve.helpers import ASK, PAIR, assert_same, get, result_of, served, service_of
+from tests.trainers.serve.helpers import (
+    ASK,
+    PAIR,
+    assert_same,
+    get,
+    listening,
+    result_of,
+    served,
+    service_of,
+)
 from trainers import clkge, diffutkg
 from trainers.clkge.answering.embeddings import Embeddings
 from trainers.serve import questions
@@ -216,6 +225,7 @@ def test_a_bad_question_gets_the_librarys_message(client, model, route, question
     [
         ("forecast", {"subject": "Hermit"}, "relation: Field required"),
         ("forecast", {"subject": "Hermit", "relaton": "visits"}, "Did you mean 'relation'?"),
+        ("status", {"": 1}, "no argument ''"),
         ("forecast", ASK | {"top": "many"}, "top: Input should be a valid integer"),
         ("forecast", ASK | {"top": questions.MOST_TOP + 1}, "less than or equal to 1000"),
         ("forecast", ASK | {"subject": "x" * 1001}, "at most 1000 characters"),
@@ -240,7 +250,7 @@ def test_other_arguments_and_sizes_are_refused(client, route, question, message)
     [
         ("forecast", {"queries": []}, "no queries"),
         ("forecast", {"queries": [ASK, {"relation": "visits"}]}, "Query 1: give either"),
-        ("forecast", {"queries": [ASK | {"tme": 3}]}, "no argument 'queries.0.tme'"),
+        ("forecast", {"queries": [ASK | {"tme": 3}]}, "'queries.0.tme'. Did you mean 'time'?"),
         ("forecast", {"queries": [ASK] * 1001}, "at most 1000 items"),
         ("forecast", {"queries": [ASK] * 1000, "evidence": 64}, "200,000 are the most"),
         (
@@ -257,6 +267,16 @@ def test_a_bad_batch_is_refused(client, route, body, message):
     response = client.post(f"api/{route}", json=body)
     assert response.status_code == 400
     assert message in response.json()["error"]
+
+
+def test_an_unforeseen_failure_is_an_error_of_the_usual_form():
+    async def ask(batch):
+        raise RuntimeError("a detail for the log")
+
+    with listening(ask) as client:
+        response = client.get("api/forecast", params=ASK)
+    assert (response.status_code, list(response.json())) == (500, ["error"])
+    assert "detail" not in response.text
 
 
 def test_a_batch_cannot_name_a_file_although_the_library_takes_one(client, model, tmp_path):

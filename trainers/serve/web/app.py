@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import uvicorn
 from fastapi import APIRouter, FastAPI, Query, Request, Response, Security
@@ -77,7 +77,11 @@ def create_app(ask: Ask, token: str | None = None) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
-        exception_handlers={RequestValidationError: _invalid, HTTPException: _refused},
+        exception_handlers={
+            RequestValidationError: _invalid,
+            HTTPException: _refused,
+            Exception: _failed,
+        },
     )
     app.add_middleware(Guard, token=token)
     dispatcher = Dispatcher(ask)
@@ -130,20 +134,32 @@ def _response(reply: Reply) -> Response:
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     # A misspelled argument is also a missing one, and the misspelling says more.
     first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
-    name = ".".join(map(str, first["loc"][1:]))
-    if first["type"] == "json_invalid" or not name:
+    part, *path = first["loc"]
+    name = ".".join(map(str, path))
+    if first["type"] == "json_invalid" or (part == "body" and not path):
         message = "The body must be a JSON object, sent as application/json."
     elif first["type"] == "extra_forbidden":
-        message = f"There is no argument {name!r}.{did_you_mean(name, _arguments_of(request))}"
+        known = _arguments_of(request, in_query=len(path) > 1)
+        message = f"There is no argument {name!r}.{did_you_mean(path[-1], known)}"
     else:
         message = f"{name}: {first['msg']}."
     return _response(Reply.error(HTTPStatus.BAD_REQUEST, message))
 
 
-def _arguments_of(request: Request) -> list[str]:
+def _arguments_of(request: Request, in_query: bool) -> list[str]:
+    """The arguments of the request's route, or those of one query in its batch."""
     asked = request.method, request.url.path.rpartition("/")[2]
-    return next([*kind.model_fields] for *route, kind, _ in ROUTES if tuple(route) == asked)
+    kind = next(kind for *route, kind, _ in ROUTES if tuple(route) == asked)
+    if in_query:
+        (kind,) = get_args(kind.model_fields["queries"].annotation)
+    return list(kind.model_fields)
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:
     return _response(Reply.error(error.status_code, f"{error.detail}."))
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    """Starlette raises the error again afterwards, so its trace still reaches the log."""
+    message = "The server has failed. Its log has the cause."
+    return _response(Reply.error(HTTPStatus.INTERNAL_SERVER_ERROR, message))
