@@ -55,17 +55,6 @@ def test_with_a_token_only_the_pages_files_and_the_health_route_are_open(with_ou
         assert client.get("api/openapi.json").json()["paths"]["/api/names"]["get"]["security"]
 
 
-def test_a_websocket_is_refused(client):
-    headers = {
-        "Connection": "Upgrade",
-        "Upgrade": "websocket",
-        "Sec-WebSocket-Version": "13",
-        "Sec-WebSocket-Key": "A" * 22 + "==",
-    }
-    for path in ("", "api/status"):
-        assert client.get(path, headers=headers).status_code == 403
-
-
 def test_a_body_must_be_json_of_a_stated_and_small_size(client):
     as_json = {"Content-Type": "application/json"}
     for content, status in ((b" " * (MOST_BYTES + 1), 413), (iter([b"{}"]), 411), (b"{", 400)):
