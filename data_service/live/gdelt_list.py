@@ -4,12 +4,13 @@
 them, oldest first. A line has a file's size, its MD5 sum and its URL.
 """
 
+import calendar
 import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from time import strptime
 
 import requests
 
@@ -24,7 +25,7 @@ LATEST_LIST, WHOLE_LIST = "lastupdate.txt", "masterfilelist.txt"
 EVENT_FILE = re.compile(rb"(\d+) ([0-9a-f]{32}) \S*/((\d{14})\.export\.CSV\.zip)\s*")
 LIST_BYTES_A_QUARTER_HOUR = 1024  # Its three lines take about a third of that.
 LARGEST_FILE = 256 * 2**20
-PIECE_BYTES, TIMEOUT_SECONDS = 2**16, 60
+PIECE_BYTES, WAIT_SECONDS = 2**16, 60
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,8 @@ class GdeltList:
                 if (match := EVENT_FILE.fullmatch(line)) and (time := _time(match[4])) >= since:
                     source = folder / match[3].decode()
                     url = str(source)  # Without a password, since the store keeps it.
-                    files[time] = File(
-                        source, url, url, int(match[1]), _stamp(url, match[2].decode())
-                    )
+                    size, stamp = int(match[1]), _stamp(url, match[2].decode())
+                    files[time] = File(source, url, url, size, stamp)
         return files
 
 
@@ -101,9 +101,7 @@ def _reply_of(place: Folder, last_bytes: int = 0) -> Iterator[requests.Response]
     if last_bytes:
         headers["Range"] = f"bytes=-{last_bytes}"
     try:
-        with requests.get(
-            place.url, headers=headers, timeout=TIMEOUT_SECONDS, stream=True
-        ) as reply:
+        with requests.get(place.url, headers=headers, timeout=WAIT_SECONDS, stream=True) as reply:
             if not reply.ok:
                 kind = InputError if reply.status_code in (403, 404, 410) else RunError
                 raise kind(f"Cannot fetch {place}: {reply.status_code} {reply.reason}.")
@@ -119,8 +117,6 @@ def _stamp(url: str, md5: str) -> str:
 def _time(digits: bytes) -> int:
     """The Unix time of a file's name, or -1 if that is no date."""
     try:
-        return int(
-            datetime.strptime(digits.decode(), "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
-        )
+        return calendar.timegm(strptime(digits.decode(), "%Y%m%d%H%M%S"))
     except ValueError:
         return -1

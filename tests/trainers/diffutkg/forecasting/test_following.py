@@ -59,6 +59,9 @@ def test_rounds_go_on_through_failures_while_the_last_model_answers(
         assert diffutkg.about(diffutkg.forecast(run, **ASK))["model_version"] == 2
         with sole_writer(Folder.at(run)):
             yield
+        away = store.rename(tmp_path / "away")
+        yield
+        away.rename(store)
         yield
         with monkeypatch.context() as patch:
             patch.delattr(following, "update_run")  # A round without news has nothing to do.
@@ -78,10 +81,11 @@ def test_rounds_go_on_through_failures_while_the_last_model_answers(
     ]
     assert done == [
         *[(0, False, 1, 0), (1, True, 2, 0)],
-        *[(1, False, 2, 1), (0, False, 2, 2)],
+        *[(1, False, 2, 1), (0, False, 2, 2), (0, False, 2, 2)],
         *[(0, True, 3, 0), (0, False, 3, 0)],
     ]
-    assert "ZeroDivisionError" in rounds[2]["problems"][0]
+    causes = ("ZeroDivisionError", "is being written", "is not a store")
+    assert all(cause in r["problems"][0] for cause, r in zip(causes, rounds[2:5], strict=True))
     online = Run(Folder.at(run)).metrics()["online"]
     assert [update["first"] for update in online] == ["2025-01-17", "2025-01-18"]
     assert (rounds[-1]["online_mrr"], rounds[-1]["baseline_mrr"]) == (
