@@ -34,6 +34,7 @@ from trainers import runs
 STORE, FEED, RUN = "s3://events/icews", "s3://events/feed", "s3://runs/icews"
 FIRST_LIVE_DAY = "2022-03-01"
 SHORT_TRAINING = ("train.epochs=1", "model.width=64", "cluster.workers=0")
+RESTING_SECONDS = 5  # A round cleans up after its update, and only then returns freed memory.
 free_port = filter(lambda port: not is_listening(f"127.0.0.1:{port}"), count(23000)).__next__
 
 
@@ -69,11 +70,12 @@ class Service:
             sys.exit(f"{self._command[2]} has ended with status {self._process.returncode}.")
 
     def measure(self) -> float:
-        """With all that it has started. Shared pages are counted once."""
+        """Its own memory and its children's, without the libraries that others share."""
         total = 0
         for member in self._family():
             with suppress(psutil.Error):
-                total += member.memory_full_info().pss
+                memory = member.memory_info()
+                total += memory.rss - memory.shared
         self.megabytes[-1].append(total / 1e6)
         return total / 1e6
 
@@ -140,6 +142,7 @@ def drop_in(days: list[Path], follow: Service, serve: Service | None, port: int)
         learning = seconds_until(lambda: file.stem in learned_days())  # noqa: B023
         serving = seconds_until(lambda: not serve or shows(file.stem, number + 1))  # noqa: B023
         seconds_until(lambda: not is_leased(Folder(RUN)))
+        time.sleep(RESTING_SECONDS)
         sizes = f"{follow.measure():.0f} | {serve.measure() if serve else 0:.0f}"
         print(f"| {file.stem} | {learning:.0f} | {serving:.0f} | {sizes} |", flush=True)
 
