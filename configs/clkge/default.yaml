@@ -28,7 +28,7 @@ loss:
   unlearn: true             # train against the facts that a snapshot removes
 
 transfer:
-  old: true                 # Eq. 1-2
+  old: false                # Eq. 1-2, which lowers the MRR where old entities gain many facts
   new: true                 # Eq. 3-4
   network: true             # g
   width: 32                 # of g's hidden layer; 0 is that of a row
@@ -37,6 +37,7 @@ retention:
   entities: 0               # Eq. 25, for each fact that a row has learned
   relations: 0
   energy: 0.05              # β₂
+  relation_share: 0.1       # of β₂, for relations: their many facts would hold them too firmly
   drift: true               # the energy is of a row's change, for each fact that it has learned
   tilt: 0.1                 # the weight of that energy's learned part
   langevin_steps: 2

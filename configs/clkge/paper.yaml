@@ -24,5 +24,5 @@ loss:
   n3: 0.03                  # Not in the paper. Without it, ComplEx overfits in three epochs.
 
 transfer: {old: true, new: true, network: true}
-retention: {entities: 0, relations: 0, energy: 0.1, rebalance: false, old_rivals: 1}
+retention: {energy: 0.1, relation_share: 1, rebalance: false, old_rivals: 1}
 memory: {optimizer: false}

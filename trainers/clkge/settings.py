@@ -56,6 +56,7 @@ class RetentionSettings(Settings):
     entities: NonNegativeFloat
     relations: NonNegativeFloat
     energy: NonNegativeFloat
+    relation_share: NonNegativeFloat = 1
     drift: bool = False
     tilt: NonNegativeFloat = 0.1
     langevin_steps: NonNegativeInt

@@ -243,7 +243,8 @@ class CLKGE(nn.Module):
             # The first snapshot has no old row. The energy runs all the same, for its gradients.
             previous = rows.detach() if previous is None else previous
             rows_loss, energy_model_loss = _energy_losses(table.energy, touched, rows, previous)
-            yield "energy", retention.energy * rows_loss
+            share = 1 if table is self.entities else retention.relation_share
+            yield "energy", share * retention.energy * rows_loss
             yield "energy_model", energy_model_loss
         # g learns to reconstruct rows from their neighbours, and changes no row.
         if table.network and samples:

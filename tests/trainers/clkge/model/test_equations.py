@@ -162,10 +162,10 @@ def test_the_losses_equal_plain_loops(tmp_path, kind):
     )
 
 
-@pytest.mark.parametrize(("term", "strengths"), [("retention", (2, 3)), ("energy", (4, 4))])
+@pytest.mark.parametrize(("term", "strengths"), [("retention", (2, 3)), ("energy", (4, 2))])
 @torch.no_grad()
 def test_retention_on_touched_rows_is_equation_25_on_average(tmp_path, term, strengths):
-    retention = {"entities": 2, "relations": 3, "energy": 4, "tilt": 0}
+    retention = {"entities": 2, "relations": 3, "energy": 4, "relation_share": 0.5, "tilt": 0}
     settings = small({"train.epochs": 40, "retention": retention})
     learner, model, before, batches = last_stage(settings, tmp_path)
     mean = np.mean([float(model(learner.inputs(3, batch))[term]) for batch in batches])
