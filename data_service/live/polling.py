@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from cluster.common.errors import InputError, message_of
+from cluster.common.errors import InputError, RunError, message_of
+from cluster.storage.errors import StorageError
 from cluster.storage.folder import Folder, Url
 from data_service.ingestion.appending import append
 from data_service.ingestion.parsing.request import Request, make_parser
@@ -22,6 +23,7 @@ from data_service.store.store import open_store
 Source = GdeltList | WatchedFiles
 FILES_AN_INGEST = 96  # This bounds the memory of catching up.
 LONGEST_PAUSE = 96  # In polls.
+LONGEST_PAUSE_IN_OUTAGE = 2  # With 1, a file that always fails so would hold up all later ones.
 
 
 @dataclass
@@ -81,7 +83,9 @@ class Poller:
                 try:
                     self._ingest(source, [file], polled)
                 except Exception as error:
-                    self._note_failure(source, file, message_of(error))
+                    is_outage = isinstance(error, StorageError | RunError)
+                    longest = LONGEST_PAUSE_IN_OUTAGE if is_outage else LONGEST_PAUSE
+                    self._note_failure(source, file, message_of(error), longest)
                     if not isinstance(error, InputError):
                         return  # In an outage, every other file would wait as long in vain.
 
@@ -96,9 +100,11 @@ class Poller:
             else:
                 self._failures[source].pop(_key(file), None)
 
-    def _note_failure(self, source: Source, file: File, message: str) -> None:
+    def _note_failure(
+        self, source: Source, file: File, message: str, longest_pause: int = LONGEST_PAUSE
+    ) -> None:
         before = self._failures[source].get(_key(file))
-        pause = min(2 * before.pause, LONGEST_PAUSE) if before else 1
+        pause = min(2 * before.pause, longest_pause) if before else 1
         if file.url not in message:
             message = f"{file.url}: {message}"
         self._failures[source][_key(file)] = _Failure(message, pause, self._polls + pause)

@@ -193,6 +193,15 @@ def test_an_outage_is_reported_and_made_up_for(gdelt, tmp_path, name, fault, fil
     assert (polled.files, polled.problems) == (3 - files, [])
 
 
+def test_a_long_outage_does_not_delay_its_files_afterwards(gdelt, tmp_path):
+    gdelt.publish(3)
+    gdelt.faults = {"20250103004500.export.CSV.zip": 502}
+    polling = poller(gdelt.url, tmp_path / "world")
+    assert sum(polling.poll().files for _ in range(9)) == 0
+    gdelt.faults = {}
+    assert polling.poll().files + polling.poll().files == 1
+
+
 def test_a_server_that_is_away_is_a_problem_without_its_password(gdelt, tmp_path):
     url = gdelt.url.replace("://", "://me:hunter2@")
     gdelt.publish(3)
