@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from cluster.common.errors import InputError, TidegraphError
+from cluster.storage.errors import BadPlaceError
 from cluster.training.ranks import Tensors
 from data_service.core.facts import OBJECT, RELATION, SUBJECT, TIME, Facts
 from data_service.readers.queries import EMPTY
@@ -153,7 +154,7 @@ class Outlook:
         if self._reports:
             try:
                 return self._reports.repeats(first, last)
-            except TidegraphError:
+            except BadPlaceError:  # An outage is raised, or wrong counts would outlast it.
                 self._reports = None  # The store has gone since the model was loaded.
         return read_repeats(self._folder, self.record.repeats, first, last)
 
