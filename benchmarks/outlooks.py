@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.support.without_ray import start_without_ray
-from cluster.training.ranks import Ranks
+from cluster.common.settings import ClusterSettings
+from cluster.training.alone import only_worker
 from data_service.store.store import Store
 from trainers import diffutkg
 from trainers.diffutkg.metrics import OutlookMetrics
@@ -63,14 +63,13 @@ def speed(run: str) -> None:
 
 
 def alone(data: str, *changes: str) -> None:
-    start_without_ray()
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, only_worker(ClusterSettings(device="cpu")) as ranks:
         plan = plan_run(SPEC, "default", changes, data, scratch)
         settings, folder = DiffuTKGSettings.of(plan.settings.flat()), plan.run.model
         store = Store.create(plan.run.own_store, plan.data)
         prepared = prepare_outlook(settings, store, folder, plan.origin, None)
         assert prepared, "The settings must enable the outlook."
-        learner = OutlookLearner(settings, store, Ranks(), prepared, folder)
+        learner = OutlookLearner(settings, store, ranks, prepared, folder)
         import deepspeed  # noqa: F401 (a run has imported it by now, so that is not timed)
 
         record = train_companion(learner, folder, lambda _: None)
