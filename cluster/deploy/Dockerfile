@@ -1,5 +1,5 @@
 # One image for the head and the workers. From the repository's root:
-#   docker build -f cluster/deploy/Dockerfile -t REGISTRY/tidegraph:0.2.0 .
+#   docker build -f cluster/deploy/Dockerfile -t REGISTRY/tidegraph:0.3.0 .
 
 FROM python:3.11-slim-trixie AS wheel
 WORKDIR /source

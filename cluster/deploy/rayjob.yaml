@@ -37,7 +37,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: head
-              image: &image REGISTRY/tidegraph:0.2.0
+              image: &image REGISTRY/tidegraph:0.3.0
               securityContext: *unprivileged
               env: &settings
                 - {name: TIDEGRAPH_STORAGE, value: "s3://BUCKET/tidegraph"}

@@ -29,7 +29,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: REGISTRY/tidegraph:0.2.0
+              image: REGISTRY/tidegraph:0.3.0
               securityContext:
                 runAsNonRoot: true
                 allowPrivilegeEscalation: false

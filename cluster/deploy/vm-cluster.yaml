@@ -16,7 +16,7 @@ provider:
   cache_stopped_nodes: false
 
 docker:
-  image: REGISTRY/tidegraph:0.2.0
+  image: REGISTRY/tidegraph:0.3.0
   container_name: tidegraph
   pull_before_run: true
   run_options:
