@@ -47,7 +47,7 @@ def validation_scores(saved: SavedModel, inference: dict[str, Any]) -> list[floa
     return [
         np.mean(1 / ranks),
         np.mean(1 / ranks[~results.is_seen]),
-        np.mean(ranks <= 10),
+        float(np.mean(ranks <= 10)),
         uncertainty.ece,
         uncertainty.new_answers.auroc or np.nan,
     ]
