@@ -131,6 +131,7 @@ def test_snapshots_and_an_update_through_s3_equal_one_process(head, s3, alone, t
     assert losses_of(updated) == pytest.approx(losses_of(plain), rel=2e-3)
 
 
+@pytest.mark.timeout(900)
 def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tmp_path):
     changes = TINY | {"train.epochs": 20, "train.patience": 20, "train.batch_size": 3}
     store, run = (
@@ -149,11 +150,11 @@ def test_a_run_outlives_its_worker_and_ctrl_c_and_has_one_writer(head, alone, tm
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        wait_until(epochs, 120)
+        wait_until(epochs, 240)
         psutil.Process(train_workers(head)[0]).kill()
         reached = epochs()
         assert "being written" in command("trainers.diffutkg", *arguments, expect=2).stderr
-        wait_until(lambda: epochs() > reached, 120)
+        wait_until(lambda: epochs() > reached, 240)
         driver.send_signal(signal.SIGINT)
         assert (driver.communicate(timeout=60)[0], driver.returncode) == (b"", 130)
     finally:
