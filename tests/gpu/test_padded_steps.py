@@ -114,9 +114,13 @@ def test_a_gradient_outlives_the_inputs_that_a_cuda_graph_overwrites(name, tmp_p
 @pytest.mark.slow
 def test_a_compiled_run_equals_a_plain_one(alone, tmp_path):
     store = store_of(clkge.graph_of(clkge.snapshots()[:2]), tmp_path / "store")
+    # The kernels of the energy and of g take minutes to build. A test above traces those parts.
+    changes = clkge.EVERYTHING | {"retention.energy": 0, "transfer.network": False}
     torch._dynamo.utils.counters.clear()
     plain, compiled = (
-        fit_here(CLKGELearner, clkge.small({"cluster.compile": on}), store, tmp_path / str(on))
+        fit_here(
+            CLKGELearner, clkge.small(changes, {"cluster.compile": on}), store, tmp_path / str(on)
+        )
         for on in ("auto", True)
     )
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] >= 3  # The probe, two snapshots.
