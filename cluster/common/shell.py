@@ -7,7 +7,7 @@ import json
 import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -62,6 +62,11 @@ def show(line: str) -> None:
 def say(line: str) -> None:
     """Print a line of progress to standard error, with the secrets of URLs hidden."""
     print(printable(redacted(line)), file=sys.stderr, flush=True)
+
+
+def say_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
 def print_json(result: Any) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cluster.common.errors import InputError
 from cluster.common.records import Record
-from cluster.common.shell import say
+from cluster.common.shell import say, say_warnings
 from cluster.runtime.sizing import require_shared
 from cluster.runtime.tasks import TaskRunner, task_runner
 from cluster.storage.folder import Folder
@@ -172,5 +172,4 @@ def _mention(taken: Taken, store: Folder) -> None:
     if names := taken.replaced:
         others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
         say(f"Withdrew the earlier version of {names[0]}{others}.")
-    for warning in taken.warnings:
-        say(f"Warning: {warning}")
+    say_warnings(taken.warnings)

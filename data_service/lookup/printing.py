@@ -4,7 +4,7 @@ from itertools import groupby
 from math import ceil
 from typing import Any
 
-from cluster.common.shell import say, show
+from cluster.common.shell import say_warnings, show
 
 PLURALS = {"entity": "Entities", "relation": "Relations"}
 BAR_WIDTH = 30
@@ -19,7 +19,7 @@ def print_names(result: dict[str, Any]) -> None:
         show(f"{PLURALS[kind]}{like}: {listed}{matches:,}{_synthetic(about)}")
         table = [[f"{row['count']:,}", row["first"], row["last"], _named(row)] for row in rows]
         _print_table(["Facts", "First", "Last", "Name"], table)
-    _warn(about)
+    say_warnings(about["warnings"])
 
 
 def print_history(result: dict[str, Any]) -> None:
@@ -43,7 +43,7 @@ def print_history(result: dict[str, Any]) -> None:
             bar = "#" * ceil(BAR_WIDTH * row["count"] / most)
             table.append([row["from"], row["until"], f"{row['count']:,}", f"{share:.0%}", bar])
     _print_table(["From", "Until", "Events", "Covered", ""], table)
-    _warn(about)
+    say_warnings(about["warnings"])
 
 
 def _print_table(headings: list[str], rows: list[list[Any]]) -> None:
@@ -60,8 +60,3 @@ def _named(row: dict[str, Any]) -> str:
 
 def _synthetic(about: dict[str, Any]) -> str:
     return " (synthetic data)" if about["synthetic"] else ""
-
-
-def _warn(about: dict[str, Any]) -> None:
-    for warning in about["warnings"]:
-        say(f"Warning: {warning}")

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from cluster.common.errors import InputError
-from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say, show
+from cluster.common.shell import (
+    JsonFlag,
+    new_app,
+    print_fields,
+    print_json,
+    run_app,
+    say_warnings,
+    show,
+)
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, Keep
 from trainers.diffutkg import api, following
 from trainers.diffutkg.forecasting.answer_files import about
@@ -62,7 +70,9 @@ def train(
     result = api.train(config=config, data=data, run=run, overrides=changes or ())
     print_result(result, sections, as_json)
     metrics = ForecastMetrics.model_validate(result)
-    _warn(ranking_doubts(metrics) + (outlook_doubts(metrics.outlook) if metrics.outlook else []))
+    say_warnings(
+        ranking_doubts(metrics) + (outlook_doubts(metrics.outlook) if metrics.outlook else [])
+    )
 
 
 @app.command()
@@ -154,7 +164,7 @@ def update(
     if as_json or result["new_events"] or result["withdrawn_events"]:
         print_result(result, latest_updates, as_json)
     if result["new_events"]:
-        _warn(online_doubts(ForecastMetrics.model_validate(result).online))
+        say_warnings(online_doubts(ForecastMetrics.model_validate(result).online))
 
 
 @app.command()
@@ -248,11 +258,6 @@ def _print_round(account: dict[str, Any], as_json: bool) -> None:
         figures = (f"{key.replace('_', ' ')} {as_text(value)}" for key, value in shown.items())
         show(f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {', '.join(figures)}")
     sys.stdout.flush()  # A log would otherwise get it days later.
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        say(f"Warning: {warning}")
 
 
 if __name__ == "__main__":

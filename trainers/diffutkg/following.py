@@ -14,7 +14,7 @@ from typing import Any
 import data_service
 from cluster.common.errors import InputError, message_of
 from cluster.common.memory import release_freed_memory
-from cluster.common.shell import say
+from cluster.common.shell import say, say_warnings
 from cluster.runtime.connection import has_cluster, ray_cluster
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, newest
 from cluster.storage.errors import StorageFailedError
@@ -165,8 +165,7 @@ class _Follower:
             result = update_run(self.run, self._data, self._changes)
             done.new_events = result["new_events"]
             if done.new_events:
-                for doubt in online_doubts(ForecastMetrics.model_validate(result).online):
-                    say(f"Warning: {doubt}")
+                say_warnings(online_doubts(ForecastMetrics.model_validate(result).online))
         with _noting_failure(done, "The store was not cleaned"):
             data_service.clean(self._store.url, keep=self._keep)
         with _noting_failure(done, "The run was not cleaned"):

@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from cluster.common.shell import JsonFlag, new_app, print_fields, print_json, run_app, say
+from cluster.common.shell import (
+    JsonFlag,
+    new_app,
+    print_fields,
+    print_json,
+    run_app,
+    say_warnings,
+)
 from cluster.storage import verifying
 from cluster.storage.cleaning import KEPT_BY_DEFAULT, DryRun, Keep
 from trainers.output.terminal import print_sections
@@ -28,8 +35,7 @@ def list_runs(
         print_json(runs)
         return
     print_sections([overview.list_section(runs)], synthetic=False)
-    for problem in filter(None, (run["problem"] for run in runs)):
-        say(f"Warning: {problem}")
+    say_warnings(filter(None, (run["problem"] for run in runs)))
 
 
 @app.command()
@@ -46,8 +52,7 @@ def compare(
         print_json(result)
     else:
         print_sections(overview.comparison_sections(result), synthetic=False)
-    for warning in result["warnings"]:
-        say(f"Warning: {warning}")
+    say_warnings(result["warnings"])
 
 
 @app.command()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cluster.common.shell import say, show
+from cluster.common.shell import say, say_warnings, show
 from trainers.output.sections import Section
 from trainers.output.terminal import print_sections
 
@@ -35,19 +35,14 @@ def print_vectors(answers: Answers) -> None:
     for answer in answers:
         say(f"{answer['kind'].capitalize()}: {_named(answer, 'name')}")
         show("\t".join(f"{number:.9g}" for number in answer["embedding"]))
-    _warn(answers)
+    say_warnings(answers.about["warnings"])
 
 
 def _print(answers: Answers, title: str, columns: list[str], rows: list[list[Any]]) -> None:
     print_sections(
         [Section(title, columns, rows, "No entity is left.")], answers.about["synthetic"]
     )
-    _warn(answers)
-
-
-def _warn(answers: Answers) -> None:
-    for warning in answers.about["warnings"]:
-        say(f"Warning: {warning}")
+    say_warnings(answers.about["warnings"])
 
 
 def _asked(answers: Answers, role: str) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.common.errors import InputError
-from cluster.common.shell import say
+from cluster.common.shell import say, say_warnings
 from cluster.storage.folder import Folder, Url
 from data_service.core.facts import OBJECT, SUBJECT
 from data_service.core.growth import ROLE, TRAIN
@@ -268,7 +268,6 @@ def _as_list(names: str | Sequence[str]) -> Sequence[str]:
 
 
 def _say_warnings(warnings: list[str]) -> None:
-    for warning in warnings[:MOST_WARNINGS]:
-        say(f"Warning: {warning}")
+    say_warnings(warnings[:MOST_WARNINGS])
     if len(warnings) > MOST_WARNINGS:
         say(f"Warning: there are {len(warnings) - MOST_WARNINGS:,} more. --json lists them all.")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cluster.common.errors import InputError
-from cluster.common.shell import say
+from cluster.common.shell import say, say_warnings
 from cluster.storage.errors import StorageError
 from cluster.training.ranks import Ranks
 from data_service.core.facts import Facts, in_order
@@ -443,8 +443,7 @@ class Forecaster(Refreshable):
             raise InputError(f"No query is left to answer. {next(iter(table.unknown.values()))}")
         warnings = [f"Skipped: {reason}" for reason in table.unknown.values()]
         warnings += dict.fromkeys(warnings_at(int(steps.min())) + warnings_at(int(steps.max())))
-        for warning in warnings:
-            say(f"Warning: {warning}")
+        say_warnings(warnings)
         return {
             "queries": len(table.row_numbers),
             "skipped": len(table.row_numbers) - len(steps),

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any
 
-from cluster.common.shell import say, show
+from cluster.common.shell import say_warnings, show
 from trainers.diffutkg.verdict import when
 
 ROLES = ("subject", "relation", "object")
@@ -21,7 +21,7 @@ def print_forecast(result: dict[str, Any]) -> None:
     for answer in result["answers"]:
         show(f"{answer['rank']:>3}  {answer['probability']:>6.1%}  {answer['entity']}")
         _print_evidence(answer, indent=15)
-    _print_warnings(result)
+    say_warnings(result["warnings"])
 
 
 def print_outlook(result: dict[str, Any]) -> None:
@@ -37,7 +37,7 @@ def print_outlook(result: dict[str, Any]) -> None:
         _print_evidence(row, indent=42)
     if not result["answers"]:
         show("No pair has had such an event.")
-    _print_warnings(result)
+    say_warnings(result["warnings"])
 
 
 def _print_heading(question: str, result: dict[str, Any]) -> None:
@@ -59,11 +59,6 @@ def _print_evidence(answer: dict[str, Any], indent: int) -> None:
             count = f" ×{event['count']:,}" if event.get("count", 1) > 1 else ""
             link = "".join(f" {link}" for link in event.get("links", [])[:1])
             show(f"{margin}{when(event['time'])}: {_cell(event)}{count}{link}")
-
-
-def _print_warnings(result: dict[str, Any]) -> None:
-    for warning in result["warnings"]:
-        say(f"Warning: {warning}")
 
 
 def _cell(row: dict[str, Any]) -> str:
