@@ -18,6 +18,7 @@ from cluster.common.errors import InputError, RunError, TidegraphError, message_
 from cluster.common.shell import say
 from cluster.storage.folder import Folder
 from data_service.provenance.coverage import QUARTER_HOUR, gdelt_stretches
+from data_service.provenance.ledger import Ledger
 from data_service.readers.syntax.files import File
 from data_service.store.store import Store
 
@@ -70,7 +71,7 @@ class GdeltList:
 
     def _lacking(self, store: Store, newest: int) -> list[int]:
         """The quarter-hours that no file of GDELT covers, from the store's first one on."""
-        covered, end = gdelt_stretches(store), store.manifest.covered_until or newest
+        covered, end = gdelt_stretches(Ledger(store).table), store.manifest.covered_until or newest
         reach = int(newest - self.catch_up)
         if end < reach:
             say(f"Warning: {store.folder} ends before --catch-up reaches, and keeps a gap.")

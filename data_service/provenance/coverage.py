@@ -61,20 +61,21 @@ def covered_stretches(data: Store | Graph, step: int = 1) -> Stretches:
 
 def describe_coverage(store: Store) -> dict[str, Any]:
     """Return the `covered` stretches and, if any are GDELT's, its missing quarter-hours."""
-    table = Ledger(store).table
-    covered = _covered_by(table)
+    entries = Ledger(store).table
+    covered = _covered_by(entries)
     if not (store.clock and len(covered)):
         return {}
     latest = covered[-MOST_LISTED:].astype("datetime64[s]").astype(str).tolist()
     result: dict[str, Any] = {"covered": [{"from": start, "until": end} for start, end in latest]}
-    of_gdelt = gdelt_stretches(store)
+    of_gdelt = gdelt_stretches(entries)
     if len(of_gdelt):
         result["gdelt"] = _missing(of_gdelt, Clock.of(store.clock), store.manifest.untraced_until)
     return result
 
 
-def gdelt_stretches(store: Store) -> Stretches:
-    return _covered_by(Ledger(store).table.filter(pc.field("feed") == "gdelt"))
+def gdelt_stretches(entries: pa.Table) -> Stretches:
+    """Return the time that the GDELT files among a ledger's entries cover."""
+    return _covered_by(entries.filter(pc.field("feed") == "gdelt"))
 
 
 def _covered_by(entries: pa.Table) -> Stretches:

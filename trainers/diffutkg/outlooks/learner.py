@@ -164,15 +164,18 @@ class OutlookRefresher(OutlookLearner):
         return super().training.model_copy(update=gentle)
 
     def build(self, stage: int, carried: Tensors) -> OutlookNetwork:
-        return OutlookNetwork.of(self._base.companion_weights())
+        return OutlookNetwork.of(self._base_weights)
 
     def _metrics(self, model: OutlookNetwork) -> dict[str, object]:
         return self._prepared.metrics
 
     @cached_property
     def _lexicon(self) -> Lexicon:
-        common_relations = self._base.companion_weights()["common_relations"].numpy()
-        return Lexicon.of(self.store.entities, common_relations)
+        return Lexicon.of(self.store.entities, self._base_weights["common_relations"].numpy())
+
+    @cached_property
+    def _base_weights(self) -> Tensors:
+        return self._base.companion_weights()
 
     @cached_property
     def _base(self) -> SavedModel:
