@@ -22,11 +22,11 @@ TIME_HEADINGS = ("t", "at", "asof")
 
 
 def read_columns(
-    place: Folder, roles: Sequence[str], needed: str
+    place: Folder, roles: Sequence[str], needed: Sequence[str]
 ) -> tuple[np.ndarray, dict[str, pa.Array], list[str]]:
     """Return each row's line, the text of the `roles` that the header has, and its other headings.
 
-    The header must have the role `needed` and one more. A malformed row refuses the file.
+    The header must have two roles, one of them among `needed`. A malformed row refuses the file.
     """
     file, *more_files = list_files([place])
     with unpacked(file) as members:
@@ -38,8 +38,8 @@ def read_columns(
             syntax = syntax_of(file, name, stream, FileOptions())
         except NotEventsError as error:
             raise InputError(f"{place} is {error}") from None
-        layout = _layout(place, syntax, roles, needed)
-        lines, cells = _read_rows(place, syntax, layout, needed)
+        layout, found_role = _layout(place, syntax, roles, needed)
+        lines, cells = _read_rows(place, syntax, layout, found_role)
     other_headings = [
         heading
         for position, heading in enumerate(layout.header or [])
@@ -61,13 +61,16 @@ def roles_in(header: list[str], roles: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _layout(place: Folder, syntax: Syntax, roles: Sequence[str], needed: str) -> TableLayout:
-    for sample in syntax.samples():
+def _layout(
+    place: Folder, syntax: Syntax, roles: Sequence[str], needed: Sequence[str]
+) -> tuple[TableLayout, str]:
+    """Find a header for the first of the `needed` roles that has one, and return that role too."""
+    for role, sample in ((role, sample) for role in needed for sample in syntax.samples()):
         for index, row in enumerate(sample[:HEADER_ROWS]):
             columns = roles_in(row, roles)
-            if needed in columns and len(columns) > 1:
+            if role in columns and len(columns) > 1:
                 widths = widths_under(sample, index)
-                return TableLayout("table", columns, widths, first_row=index + 1, header=row)
+                return TableLayout("table", columns, widths, first_row=index + 1, header=row), role
     raise InputError(f"{place} needs a header that names its columns: {', '.join(roles)}.")
 
 

@@ -29,7 +29,7 @@ class QueryRows:
     """Why each name that `ids` has skipped could not be found."""
 
     @classmethod
-    def read(cls, queries: Any, roles: Sequence[str], needed: str) -> Self:
+    def read(cls, queries: Any, roles: Sequence[str], needed: Sequence[str]) -> Self:
         """Read a file, a list of dicts, or whatever `pyarrow.table` takes."""
         if isinstance(queries, str | os.PathLike):
             file = Folder.at(queries)

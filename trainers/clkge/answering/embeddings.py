@@ -98,7 +98,7 @@ class Embeddings(Refreshable):
         `warning`. `skip_unknown` passes over the rows with a name that cannot be found.
         """
         _check_top(top)
-        table = QueryRows.read(queries, ("subject", "relation", "object"), needed="relation")
+        table = QueryRows.read(queries, ("subject", "relation", "object"), needed=("relation",))
         if len(table.row_numbers) * min(top, len(self._entities.names)) > MOST_ROWS:
             raise InputError(f"That may give over {MOST_ROWS:,} answers. Ask for fewer at once.")
 

@@ -85,13 +85,7 @@ def step_label(step: int, timeline: Timeline) -> str | int:
 
 def read_queries(queries: Any, needed: Sequence[str] = ("relation",)) -> QueryRows:
     """Read a file or a table. A file's header must have one of the `needed` roles."""
-    try:
-        table = QueryRows.read(queries, ROLES, needed[0])
-    except InputError as error:
-        # Trying the next role would hide any other fault, such as a malformed row.
-        if len(needed) == 1 or "needs a header" not in str(error):
-            raise
-        return read_queries(queries, needed[1:])
+    table = QueryRows.read(queries, ROLES, needed)
     if not table.cells.keys() - {"time"}:
         raise InputError("The queries need columns such as subject, relation and object.")
     if (ignored := table.ignored_columns) and "time" not in table.cells:
