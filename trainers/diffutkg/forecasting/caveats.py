@@ -1,11 +1,22 @@
-"""Which time steps a forecast rests on, and the warnings that follow from that."""
+"""What comes with every answer: its dates, its model, and the reasons to distrust it."""
 
+import time
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
+import numpy as np
+
+from cluster.common.errors import InputError
+from cluster.common.shell import say_warnings
 from data_service.core.facts import Facts
 from data_service.core.layouts import Timeline
-from trainers.diffutkg.forecasting.questions import step_label
-from trainers.diffutkg.verdict import ENOUGH_STEPS
+from data_service.readers.queries import QueryRows
+from trainers.diffutkg.forecasting.new_events import NewEvents
+from trainers.diffutkg.forecasting.questions import parse_step, step_label
+from trainers.diffutkg.metrics import ForecastMetrics
+from trainers.diffutkg.verdict import ENOUGH_STEPS, ranking_doubts
+from trainers.runs.saved_model import SavedModel
 
 LONGEST_HORIZON = 7  # Steps after the last event.
 
@@ -58,3 +69,60 @@ class EventSteps:
             f"The last event is {now - self.last:,} steps before {target}. "
             "The probabilities were calibrated one step ahead."
         ]
+
+
+class About:
+    """The time steps and the warnings of one version, which its forecasts and outlooks share."""
+
+    def __init__(self, saved: SavedModel, events: NewEvents) -> None:
+        self._saved, self._graph, self.timeline = saved, events.graph, events.graph.timeline
+        self.store_warning = events.warning
+        self.steps = EventSteps(self._graph.times().times, self.timeline)
+        self.next_step = self.steps.last + 1
+        self._doubts = ranking_doubts(ForecastMetrics.of(saved.manifest.metrics))
+
+    def model(self, learned_until: int) -> dict[str, Any]:
+        return {
+            "model_version": self._saved.version,
+            "model_age_seconds": round(time.time() - self._saved.published),
+            "learned_until": self.label(learned_until),
+            "synthetic": self._graph.synthetic,
+        }
+
+    def many(
+        self, table: QueryRows, steps: np.ndarray, warnings_at: Callable[[int], list[str]]
+    ) -> dict[str, Any]:
+        """Print the skipped names, and the warnings for the earliest and the latest of `steps`."""
+        if not len(steps):
+            raise InputError(f"No query is left to answer. {next(iter(table.unknown.values()))}")
+        warnings = [f"Skipped: {reason}" for reason in table.unknown.values()]
+        warnings += dict.fromkeys(warnings_at(int(steps.min())) + warnings_at(int(steps.max())))
+        say_warnings(warnings)
+        return {
+            "queries": len(table.row_numbers),
+            "skipped": len(table.row_numbers) - len(steps),
+            "unknown": list(table.unknown),
+            **self.model(self.steps.last_learned),
+            "warnings": warnings,
+        }
+
+    def forecast_warnings(self, now: int) -> list[str]:
+        return self.data_warnings(now) + self.steps.horizon_warnings(now) + self._doubts
+
+    def data_warnings(self, now: int) -> list[str]:
+        return ([self.store_warning] if self.store_warning else []) + self.steps.warnings(now)
+
+    def no_event(self, entity_id: int) -> str:
+        return f"{self._graph.entities[entity_id]} has no earlier event."
+
+    def require_past(self, now: int) -> None:
+        if now <= self.steps.first:
+            raise InputError(f"No event lies before {self.label(now)}.")
+
+    def target_step(self, moment: Any) -> int:
+        return (
+            self.next_step if moment is None else parse_step(moment, self.timeline, self.next_step)
+        )
+
+    def label(self, step: int) -> str | int:
+        return step_label(step, self.timeline)

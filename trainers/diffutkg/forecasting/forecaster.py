@@ -1,8 +1,7 @@
 """A saved model that answers by name, in this process and on the CPU."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,39 +10,31 @@ import torch
 from torch import Tensor
 
 from cluster.common.errors import InputError
-from cluster.common.shell import say, say_warnings
+from cluster.common.shell import say
 from cluster.storage.errors import StorageError
 from cluster.training.ranks import Ranks
 from data_service.core.facts import Facts, in_order
 from data_service.history.shards import EventShards, assemble
 from data_service.lookup.refreshing import Refreshable, of_one_version
-from data_service.readers.queries import EMPTY, QueryRows
 from data_service.readers.vocabulary import Vocabulary
 from trainers.diffutkg.forecasting.answer_files import QUESTION, warnings_column, with_about
-from trainers.diffutkg.forecasting.caveats import EventSteps
+from trainers.diffutkg.forecasting.caveats import About
 from trainers.diffutkg.forecasting.evidence import evidence_column, find_evidence
 from trainers.diffutkg.forecasting.new_events import (
     NewEvents,
     events_to_forecast_from,
     followed_store,
 )
-from trainers.diffutkg.forecasting.outlook import Outlook, hides_self
-from trainers.diffutkg.forecasting.outlook_questions import (
-    Question,
-    Relations,
-    parse_window,
-    questions_in,
-)
+from trainers.diffutkg.forecasting.outlook import Outlook
+from trainers.diffutkg.forecasting.outlook_answers import OutlookAnswers
 from trainers.diffutkg.forecasting.questions import (
     EncodedQueries,
     EncodedQuery,
     encode,
-    parse_step,
     read_queries,
-    step_label,
     steps_in,
 )
-from trainers.diffutkg.metrics import ForecastMetrics, ForecastResult
+from trainers.diffutkg.metrics import ForecastResult
 from trainers.diffutkg.model.network import DiffuTKG
 from trainers.diffutkg.outlooks.record import outlook_of
 from trainers.diffutkg.scoring.builder import ModelBuilder, needs_of
@@ -51,14 +42,12 @@ from trainers.diffutkg.scoring.calibration import Calibration
 from trainers.diffutkg.scoring.predictor import Predictor
 from trainers.diffutkg.settings import DiffuTKGSettings
 from trainers.diffutkg.training.learner import DiffuTKGLearner
-from trainers.diffutkg.verdict import ranking_doubts
 from trainers.runs.run_folder import RunFolder
 from trainers.runs.saved_model import SavedModel
 
 # The prior's propagated weights then stay under 32 MB. glibc maps larger tensors anew each time.
 SCORES_AT_ONCE = 2**20
 FEW_SUBJECTS = 16
-MOST_OUTLOOK_ROWS, MOST_OUTLOOK_EVIDENCE = 10_000, 64
 NO_CANDIDATE = "No other actor has had an event before that time."
 OF_MANY = ["query", *QUESTION, "warnings"]
 """The columns of `answer` that a single forecast has in its `about`."""
@@ -87,10 +76,9 @@ class Forecaster(Refreshable):
         self.entities = Vocabulary(self.graph.entities, "entity", joined=events.joined)
         self.relations = Vocabulary(self.graph.relations, "relation")
         self._settings = DiffuTKGSettings.of(saved.manifest.settings)
-        self._store_warning = events.warning
         self.weights = saved.weights()
-        self._steps = EventSteps(self.graph.times().times, self.timeline)
-        self.next_step = self._steps.last + 1
+        self._about = About(saved, events)
+        self.next_step = self._about.next_step
         self._shards = EventShards(saved.store, needs_of(self._settings), self.graph.withdrawn)
         self._indexed: _Indexed | None = None
         # These are read now, because `clean` may delete this version's files while it is in use.
@@ -99,7 +87,6 @@ class Forecaster(Refreshable):
         record = outlook_of(saved)
         self.saved_outlook = Outlook(saved, record, events, self._last_shard) if record else None
         self.source, self._given_store = events.source, events.given
-        self._doubts = ranking_doubts(ForecastMetrics.of(saved.manifest.metrics))
 
     @of_one_version
     def forecast(
@@ -167,30 +154,9 @@ class Forecaster(Refreshable):
         both ends and no relation, the pair's total comes before its `top` relations.
         `about(table)` gives the question, the dates and the warnings. See docs/outlook.md.
         """
-        outlook, window = self._outlook_for(within, top, evidence)
-        ends = [EMPTY if name is None else self.entities.id_of(name) for name in (subject, object)]
-        relations, now = Relations.named(relation, self.relations), self._target_step(at)
-        self._require_past(now)
-        question = Question(ends[0], relations, ends[1], now)
-        rows = outlook.ranked(
-            question, window, top, rising, hides_self(question, no_self), evidence
+        return self._outlooks().one(
+            subject, object, relation, within, at, top, rising, evidence, no_self
         )
-        names = [None if end == EMPTY else self.entities.names[end] for end in ends]
-        about = {
-            "subject": names[0],
-            "relation": relations.label,
-            "object": names[1],
-            "relations": [self.relations.names[one] for one in relations.ids],
-            "from": self._label(now),
-            "until": self._label(now + window - 1),
-            "steps": window,
-            "rising": rising,
-            "last_event": self._label(self._steps.last_before(now)),
-            **self._about_model(self.timeline.step_of(outlook.record.learned_until)),
-            "warnings": self._outlook_warnings(outlook, now, window)
-            + self._unseen_ends(outlook, question),
-        }
-        return with_about(rows, about)
 
     @of_one_version
     def outlook_many(
@@ -207,35 +173,14 @@ class Forecaster(Refreshable):
 
         The result also has `query` (the row, from 0) and `warnings`.
         """
-        outlook, window = self._outlook_for(within, 1, evidence)
-        table = read_queries(queries, needed=("subject", "object", "relation"))
-        steps = steps_in(table, self.timeline, self.next_step, self._target_step(at))
-        questions = questions_in(table, self.entities, self.relations, steps, skip_unknown)
-        self._require_past(int(steps.min()))
-        warnings_at = cache(partial(self._outlook_warnings, outlook, window=window))
-        about = self._about_many(table, steps[list(questions)], warnings_at)
-
-        by_origin: dict[int, dict[int, Question]] = {}
-        for number, question in questions.items():
-            by_origin.setdefault(question.origin, {})[number] = question
-        tables = []
-        for now, some in sorted(by_origin.items()):  # Only one origin's past is kept at a time.
-            texts = [
-                " ".join(warnings_at(now) + self._unseen_ends(outlook, one))
-                for one in some.values()
-            ]
-            rows = outlook.first_rows(some, now, window, no_self, evidence)
-            tables.append(
-                rows.append_column("warnings", warnings_column(texts, np.arange(len(rows))))
-            )
-        return with_about(pa.concat_tables(tables).sort_by("query"), about | {"steps": window})
+        return self._outlooks().many(queries, within, at, evidence, no_self, skip_unknown)
 
     def is_outdated(self) -> bool:
         if self.saved.versions.latest() != self.saved.version:
             return True
         if self.source:
             return self.source.versions.latest() != self.source.version
-        return bool(self._store_warning) and self._store_is_back()
+        return bool(self._about.store_warning) and self._store_is_back()
 
     def encode_one(
         self, *, relation: str, subject: str | None, object: str | None, at: Any
@@ -246,7 +191,7 @@ class Forecaster(Refreshable):
         if entity is None or (subject is not None and object is not None):
             raise InputError("Give either the subject or the object. The other one is forecast.")
         entity_id, relation_id = self.entities.id_of(entity), self.relations.id_of(relation)
-        return EncodedQuery(entity_id, 2 * relation_id + asks_subject, self._target_step(at))
+        return EncodedQuery(entity_id, 2 * relation_id + asks_subject, self._about.target_step(at))
 
     def about_each(self, queries: Sequence[EncodedQuery]) -> list[dict[str, Any]]:
         """The question, dates and warnings of each query. All must ask about one time step."""
@@ -261,27 +206,27 @@ class Forecaster(Refreshable):
                 "relation": self.relations.names[query.relation // 2],
                 "object": name if asks_subject else None,
             }
-            unseen = [] if count else [self._no_event(query.entity)]
+            unseen = [] if count else [self._about.no_event(query.entity)]
             abouts.append(question | dates | {"warnings": dates["warnings"] + unseen})
         return abouts
 
     def dates(self, now: int) -> dict[str, Any]:
         """The dates, the model and the warnings of any forecast for the step `now`."""
         return {
-            "time": self._label(now),
-            "last_event": self._label(self._steps.last_before(now)),
-            **self._about_model(self._steps.last_learned),
-            "warnings": self._warnings(now),
+            "time": self._about.label(now),
+            "last_event": self._about.label(self._about.steps.last_before(now)),
+            **self._about.model(self._about.steps.last_learned),
+            "warnings": self._about.forecast_warnings(now),
         }
 
     def read(
         self, queries: Any, at: Any = None, skip_unknown: bool = False
     ) -> tuple[EncodedQueries, dict[str, Any]]:
         """Encode the queries of `forecast_many`, and say what `about` will."""
-        default_step, table = self._target_step(at), read_queries(queries)
+        default_step, table = self._about.target_step(at), read_queries(queries)
         steps = steps_in(table, self.timeline, self.next_step, default_step)
         encoded = encode(table, self.entities, self.relations, steps, skip_unknown)
-        return encoded, self._about_many(table, encoded.steps, self._warnings)
+        return encoded, self._about.many(table, encoded.steps, self._about.forecast_warnings)
 
     def answer(
         self,
@@ -293,7 +238,7 @@ class Forecaster(Refreshable):
     ) -> pa.Table:
         """Answer encoded queries. The result is sorted by query, and then by rank."""
         _check_options(top, coverage, evidence)
-        self._require_past(int(queries.steps.min()))
+        self._about.require_past(int(queries.steps.min()))
         chunk_size = max(1, SCORES_AT_ONCE // len(self.entities.names))
         table = pa.concat_tables(
             self._answer_chunk(queries, rows, top, coverage, evidence, no_self)
@@ -396,7 +341,7 @@ class Forecaster(Refreshable):
             "rank": rank.numpy() + 1,
             "entity": self._entity_names.take(answers.numpy()),
             "probability": best_probabilities[query, rank].double().numpy(),
-            "time": pa.repeat(self._label(now), len(query)),
+            "time": pa.repeat(self._about.label(now), len(query)),
             "chance_new": chance_new[query].double().numpy(),
         }
         if evidence:
@@ -411,9 +356,12 @@ class Forecaster(Refreshable):
         columns["subject"] = self._entity_names.take(pa.array(named, mask=asks_subject))
         columns["relation"] = self._relation_names.take(relations[query].numpy() // 2)
         columns["object"] = self._entity_names.take(pa.array(named, mask=~asks_subject))
-        of_step, has_appeared = self._warnings(now), predictor.history.activity(subjects, now).count
+        of_step, has_appeared = (
+            self._about.forecast_warnings(now),
+            predictor.history.activity(subjects, now).count,
+        )
         texts = [
-            " ".join(of_step if count else [*of_step, self._no_event(subject)])
+            " ".join(of_step if count else [*of_step, self._about.no_event(subject)])
             for subject, count in zip(subjects.tolist(), has_appeared.tolist(), strict=True)
         ]
         return pa.table(columns | {"warnings": warnings_column(texts, query.numpy())})
@@ -427,73 +375,14 @@ class Forecaster(Refreshable):
         best = probabilities.amax(1, keepdim=True)  # It is in the set, whatever the threshold.
         return above_zero.maximum(best.clamp(max=self.calibration.threshold(coverage)))
 
-    def _about_model(self, learned_until: int) -> dict[str, Any]:
-        return {
-            "model_version": self.saved.version,
-            "model_age_seconds": round(time.time() - self.saved.published),
-            "learned_until": self._label(learned_until),
-            "synthetic": self.graph.synthetic,
-        }
-
-    def _about_many(
-        self, table: QueryRows, steps: np.ndarray, warnings_at: Callable[[int], list[str]]
-    ) -> dict[str, Any]:
-        """Print the skipped names, and the warnings for the earliest and the latest of `steps`."""
-        if not len(steps):
-            raise InputError(f"No query is left to answer. {next(iter(table.unknown.values()))}")
-        warnings = [f"Skipped: {reason}" for reason in table.unknown.values()]
-        warnings += dict.fromkeys(warnings_at(int(steps.min())) + warnings_at(int(steps.max())))
-        say_warnings(warnings)
-        return {
-            "queries": len(table.row_numbers),
-            "skipped": len(table.row_numbers) - len(steps),
-            "unknown": list(table.unknown),
-            **self._about_model(self._steps.last_learned),
-            "warnings": warnings,
-        }
-
-    def _warnings(self, now: int) -> list[str]:
-        return self._data_warnings(now) + self._steps.horizon_warnings(now) + self._doubts
-
-    def _data_warnings(self, now: int) -> list[str]:
-        return ([self._store_warning] if self._store_warning else []) + self._steps.warnings(now)
-
-    def _outlook_warnings(self, outlook: Outlook, now: int, window: int) -> list[str]:
-        return self._data_warnings(now) + outlook.warnings(now, window)
-
-    def _unseen_ends(self, outlook: Outlook, question: Question) -> list[str]:
-        ends = dict.fromkeys(end for end in (question.subject, question.object) if end != EMPTY)
-        return [self._no_event(e) for e in ends if not outlook.has_appeared(e, question.origin)]
-
-    def _no_event(self, entity_id: int) -> str:
-        return f"{self.entities.names[entity_id]} has no earlier event."
-
-    def _outlook_for(self, within: Any, top: int, evidence: int) -> tuple[Outlook, int]:
-        """The outlook, and the steps of the window."""
+    def _outlooks(self) -> OutlookAnswers:
         if (outlook := self.saved_outlook) is None:
             setting = "" if self._settings.outlook.enabled else " outlook.enabled=true"
             raise InputError(
                 "This model has no outlook. "
                 f"`python -m trainers.diffutkg update --run URL{setting}` gives it one."
             )
-        if not (1 <= top <= MOST_OUTLOOK_ROWS and 0 <= evidence <= MOST_OUTLOOK_EVIDENCE):
-            raise InputError(
-                f"--top must be from 1 to {MOST_OUTLOOK_ROWS:,}, and --evidence from 0 to "
-                f"{MOST_OUTLOOK_EVIDENCE}."
-            )
-        return outlook, parse_window(within, self.timeline, outlook.record.window)
-
-    def _require_past(self, now: int) -> None:
-        if now <= self._steps.first:
-            raise InputError(f"No event lies before {self._label(now)}.")
-
-    def _target_step(self, moment: Any) -> int:
-        return (
-            self.next_step if moment is None else parse_step(moment, self.timeline, self.next_step)
-        )
-
-    def _label(self, step: int) -> str | int:
-        return step_label(step, self.timeline)
+        return OutlookAnswers(outlook, self.entities, self.relations, self._about)
 
 
 def calibration_of(saved: SavedModel) -> Calibration:
