@@ -58,6 +58,7 @@ loss:
 inference:
   steps: 1                  # denoiser passes; diffusion.steps is the full reverse chain
   refinement: 0             # λ of Eq. 12, which the learned prior replaces
+  confidence: true          # Eq. 12 is scaled by the confidence in a seen answer; false: it applies in full
   noise: 0                  # the scale of the noise, at the start and along a chain; 0 takes its mean
   samples: 1                # draws of that noise, whose forecasts are averaged
   embedding_weight: 0.8     # of Eq. 6 beside the prior: embeddings fit the past better than the future

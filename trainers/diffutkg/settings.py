@@ -88,6 +88,7 @@ class InferenceSettings(Settings):
     noise: NonNegativeFloat = 1
     embedding_weight: NonNegativeFloat = 1
     samples: int = Field(default=1, ge=1, le=1000)
+    confidence: bool = True
 
 
 class UpdateSettings(Settings):

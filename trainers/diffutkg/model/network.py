@@ -92,7 +92,8 @@ class DiffuTKG(Member):
         logits = logits.T
         if inference.refinement:
             confidence = seen_logits.sigmoid()
-            if not self.settings.loss.uncertainty:  # The head has learned nothing.
+            # Without its loss, the head has learned nothing.
+            if not (inference.confidence and self.settings.loss.uncertainty):
                 confidence = torch.ones_like(confidence)
             logits = refine(logits, context.answers, confidence, inference.refinement)
         return Prediction(logits, seen_logits, context.log_past_answers)

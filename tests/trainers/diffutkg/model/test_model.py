@@ -99,6 +99,18 @@ def test_the_chain_and_the_refinement_change_the_scores():
         assert not torch.allclose(other, one_step, atol=1e-3)
 
 
+@pytest.mark.parametrize("changes", [{"inference.confidence": False}, {"loss.uncertainty": 0}])
+def test_without_the_confidence_every_unseen_answer_loses_all_of_lambda(changes):
+    plain, scaled, whole = (
+        scorer("paper", GRAPH.facts, **settings)(SUBJECTS, RELATIONS, 7)
+        for settings in ({"inference.refinement": 0}, {}, changes)
+    )
+    is_unseen = scaled < plain
+    assert is_unseen.any() and not is_unseen.all()
+    assert (plain - whole)[is_unseen].tolist() == pytest.approx([2] * is_unseen.sum(), abs=1e-4)
+    assert (scaled > whole)[is_unseen].all()
+
+
 @pytest.mark.parametrize(("setting", "column"), [("model.relations", 1), ("model.intervals", 3)])
 @pytest.mark.parametrize("kept", [True, False])
 def test_an_ablation_blinds_the_denoiser(setting, column, kept):
