@@ -91,10 +91,13 @@ clkge_scorers:
     ComplEx:
       published: {ENTITY: [.248, .144, .278, .436]}
     RotatE:
-      changes: {model.scorer: rotate}
+      changes:
+        model.scorer: rotate
+        # Distances must start near the margin, and they take longer to learn than a product does.
+        <<: &distances {model.margin: 9, model.initial_scale: 0.3, loss.n3: 0, train.epochs: 20}
       published: {ENTITY: [.250, .145, .279, .439]}
     TransE:
-      changes: {model.scorer: transe}
+      changes: {model.scorer: transe, <<: *distances}
       published: {ENTITY: [.245, .143, .274, .435]}
 
 clkge_transfer:
